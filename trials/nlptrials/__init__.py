@@ -1,0 +1,48 @@
+"""Fine-tune text models from one experiment YAML, on a laptop or a Determined cluster."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from nlptrials.errors import RunFailed, UserError
+from nlptrials.version import __version__
+
+if TYPE_CHECKING:
+    from nlptrials.families.bert import BertTrial
+    from nlptrials.families.distilbert import DistilBertTrial
+    from nlptrials.families.lstm import LSTMTrial
+    from nlptrials.families.roberta import RobertaTrial
+    from nlptrials.families.trial import TextTrial
+    from nlptrials.families.xlnet import XLNetTrial
+    from nlptrials.inference.predictor import load
+    from nlptrials.runner.api import run
+
+# Resolved on first use: `--help` must not import torch, nor `load` Determined.
+_MODULES = {
+    "BertTrial": "families.bert",
+    "DistilBertTrial": "families.distilbert",
+    "LSTMTrial": "families.lstm",
+    "RobertaTrial": "families.roberta",
+    "TextTrial": "families.trial",
+    "XLNetTrial": "families.xlnet",
+    "load": "inference.predictor",
+    "run": "runner.api",
+}
+__all__ = [
+    "BertTrial",
+    "DistilBertTrial",
+    "LSTMTrial",
+    "RobertaTrial",
+    "RunFailed",
+    "TextTrial",
+    "UserError",
+    "XLNetTrial",
+    "__version__",
+    "load",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'nlptrials' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"nlptrials.{_MODULES[name]}"), name)

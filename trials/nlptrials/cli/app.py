@@ -1,0 +1,53 @@
+"""The `nlptrials` command. Each command imports its heavy modules only when it runs."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from nlptrials.errors import Interrupted, RunFailed, UserError
+from nlptrials.version import __version__
+
+COMMANDS = ("run", "check", "init", "evaluate", "predict", "compare", "bundle", "list")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"nlptrials {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Fine-tune text models from one experiment YAML."""
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(_root)
+    for name in COMMANDS:
+        app.command(name)(importlib.import_module(f"nlptrials.cli.{name}").command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    try:
+        build()(arguments, prog_name="nlptrials")
+    except SystemExit as done:
+        interrupt = done.__context__ and done.__context__.__context__
+        return 128 + interrupt.signal if isinstance(interrupt, Interrupted) else int(done.code or 0)
+    except (UserError, RunFailed, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    return 0

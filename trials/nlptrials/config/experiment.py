@@ -1,0 +1,187 @@
+"""A whole experiment: Determined's config, with our settings typed and checked."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nlptrials.config.data import PATH_KEYS, DataConfig
+from nlptrials.config.document import Document, Overrides, override, read_document
+from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, Hyperparameters
+from nlptrials.config.searcher import Length, Range, Searcher
+from nlptrials.config.section import Section, suggest
+from nlptrials.errors import UserError
+
+ENTRYPOINT = "python3 -m determined.launch.torch_distributed python3 -m nlptrials"
+IMAGE = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
+MODEL_KEYS = ("model_name_or_path", "tokenizer_name")
+TOP_LEVEL_KEYS = (
+    *("bind_mounts", "checkpoint_policy", "checkpoint_storage", "data", "data_layer", "debug"),
+    *("description", "entrypoint", "environment", "hyperparameters", "integrations", "internal"),
+    *("labels", "log_policies", "max_restarts", "min_checkpoint_period", "min_validation_period"),
+    *("name", "optimizations", "pbs", "perform_initial_validation", "preemption_timeout"),
+    *("profiling", "project", "records_per_epoch", "reproducibility", "resources"),
+    *("retention_policy", "scheduling_unit", "searcher", "security", "slurm"),
+    *("tensorboard_storage", "workspace"),
+)
+
+
+class Harness(Section):
+    """The keys of Determined's own that a script entrypoint has to honour by itself."""
+
+    slots_per_trial: int = 1
+    min_validation_period: Length | None = None
+    min_checkpoint_period: Length | None = None
+    perform_initial_validation: bool = False
+    experiment_seed: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    data: DataConfig
+    hyperparameters: Hyperparameters  # In a search, each range stands at one of its values.
+    space: dict[str, Range]
+    searcher: Searcher
+    harness: Harness
+    document: Document  # As written, with overrides applied and paths resolved.
+
+    def trial(self, values: Mapping[str, Any]) -> "Experiment":
+        """One trial of a search. It keeps the searcher, whose length and rungs still apply."""
+        given = {name: _as_constant(value) for name, value in values.items()}
+        merged = {**self.document.get("hyperparameters", {}), **given}
+        return parse_experiment({**self.document, "hyperparameters": merged}, one_trial=True)
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Experiment":
+        """Fill in a family's defaults for the hyperparameters that the user left out."""
+        given = self.hyperparameters.model_dump(exclude_unset=True, exclude_none=True)
+        values = {"epochs": DEFAULT_EPOCHS, **defaults}
+        if self.hyperparameters.num_training_steps or self.searcher.length():
+            del values["epochs"]
+        filled = Hyperparameters.parse("hyperparameters", values | given)
+        return dataclasses.replace(self, hyperparameters=filled)
+
+    def filled(self) -> Document:
+        """A document with every default written out, which gives this experiment again."""
+        fixed = self.hyperparameters.model_dump(exclude_none=True)
+        ranges = {name: self.document["hyperparameters"][name] for name in self.space}
+        return {
+            **self.document,
+            "entrypoint": self.document.get("entrypoint", ENTRYPOINT),
+            "data": self.data.model_dump(mode="json", exclude_none=True),
+            "hyperparameters": {k: _as_constant(v) for k, v in fixed.items()} | ranges,
+            "searcher": {"name": self.searcher.name}
+            | self.searcher.model_dump(exclude_unset=True, exclude_none=True),
+        }
+
+
+def load_experiment(
+    config: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides | None = None
+) -> Experiment:
+    """Read an experiment from a YAML file or a map."""
+    if isinstance(config, Mapping):
+        return parse_experiment(override(config, overrides or ()))
+    path = Path(config)
+    document = {"name": path.stem, **read_document(path)}
+    return parse_experiment(override(document, overrides or ()), path.parent)
+
+
+def parse_experiment(
+    document: Mapping[str, Any], beside: Path | None = None, one_trial: bool = False
+) -> Experiment:
+    """Check a document. Relative paths are looked for in `beside`, then the working directory."""
+    for key in document:
+        if key not in TOP_LEVEL_KEYS:
+            raise UserError(f"{key} is not a top-level key. {_where_it_belongs(key)}")
+    data, settings = _section(document, "data"), _section(document, "hyperparameters")
+    _translate_retired_keys(data, settings)
+    for section, keys in ((data, PATH_KEYS), (settings, MODEL_KEYS)):
+        section.update({key: _resolve(section[key], beside) for key in keys if key in section})
+
+    values, space = _split_ranges(settings)
+    first = values | {name: searched.examples()[0] for name, searched in space.items()}
+    hyperparameters = Hyperparameters.parse("hyperparameters", first)
+    for name, searched in space.items():
+        for value in searched.examples():
+            Hyperparameters.parse("hyperparameters", first | {name: value})
+    searcher = Searcher.parse("searcher", _section(document, "searcher"))
+    if not one_trial:
+        searcher.check(space, hyperparameters.patience)
+    return Experiment(
+        data=DataConfig.parse("data", data),
+        hyperparameters=hyperparameters,
+        space=space,
+        searcher=searcher,
+        harness=_harness(document),
+        document={**document, "data": data, "hyperparameters": settings},
+    )
+
+
+def _section(document: Mapping[str, Any], name: str) -> Document:
+    section = document.get(name) or {}
+    if not isinstance(section, Mapping):
+        raise UserError(f"{name} must be a map of settings, not {section!r}.")
+    return {key: value for key, value in section.items() if value is not None}
+
+
+def _where_it_belongs(key: str) -> str:
+    for name, section in (("hyperparameters", Hyperparameters), ("data", DataConfig)):
+        if key in section.model_fields:
+            return f"Did you mean {name}.{key}?"
+    return suggest(key, TOP_LEVEL_KEYS)
+
+
+def _translate_retired_keys(data: Document, settings: Document) -> None:
+    """Accept the keys of Determined's bert_glue_pytorch example."""
+    settings.pop("lr_scheduler_epoch_freq", None)
+    if "model_name_or_path" in data:
+        settings.setdefault("model_name_or_path", data.pop("model_name_or_path"))
+    if "output_mode" in data:
+        data.setdefault("kind", data.pop("output_mode"))
+    if data.get("path_to_mrpc") == "":
+        del data["path_to_mrpc"]
+
+
+def _resolve(value: Any, beside: Path | None) -> Any:
+    """Make a path absolute if it exists. URLs, hub names and shares pass through."""
+    if isinstance(value, Mapping):
+        return {key: _resolve(v, beside) if "val" in key else v for key, v in value.items()}
+    if isinstance(value, list):
+        return [_resolve(item, beside) for item in value]
+    if not isinstance(value, str | os.PathLike) or not value:
+        return value
+    for folder in filter(None, (beside, Path.cwd())):
+        path = folder / os.path.expanduser(value)
+        if os.path.exists(path):
+            return str(path.resolve())
+    return os.fspath(value)
+
+
+def _split_ranges(settings: Document) -> tuple[Document, dict[str, Range]]:
+    values, space = {}, {}
+    for name, value in settings.items():
+        if not isinstance(value, Mapping):
+            values[name] = value
+        elif value.get("type") == "const" and "val" in value:
+            values[name] = value["val"]
+        elif "type" in value:
+            space[name] = Range.parse(f"hyperparameters.{name}", value)
+        else:
+            values[name] = dict(value)
+    return values, space
+
+
+def _as_constant(value: Any) -> Any:
+    # Determined reads a bare map as nested hyperparameters.
+    return {"type": "const", "val": value} if isinstance(value, Mapping) else value
+
+
+def _harness(document: Mapping[str, Any]) -> Harness:
+    if _section(document, "optimizations").get("aggregation_frequency", 1) != 1:
+        raise UserError(
+            "optimizations.aggregation_frequency loses gradients when a trial is paused. Multiply "
+            "global_batch_size by it, and set hyperparameters.gradient_accumulation_steps to it."
+        )
+    found = {**_section(document, "resources"), **_section(document, "reproducibility"), **document}
+    keys = [key for key in Harness.model_fields if found.get(key) is not None]
+    return Harness.parse("experiment", {key: found[key] for key in keys})

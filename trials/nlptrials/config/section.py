@@ -1,0 +1,45 @@
+"""A validated section of the experiment, whose errors name the key and the fix."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from nlptrials.errors import UserError
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        protected_namespaces=(),
+    )
+
+    @classmethod
+    def parse(cls, where: str, values: Any) -> Self:
+        """Validate the map found at the dotted key `where`."""
+        if not isinstance(values, Mapping):
+            raise UserError(f"{where} must be a map of settings, not {values!r}.")
+        for key in values:
+            if key not in cls.model_fields:
+                raise UserError(f"{where}.{key} is not a setting. {suggest(key, cls.model_fields)}")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+            if not first["loc"]:
+                raise UserError(f"{where}: {reason}.") from None
+            key = first["loc"][0]
+            given = f" is {values[key]!r}" if key in values else ""
+            raise UserError(f"{where}.{key}{given}: {reason}.") from None
+
+
+def suggest(given: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of the known names, or else all of them."""
+    names = list(known)
+    nearest = difflib.get_close_matches(str(given).lower(), names, n=1, cutoff=0.7)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from: {', '.join(names)}."

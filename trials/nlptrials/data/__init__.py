@@ -1,0 +1,1 @@
+"""From benchmarks and users' files to batches of token ids."""

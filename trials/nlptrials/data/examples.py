@@ -1,0 +1,91 @@
+"""Rows of text with their targets, whatever file or benchmark they came from."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+CHUNK_ROWS = 8192
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """What the rows mean. A trained model remembers it, as JSON."""
+
+    kind: str  # classification, regression or multi_label
+    labels: Sequence[str] = ()  # In the order of the targets. Empty for regression.
+    codes: Sequence[str] = ()  # Another name for each label: SST-2's files say 0 for negative.
+    positive_label: str | None = None  # With two classes, the one whose F1 is reported.
+    thresholds: Sequence[float] = ()  # Multi-label: the probability that each label needs.
+    pairs: bool | None = False  # None for a model that does not say what it was trained on.
+    columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # `data` keys of a file.
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    texts: tuple[pa.Array, ...]  # One large_string column without nulls, or two for pairs.
+    # Classification: int64 [rows]. Regression: float32 [rows]. Multi-label: bool [rows, labels].
+    targets: NDArray[Any] | None = None
+
+    @classmethod
+    def of(cls, *columns: Sequence[str], targets: NDArray[Any] | None = None) -> "Examples":
+        return cls(tuple(pa.array(column, pa.large_string()) for column in columns), targets)
+
+    def __len__(self) -> int:
+        return len(self.texts[0])
+
+    def take(self, rows: NDArray[np.int64]) -> "Examples":
+        targets = None if self.targets is None else self.targets[rows]
+        return Examples(tuple(column.take(rows) for column in self.texts), targets)
+
+    @property
+    def gold(self) -> NDArray[Any]:
+        assert self.targets is not None, "these rows have no labels"
+        return self.targets
+
+    @cached_property
+    def text_digest(self) -> str:
+        """Depends on the texts and their order alone."""
+        digest = hashlib.sha256()
+        for column in self.texts:
+            digest.update(pc.binary_length(column).to_numpy().astype("<i8").tobytes())
+            for start in range(0, len(column), CHUNK_ROWS):
+                digest.update("".join(column[start : start + CHUNK_ROWS].to_pylist()).encode())
+        return digest.hexdigest()
+
+    @cached_property
+    def digest(self) -> str:
+        targets = b"" if self.targets is None else self.targets.tobytes()
+        return hashlib.sha256(self.text_digest.encode() + targets).hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    schema: Schema
+    metric: str  # Picks the best model when the experiment names none.
+    train: Examples
+    validation: Examples
+    test: Examples | None = None
+    # Further sets that are scored with the validation or the test rows: MNLI's `mismatched`.
+    # Their metrics carry the name as a suffix.
+    also_validation: Mapping[str, Examples] = dataclasses.field(default_factory=dict)
+    also_test: Mapping[str, Examples] = dataclasses.field(default_factory=dict)
+    preview: Sequence[Mapping[str, Any]] = ()  # The train file's first five rows, as read.
+    notes: Sequence[str] = ()  # Each guess made in reading, with the key that overrides it.
+    warnings: Sequence[str] = ()
+
+    def rows(self) -> dict[str, int]:
+        splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        splits |= {f"validation_{name}": rows for name, rows in self.also_validation.items()}
+        splits |= {f"test_{name}": rows for name, rows in self.also_test.items()}
+        return {name: len(rows) for name, rows in splits.items() if rows is not None}
+
+    def digests(self) -> dict[str, str]:
+        splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: rows.digest for name, rows in splits.items() if rows is not None}

@@ -1,0 +1,21 @@
+"""The errors that callers can tell apart."""
+
+
+class UserError(ValueError):
+    """A mistake in the user's input. The message names the cause and the fix. Exit code 2."""
+
+
+class RunFailed(RuntimeError):
+    """A run ended early for a reason that its message explains in full. Exit code 1."""
+
+
+class Diverged(RunFailed):
+    """The loss stopped being finite. The best model so far is kept."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, after it had saved a checkpoint. Exit code 128 + signal."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal

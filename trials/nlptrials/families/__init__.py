@@ -1,0 +1,1 @@
+"""Determined trials: one shared training step, and what each family adds."""

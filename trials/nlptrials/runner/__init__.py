@@ -1,0 +1,1 @@
+"""Local and cluster start-up, searches, the run folder and the report."""
