@@ -1,31 +1,28 @@
-"""The `searcher` section, and the ranges that it searches."""
+"""The `searcher` section: how many trials, and where ASHA may stop them."""
 
-from typing import Any, Literal
+import dataclasses
+import math
+from typing import Annotated, Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
+from nlptrials.config.ranges import Range as Range
 from nlptrials.config.section import Section
+from nlptrials.errors import UserError
 
 Unit = Literal["batches", "epochs", "records"]
 Length = dict[Unit, int]  # One entry, as Determined writes it: {batches: 400}.
+Rungs = Annotated[int, Field(ge=1, le=64)]
+
+MAX_TRIALS = 100_000
 
 
-class Range(Section):
-    """One searched hyperparameter."""
+@dataclasses.dataclass(frozen=True)
+class Bracket:
+    """A share of an ASHA search's trials, which are ranked only against each other."""
 
-    type: Literal["int", "double", "log", "categorical"]
-    minval: float | None = None
-    maxval: float | None = None
-    base: float | None = None
-    count: PositiveInt | None = None
-    vals: list[Any] | None = None
-
-    def examples(self) -> list[Any]:
-        """Values to validate before any trial runs: both ends, or each choice."""
-        if self.vals is not None:
-            return self.vals
-        ends = [self.minval or 0.0, self.maxval or 0.0]
-        return [self.base**end for end in ends] if self.base else ends
+    trials: int
+    rungs: tuple[int, ...]  # In `time_metric`. The last is `max_time`, where every trial ends.
 
 
 class Searcher(Section):
@@ -34,13 +31,13 @@ class Searcher(Section):
     smaller_is_better: bool = True
     max_length: Length | None = None
     max_trials: PositiveInt | None = None
-    max_concurrent_trials: int | None = None
+    max_concurrent_trials: NonNegativeInt | None = None
     max_time: PositiveInt | None = None
     time_metric: Literal["batches", "epochs"] | None = None
-    divisor: float = 4
-    max_rungs: PositiveInt = 5
+    divisor: Annotated[float, Field(gt=1, le=1000)] = 4
+    max_rungs: Rungs = 5
     mode: Literal["aggressive", "standard", "conservative"] = "standard"
-    bracket_rungs: list[PositiveInt] | None = None
+    bracket_rungs: list[Rungs] | None = None
     stop_once: bool | None = None
     source_trial_id: int | None = None
     source_checkpoint_uuid: str | None = None
@@ -51,9 +48,101 @@ class Searcher(Section):
             return {self.time_metric: self.max_time}
         return self.max_length
 
+    def trial_count(self, space: dict[str, Range]) -> int:
+        if self.name == "grid":
+            return math.prod(len(searched.grid()) for searched in space.values())
+        return self.max_trials or 1
+
+    def brackets(self) -> list[Bracket]:
+        """Determined's brackets, the one that stops soonest first. Empty unless this is ASHA."""
+        if self.name != "adaptive_asha" or not (self.max_time and self.max_trials):
+            return []
+        d, limit = self.divisor, min(self.max_time, self.max_trials)
+        most = sum(d**power <= limit for power in range(self.max_rungs))
+        fewest = {"aggressive": most, "standard": (most - 1) // 2 + 1, "conservative": 1}[self.mode]
+        sizes = sorted(self.bracket_rungs or range(fewest, most + 1), reverse=True)
+        weights = [d ** (size - 1) / size for size in sizes]
+        trials = [max(int(weight / sum(weights) * self.max_trials), 1) for weight in weights]
+        trials[0] += max(self.max_trials - sum(trials), 0)
+        return [
+            Bracket(count, tuple(max(int(self.max_time / d**i), 1) for i in reversed(range(size))))
+            for count, size in zip(trials, sizes, strict=True)
+        ]
+
     def rungs(self) -> list[int]:
         """The times, in `time_metric`, at which a trial of any bracket may be stopped."""
-        return []
+        return sorted({time for bracket in self.brackets() for time in bracket.rungs})
 
     def check(self, space: dict[str, Range], patience: int | None) -> None:
         """Refuse a search that cannot do what it says."""
+        if self.source_trial_id is not None or self.source_checkpoint_uuid is not None:
+            raise UserError(
+                "searcher.source_trial_id and source_checkpoint_uuid would resume another trial's "
+                "run. To start from its weights, download its checkpoint and name that folder in "
+                "hyperparameters.model_name_or_path."
+            )
+        if self.name == "single":
+            if space:
+                raise UserError(
+                    f"hyperparameters.{next(iter(space))} is a range, but searcher.name is single. "
+                    "Give it one value, or set searcher.name to grid, random or adaptive_asha."
+                )
+            return
+        if not space:
+            raise UserError(
+                f"searcher.name is {self.name}, but no hyperparameter is a range, so every trial "
+                "would be the same. Write one like seed: {type: categorical, vals: [0, 1, 2]}, "
+                "or set searcher.name to single."
+            )
+        if self.name == "grid":
+            _check_counts(space)
+        elif self.max_trials is None:
+            raise UserError(f"searcher.max_trials is missing. A {self.name} search needs it.")
+        if self.trial_count(space) > MAX_TRIALS:
+            raise UserError(
+                f"searcher: {self.trial_count(space):,} trials are more than {MAX_TRIALS:,}. "
+                "Lower max_trials, or each range's count."
+            )
+        if self.name == "adaptive_asha":
+            self._check_asha(patience is not None or "patience" in space)
+
+    def _check_asha(self, stops_early: bool) -> None:
+        if not (self.max_time and self.time_metric):
+            raise UserError(
+                "searcher: adaptive_asha needs the length of a full trial. "
+                "Set time_metric: batches, and max_time to its number of steps."
+            )
+        if stops_early:
+            raise UserError(
+                "hyperparameters.patience would end the search short of max_trials: Determined "
+                "does not replace a trial that stops by itself. Remove it; ASHA stops poor trials."
+            )
+        if not any(b.trials > 1 and b.rungs[0] < self.max_time for b in self.brackets()):
+            raise UserError(f"searcher: this search could never stop a trial. {self._remedy()}")
+
+    def _remedy(self) -> str:
+        assert self.max_time and self.max_trials
+        if self.max_time < self.divisor:
+            return (
+                f"max_time ({self.max_time} {self.time_metric}) is less than the divisor "
+                f"({self.divisor:g}), so the only rung is a trial's end. "
+                "Set time_metric: batches, and max_time to a full trial's steps."
+            )
+        if self.max_trials < self.divisor:
+            return (
+                f"max_trials ({self.max_trials}) is less than the divisor ({self.divisor:g}). "
+                "Raise max_trials, or set searcher.name to random."
+            )
+        return (
+            "No bracket has both two rungs and two trials. "
+            "Raise max_rungs, bracket_rungs or max_trials, or set mode: aggressive."
+        )
+
+
+def _check_counts(space: dict[str, Range]) -> None:
+    for name, searched in space.items():
+        if searched.vals is None and searched.count is None:
+            raise UserError(
+                f"hyperparameters.{name} has no count, and a grid search needs one. "
+                "Add count: N, the number of evenly spaced values to try."
+            )
