@@ -40,6 +40,11 @@ class Cache:
             return cls(root / f"rank-{_rank()}", shared=False)
         return cls(root)
 
+    def find(self, kind: str, key: str) -> Path | None:
+        """The folder for `key`, if it has been built and is undamaged."""
+        folder = self.root / kind / _folder_name(key)
+        return folder if _intact(folder) else None
+
     def entry(
         self,
         kind: str,

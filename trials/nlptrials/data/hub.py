@@ -66,7 +66,9 @@ def dataset_files(repo: str, revision: str | None = None) -> list[str]:
     source = _Repo(repo, "dataset", Cache.open())
     try:
         with source.explained():
-            return huggingface_hub.list_repo_files(repo, repo_type="dataset", revision=revision)
+            return huggingface_hub.HfApi().list_repo_files(
+                repo, repo_type="dataset", revision=revision
+            )
     except DownloadFailed:
         if held := _names(source.cached_folder(revision)):
             return held
@@ -149,7 +151,7 @@ def _fetch_model(repo: _Repo, weights: bool) -> Path:
     import huggingface_hub
 
     with repo.explained():
-        listed = huggingface_hub.list_repo_files(repo.name)
+        listed = huggingface_hub.HfApi().list_repo_files(repo.name)
     needed = _needed(listed, weights)
     if not needed or (weights and not _weight_files(listed)):
         raise UserError(

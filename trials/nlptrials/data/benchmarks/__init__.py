@@ -1,0 +1,21 @@
+"""The GLUE tasks and IMDB, from a local copy or a verified download."""
+
+from nlptrials.data.benchmarks.catalogue import BENCHMARKS, Benchmark, find_benchmark
+from nlptrials.data.benchmarks.load import (
+    load_benchmark,
+    load_dev,
+    load_test,
+    submission_lines,
+    training_files,
+)
+
+__all__ = [
+    "BENCHMARKS",
+    "Benchmark",
+    "find_benchmark",
+    "load_benchmark",
+    "load_dev",
+    "load_test",
+    "submission_lines",
+    "training_files",
+]

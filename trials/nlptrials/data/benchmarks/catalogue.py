@@ -1,0 +1,237 @@
+"""What each benchmark is: its labels, its files, and where they are published."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+
+from nlptrials.config.section import suggest
+from nlptrials.data.examples import Schema
+from nlptrials.errors import UserError
+
+_GLUE = "https://dl.fbaipublicfiles.com/glue/data/"
+_SENTEVAL = "https://dl.fbaipublicfiles.com/senteval/senteval_data/"
+_PAIR = ("sentence1", "sentence2")
+
+
+@dataclasses.dataclass(frozen=True)
+class HubCopy:
+    """The same rows as Parquet files, with labels numbered in the order of the schema."""
+
+    folder: str
+    text: tuple[str, ...]
+    repo: str = "nyu-mll/glue"
+    revision: str = "bcdcba79d07bc864c1c254ccfcedcce55bcc9a8c"
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    name: str
+    description: str
+    metric: str
+    schema: Schema
+    folder: str  # Under a data root.
+    rows: Mapping[str, int]  # The official size of each split.
+    urls: Mapping[str, str]  # Each with its file's SHA-256.
+    hub: HubCopy
+    text: tuple[str, ...] = _PAIR  # Columns of the TSV files.
+    label: str = "label"
+    header: tuple[str, ...] = ()  # For labelled files that have none.
+    # The splits that are scored, by the suffix of their metrics.
+    dev: Mapping[str, str] = dataclasses.field(default_factory=lambda: {"": "dev"})
+    # The splits without labels, by the name of the file that GLUE's server expects.
+    submissions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    bounds: tuple[float, float] | None = None  # Of a regression target.
+
+    @property
+    def title(self) -> str:
+        return self.folder.rpartition("/")[2]
+
+
+def _two(no: str, yes: str, pairs: bool, codes: tuple[str, str] = ("0", "1")) -> Schema:
+    return Schema("classification", (no, yes), codes, positive_label=yes, pairs=pairs)
+
+
+def _inference(*labels: str) -> Schema:
+    positive = "entailment" if len(labels) == 2 else None
+    return Schema("classification", labels, labels, positive_label=positive, pairs=True)
+
+
+_ALL = (
+    Benchmark(
+        name="cola",
+        description="Is this English sentence grammatical?",
+        metric="mcc",
+        schema=_two("unacceptable", "acceptable", pairs=False),
+        folder="glue/CoLA",
+        rows={"train": 8_551, "dev": 1_043, "test": 1_063},
+        urls={
+            _GLUE + "CoLA.zip": ("f212fcd832b8f7b435fb991f101abf89f96b933ab400603bf198960dfc32cbff")
+        },
+        hub=HubCopy("cola", ("sentence",)),
+        text=("sentence",),
+        header=("source", "label", "mark", "sentence"),
+        submissions={"CoLA.tsv": "test"},
+    ),
+    Benchmark(
+        name="sst2",
+        description="Sentiment of a sentence from a film review",
+        metric="accuracy",
+        schema=_two("negative", "positive", pairs=False),
+        folder="glue/SST-2",
+        rows={"train": 67_349, "dev": 872, "test": 1_821},
+        urls={
+            _GLUE + "SST-2.zip": (
+                "d67e16fb55739c1b32cdce9877596db1c127dc322d93c082281f64057c16deaa"
+            )
+        },
+        hub=HubCopy("sst2", ("sentence",)),
+        text=("sentence",),
+        submissions={"SST-2.tsv": "test"},
+    ),
+    Benchmark(
+        name="mrpc",
+        description="Do two news sentences say the same?",
+        metric="f1",
+        schema=_two("not_equivalent", "equivalent", pairs=True),
+        folder="glue/MRPC",
+        rows={"train": 3_668, "dev": 408, "test": 1_725},
+        urls={
+            _SENTEVAL + "msr_paraphrase_train.txt": (
+                "60a9b09084528f0673eedee2b69cb941920f0b8cd0eeccefc464a98768457f89"
+            ),
+            _SENTEVAL + "msr_paraphrase_test.txt": (
+                "a04e271090879aaba6423d65b94950c089298587d9c084bf9cd7439bd785f784"
+            ),
+            _GLUE + "mrpc_dev_ids.tsv": (
+                "971d7767d81b997fd9060ade0ec23c4fc31cbb226a55d1bd4a1bac474eb81dc7"
+            ),
+        },
+        hub=HubCopy("mrpc", _PAIR),
+        text=("#1 String", "#2 String"),
+        label="Quality",
+        submissions={"MRPC.tsv": "test"},
+    ),
+    Benchmark(
+        name="stsb",
+        description="How alike in meaning two sentences are, from 0 to 5",
+        metric="pearson",
+        schema=Schema("regression", pairs=True),
+        folder="glue/STS-B",
+        rows={"train": 5_749, "dev": 1_500, "test": 1_379},
+        urls={
+            _GLUE + "STS-B.zip": (
+                "e60a6393de5a8b5b9bac5020a1554b54e3691f9d600b775bd131e613ac179c85"
+            )
+        },
+        hub=HubCopy("stsb", _PAIR),
+        label="score",
+        submissions={"STS-B.tsv": "test"},
+        bounds=(0.0, 5.0),
+    ),
+    Benchmark(
+        name="qqp",
+        description="Do two Quora questions ask the same?",
+        metric="f1",
+        schema=_two("not_duplicate", "duplicate", pairs=True),
+        folder="glue/QQP",
+        rows={"train": 363_846, "dev": 40_430, "test": 390_965},
+        urls={
+            _GLUE + "QQP-clean.zip": (
+                "40e7c862c04eb26ee04b67fd900e76c45c6ba8e6d8fab4f8f1f8072a1a3fbae0"
+            )
+        },
+        hub=HubCopy("qqp", ("question1", "question2")),
+        text=("question1", "question2"),
+        label="is_duplicate",
+        submissions={"QQP.tsv": "test"},
+    ),
+    Benchmark(
+        name="mnli",
+        description="Does a premise entail a hypothesis, contradict it, or neither?",
+        metric="accuracy",
+        schema=_inference("entailment", "neutral", "contradiction"),
+        folder="glue/MNLI",
+        rows={
+            "train": 392_702,
+            "dev_matched": 9_815,
+            "dev_mismatched": 9_832,
+            "test_matched": 9_796,
+            "test_mismatched": 9_847,
+        },
+        urls={
+            _GLUE + "MNLI.zip": ("e7c1d896d26ed6caf700110645df426cc2d8ebf02a5ab743d5a5c68ac1c83633")
+        },
+        hub=HubCopy("mnli", ("premise", "hypothesis")),
+        label="gold_label",
+        dev={"": "dev_matched", "mismatched": "dev_mismatched"},
+        submissions={"MNLI-m.tsv": "test_matched", "MNLI-mm.tsv": "test_mismatched"},
+    ),
+    Benchmark(
+        name="qnli",
+        description="Does a sentence answer a question?",
+        metric="accuracy",
+        schema=_inference("entailment", "not_entailment"),
+        folder="glue/QNLI",
+        rows={"train": 104_743, "dev": 5_463, "test": 5_463},
+        urls={
+            _GLUE + "QNLIv2.zip": (
+                "e634e78627a29adaecd4f955359b22bf5e70f2cbd93b493f2d624138a0c0e5f5"
+            )
+        },
+        hub=HubCopy("qnli", ("question", "sentence")),
+        text=("question", "sentence"),
+        submissions={"QNLI.tsv": "test"},
+    ),
+    Benchmark(
+        name="rte",
+        description="Does a passage entail a sentence?",
+        metric="accuracy",
+        schema=_inference("entailment", "not_entailment"),
+        folder="glue/RTE",
+        rows={"train": 2_490, "dev": 277, "test": 3_000},
+        urls={
+            _GLUE + "RTE.zip": ("6bf86de103ecd335f3441bd43574d23fef87ecc695977a63b82d5efb206556ee")
+        },
+        hub=HubCopy("rte", _PAIR),
+        submissions={"RTE.tsv": "test"},
+    ),
+    Benchmark(
+        name="wnli",
+        description="Does a sentence still hold with its pronoun resolved this way?",
+        metric="accuracy",
+        schema=_two("not_entailment", "entailment", pairs=True),
+        folder="glue/WNLI",
+        rows={"train": 635, "dev": 71, "test": 146},
+        urls={
+            _GLUE + "WNLI.zip": ("ae0e8e4d16f4d46d4a0a566ec7ecceccfd3fbfaa4a7a4b4e02848c0f2561ac46")
+        },
+        hub=HubCopy("wnli", _PAIR),
+        submissions={"WNLI.tsv": "test"},
+    ),
+    Benchmark(
+        name="imdb",
+        description="Sentiment of a whole film review",
+        metric="accuracy",
+        schema=_two("negative", "positive", pairs=False, codes=("neg", "pos")),
+        folder="imdb",
+        rows={"train": 25_000, "test": 25_000},
+        urls={
+            "http://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz": (
+                "c40f74a18d3b61f90feba1e17730e0d38e8b97c05fde7008942e91923d1658fe"
+            )
+        },
+        hub=HubCopy(
+            "plain_text", ("text",), "stanfordnlp/imdb", "e6281661ce1c48d982bc483cf8a173c1bbeb5d31"
+        ),
+        dev={"": "test"},
+    ),
+)
+BENCHMARKS: Mapping[str, Benchmark] = {benchmark.name: benchmark for benchmark in _ALL}
+
+
+def find_benchmark(name: str) -> Benchmark:
+    """Look a benchmark up in any spelling: sst2, SST-2."""
+    plain = re.sub(r"[-_ ]", "", name.lower())
+    if plain not in BENCHMARKS:
+        raise UserError(f"{name!r} is not a benchmark. {suggest(plain, BENCHMARKS)}")
+    return BENCHMARKS[plain]

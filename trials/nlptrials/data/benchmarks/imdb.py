@@ -1,0 +1,53 @@
+"""IMDB is published as one file a review, in a folder for each label."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nlptrials.data.archives import members
+from nlptrials.data.benchmarks.parquet import parquet_name
+from nlptrials.data.examples import Examples
+from nlptrials.errors import UserError
+
+FOLDER, ARCHIVES = "aclImdb", "aclImdb*.tar.gz"
+# train/unsup/ holds reviews without labels, and is not a third class.
+_REVIEW = re.compile(r"aclImdb/(train|test)/(neg|pos)/(\d+)_\d+\.txt")
+
+
+def convert_archive(archive: Path, folder: Path) -> None:
+    """Write each split as Parquet, which is far quicker to read again."""
+    reviews = [(name, b"".join(chunks)) for name, chunks in members(archive, _REVIEW.fullmatch)]
+    for split in ("train", "test"):
+        rows = _examples(archive, split, reviews)
+        table = pa.table({"text": rows.texts[0], "label": rows.gold})
+        pq.write_table(table, folder / parquet_name(split))
+
+
+def read_folder(folder: Path, split: str) -> Examples:
+    files = {f"{FOLDER}/{f.relative_to(folder).as_posix()}": f for f in folder.glob(f"{split}/*/*")}
+    reviews = ((name, file.read_bytes()) for name, file in files.items() if _REVIEW.fullmatch(name))
+    return _examples(folder, split, reviews)
+
+
+def alternate(rows: Examples) -> Examples:
+    """Take the labels in turn. As published, any short slice holds only one of them."""
+    place = np.where(rows.gold == 1, np.cumsum(rows.gold == 1), np.cumsum(rows.gold == 0))
+    return rows.take(np.lexsort((rows.gold, place)))
+
+
+def _examples(source: Path, split: str, reviews: Iterable[tuple[str, bytes]]) -> Examples:
+    rows = []
+    for name, content in reviews:
+        match = _REVIEW.fullmatch(name)
+        if match and match[1] == split:
+            try:
+                rows.append((int(match[3]), match[2] == "pos", content.decode()))
+            except UnicodeDecodeError:
+                raise UserError(f"{source}: {name} is not UTF-8. Get a new copy.") from None
+    rows.sort()
+    targets = np.array([positive for _, positive, _ in rows], np.int64)
+    return Examples.of([text for _, _, text in rows], targets=targets)
