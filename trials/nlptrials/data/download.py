@@ -126,6 +126,8 @@ class _Transfer:
                 self.url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS
             ) as response:
                 self._receive(response, self._offset(response, held))
+        except DownloadFailed:
+            raise
         except requests.exceptions.SSLError:
             raise self._failed(
                 "no trusted TLS connection could be made",

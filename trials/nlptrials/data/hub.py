@@ -128,7 +128,8 @@ class _Repo:
             yield
         # The hub's HTTP library, and so the classes of its errors, change between releases.
         except Exception as error:
-            status = getattr(getattr(error, "response", None), "status_code", None)
+            answered = error if hasattr(error, "response") else error.__cause__
+            status = getattr(getattr(answered, "response", None), "status_code", None)
             if isinstance(error, errors.GatedRepoError):
                 cause = "it is gated. Accept its terms on its page, and run `hf auth login`"
             elif status in (401, 403, 404):
