@@ -1,0 +1,23 @@
+"""Finds and reads what a finished run or search has saved."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from nlptrials.errors import UserError
+
+
+def trial_folder(search: Path, number: int) -> Path:
+    return search / "trials" / str(int(number))
+
+
+def read_predictions(folder: Path) -> list[dict[str, Any]]:
+    """The best model's prediction for each validation row."""
+    path = folder / "predictions.jsonl"
+    try:
+        with path.open("rb") as lines:
+            return [json.loads(line) for line in lines]
+    except (OSError, ValueError, RecursionError) as error:
+        raise UserError(
+            f"{path} cannot be read ({error}). Restore it, or repeat the run in another folder."
+        ) from None

@@ -1,0 +1,60 @@
+"""What a search has done so far: one JSON file, changed whole and under a lock.
+
+A trial is drawn, judged or finished in one write, so a kill leaves nothing half done.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from nlptrials.errors import UserError
+from nlptrials.files import read_record, write_record
+
+
+@dataclasses.dataclass
+class Trial:
+    number: int  # From 1.
+    positions: dict[str, float]  # Where in each range it was drawn.
+    values: dict[str, Any]  # The hyperparameters at those positions.
+    bracket: int | None = None
+    status: str = "running"  # Then completed, stopped (by ASHA) or failed.
+    worker: int | None = None  # None while it waits for one.
+    restarts: int = 0
+    rung_scores: list[float] = dataclasses.field(default_factory=list)
+    stop_step: int | None = None
+    score: float | None = None  # The searcher's metric at the best step. Smaller is better.
+    outcome: dict[str, Any] = dataclasses.field(default_factory=dict)  # From its result.json.
+    error: str | None = None
+
+
+@dataclasses.dataclass
+class Ledger:
+    trials: list[Trial]
+
+    def trial(self, number: int) -> Trial:
+        return self.trials[number - 1]
+
+
+def read_ledger(out: Path) -> Ledger:
+    path = out / "trials" / "ledger.json"
+    if not path.exists():
+        return Ledger([])
+    try:
+        return Ledger([Trial(**trial) for trial in read_record(path)["trials"]])
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or use another --out.") from None
+
+
+@contextlib.contextmanager
+def editing(out: Path) -> Iterator[Ledger]:
+    """Yield the ledger, and save it if the block succeeds."""
+    folder = out / "trials"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".ledger.lock"):
+        ledger = read_ledger(out)
+        yield ledger
+        write_record(folder / "ledger.json", dataclasses.asdict(ledger))
