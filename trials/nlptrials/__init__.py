@@ -7,23 +7,25 @@ from nlptrials.errors import RunFailed, UserError
 from nlptrials.version import __version__
 
 if TYPE_CHECKING:
-    from nlptrials.families.bert import BertTrial
-    from nlptrials.families.distilbert import DistilBertTrial
-    from nlptrials.families.lstm import LSTMTrial
-    from nlptrials.families.roberta import RobertaTrial
     from nlptrials.families.trial import TextTrial
-    from nlptrials.families.xlnet import XLNetTrial
+    from nlptrials.families.trials import (
+        BertTrial,
+        DistilBertTrial,
+        LSTMTrial,
+        RobertaTrial,
+        XLNetTrial,
+    )
     from nlptrials.inference.predictor import load
     from nlptrials.runner.api import run
 
 # Resolved on first use: `--help` must not import torch, nor `load` Determined.
 _MODULES = {
-    "BertTrial": "families.bert",
-    "DistilBertTrial": "families.distilbert",
-    "LSTMTrial": "families.lstm",
-    "RobertaTrial": "families.roberta",
+    "BertTrial": "families.trials",
+    "DistilBertTrial": "families.trials",
+    "LSTMTrial": "families.trials",
+    "RobertaTrial": "families.trials",
     "TextTrial": "families.trial",
-    "XLNetTrial": "families.xlnet",
+    "XLNetTrial": "families.trials",
     "load": "inference.predictor",
     "run": "runner.api",
 }

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -40,14 +40,19 @@ def build() -> typer.Typer:
     return app
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code."""
+def exit_code(work: Callable[[], object]) -> int:
+    """Do the work. An error that explains itself is printed without a traceback."""
     try:
-        build()(arguments, prog_name="nlptrials")
+        work()
     except SystemExit as done:
-        interrupt = done.__context__ and done.__context__.__context__
-        return 128 + interrupt.signal if isinstance(interrupt, Interrupted) else int(done.code or 0)
+        return int(done.code or 0)
+    except Interrupted as stop:
+        return 128 + stop.signal
     except (UserError, RunFailed, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return exit_code(lambda: build()(arguments, prog_name="nlptrials"))

@@ -1,2 +1,67 @@
-def command() -> None:
-    raise NotImplementedError
+"""`nlptrials run`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Exit, Option
+
+from nlptrials.cli.options import Config, Device, Json, Overrides
+from nlptrials.cli.output import print_json, print_table
+from nlptrials.errors import Interrupted
+
+
+def command(
+    config: Config,
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder. Default: under runs/.")
+    ] = None,
+    device: Device = "auto",
+    slots: Annotated[int | None, Option(metavar="N", min=1, help="Ranks for each trial.")] = None,
+    workers: Annotated[int, Option(metavar="N", min=1, help="Trials to run side by side.")] = 1,
+    sampler: Annotated[
+        str | None, Option(metavar="tpe", help="Draw a search's trials with Optuna's TPE.")
+    ] = None,
+    test: Annotated[bool, Option("--test", help="Run two steps, and keep nothing.")] = False,
+    json: Json = False,
+) -> None:
+    """Train or search. The same command again resumes."""
+    from nlptrials.runner.api import run
+
+    try:
+        result = run(
+            config,
+            overrides,
+            out,
+            device=device,
+            slots=slots,
+            workers=workers,
+            sampler=sampler,
+            test=test,
+        )
+    except Interrupted as stop:
+        raise Exit(128 + stop.signal) from None
+    if result:  # Under torchrun, only the chief has one.
+        (print_json if json else _summarise)(result)
+
+
+def _summarise(result: dict[str, Any]) -> None:
+    if "trials" in result:
+        from nlptrials.runner.search import headline
+
+        print("\n".join(headline(result)), end="\n\n")
+    key = "test_metrics" if "test_metrics" in result else "metrics"
+    columns = {"test": result["test_metrics"]} if "test_metrics" in result else {}
+    columns["validation"] = result["metrics"]
+    where = " (test)" if "test" in columns else ""
+    for name, scores in result.get("baselines", {}).items():
+        columns[f"{name} baseline{where}"] = scores[key]
+    names = sorted(result["metrics"], key=lambda name: name != result["metric"])
+    rows = [[name, *(column.get(name) for column in columns.values())] for name in names]
+    print_table(["", *columns], rows)
+    if "out" in result:
+        out = Path(result["out"])
+        print(f"\nThe best model, from step {result['best_step']:,}: {out / 'model'}")
+        print(f"The report: {out / 'report.html'}")
+    else:
+        print("\nThe test run passed. Its scores mean nothing, and nothing was kept.")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -76,14 +76,17 @@ class Experiment:
 
 
 def load_experiment(
-    config: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides | None = None
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Overrides | None = None,
+    prepare_data: Callable[[Document], Document] = dict,
 ) -> Experiment:
-    """Read an experiment from a YAML file or a map."""
-    if isinstance(config, Mapping):
-        return parse_experiment(override(config, overrides or ()))
-    path = Path(config)
-    document = {"name": path.stem, **read_document(path)}
-    return parse_experiment(override(document, overrides or ()), path.parent)
+    """Read an experiment from a YAML file or a map. `prepare_data` sees `data` unchecked."""
+    document, beside = config, None
+    if not isinstance(document, Mapping):
+        path = Path(document)
+        document, beside = {"name": path.stem, **read_document(path)}, path.parent
+    document = override(document, overrides or ())
+    return parse_experiment(document | {"data": prepare_data(_section(document, "data"))}, beside)
 
 
 def parse_experiment(
@@ -91,7 +94,7 @@ def parse_experiment(
 ) -> Experiment:
     """Check a document. Relative paths are looked for in `beside`, then the working directory."""
     for key in document:
-        if key not in TOP_LEVEL_KEYS:
+        if key not in TOP_LEVEL_KEYS and not one_trial:  # A fork's master may add keys.
             raise UserError(f"{key} is not a top-level key. {_where_it_belongs(key)}")
     data, settings = _section(document, "data"), _section(document, "hyperparameters")
     _translate_retired_keys(data, settings)

@@ -7,7 +7,6 @@ from pydantic import field_validator as validator
 
 from nlptrials.config.section import Section
 
-DEFAULT_MODEL = "distilbert/distilbert-base-uncased"
 DEFAULT_EPOCHS = 3
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -53,6 +52,7 @@ class Hyperparameters(Section):
 
     precision: Precision = "auto"
     backend: Literal["eager", "compile", "lazy"] = "eager"
+    kernel: Literal["auto", "native", "onednn"] = "auto"
     remove_padding: bool = True
 
     @validator("class_weights", mode="before")

@@ -1,0 +1,26 @@
+# DistilBERT on the bundled sample of support tickets. `make demo` runs this.
+#   nlptrials run experiments/demo.yaml
+name: demo
+entrypoint: python3 -m determined.launch.torch_distributed python3 -m nlptrials
+environment:
+  image: pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime
+checkpoint_storage:
+  save_trial_best: 1
+
+data:
+  train: ../data/sample/tickets.csv
+  text: text
+  label: label
+  validation: 0.15  # Picks the best epoch.
+  test: 0.15  # Scored once, on that epoch's model.
+
+hyperparameters:
+  model_name_or_path: distilbert/distilbert-base-uncased
+  learning_rate: 1.0e-4
+  global_batch_size: 16
+  epochs: 4
+
+searcher:
+  name: single
+  metric: accuracy
+  smaller_is_better: false

@@ -1,0 +1,24 @@
+# BERT base on MRPC. Add data.task=rte, or any other KEY=VALUE, for another task or model.
+#   nlptrials run experiments/mrpc.yaml
+#   det experiment create experiments/mrpc.yaml trials/
+name: mrpc
+entrypoint: python3 -m determined.launch.torch_distributed python3 -m nlptrials
+environment:
+  image: pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime
+checkpoint_storage:
+  save_trial_best: 1
+
+data:
+  task: mrpc
+
+hyperparameters:
+  model_name_or_path: google-bert/bert-base-uncased
+  learning_rate: 5.0e-5
+  global_batch_size: 32
+  epochs: 3
+  max_seq_length: 128
+
+searcher:
+  name: single
+  metric: accuracy
+  smaller_is_better: false

@@ -1,0 +1,32 @@
+"""Loads what the `data` section names."""
+
+import dataclasses
+
+import numpy as np
+
+from nlptrials.config.data import DataConfig
+from nlptrials.data.benchmarks import load_benchmark
+from nlptrials.data.cache import Cache
+from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.user_files import load_files
+
+
+def load_corpus(data: DataConfig, cache: Cache) -> Corpus:
+    corpus = load_benchmark(data, cache) if data.task else load_files(data, cache)
+
+    def sample(examples: Examples, limit: int | None) -> Examples:
+        # Not the first rows: files are often sorted by label or by source.
+        if limit is None or limit >= len(examples):
+            return examples
+        order = np.random.default_rng(data.split_seed).permutation(len(examples))
+        return examples.take(np.sort(order[:limit]))
+
+    return dataclasses.replace(
+        corpus,
+        train=sample(corpus.train, data.max_train_rows),
+        validation=sample(corpus.validation, data.max_validation_rows),
+        also_validation={
+            name: sample(examples, data.max_validation_rows)
+            for name, examples in corpus.also_validation.items()
+        },
+    )

@@ -1,0 +1,60 @@
+"""Matches a model's labels with a data set's, by name and never by position."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from nlptrials.data.examples import Examples, Schema
+from nlptrials.errors import UserError
+
+
+def _plain(name: str) -> str:
+    """`NOT ENTAILMENT` is `not_entailment`, and transformers' `LABEL_0` is `0`."""
+    words = re.sub(r"(?<=\w)[\s-]+(?=\w)", "_", name.strip().casefold())
+    return re.sub(r"^label_(?=\d+$)", "", words)
+
+
+def find_label(schema: Schema, name: str) -> int | None:
+    if name in schema.labels:
+        return list(schema.labels).index(name)
+    for names in (schema.labels, schema.codes):
+        found = [index for index, known in enumerate(names) if _plain(known) == _plain(name)]
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def match_labels(model: Schema, data: Schema) -> list[int]:
+    """For each of the data's labels, the model's output that has its name."""
+    if model.kind != data.kind:
+        raise UserError(
+            f"The model was trained for {model.kind}, and the data is for {data.kind}. "
+            "Use a model and data of one kind."
+        )
+    # Two benchmarks may both write 0 and 1, and mean different things by them.
+    spellings = [data.labels] if model.codes or not data.codes else [data.labels, data.codes]
+    for names in spellings:
+        found = [index for name in names if (index := find_label(model, name)) is not None]
+        if len(set(found)) == len(names):
+            return found
+    raise UserError(
+        f"The model's labels ({_listed(model.labels)}) do not match the data's "
+        f"({_listed(data.labels)}). Rename the labels in the data, or in the model's config."
+    )
+
+
+def relabel(examples: Examples, data: Schema, model: Schema) -> Examples:
+    """The same rows, with targets in the order of the model's outputs."""
+    order, targets = match_labels(model, data), examples.gold
+    if not order:
+        return examples
+    if targets.ndim == 1:
+        return Examples(examples.texts, np.array(order)[targets])
+    wide = np.zeros((len(targets), len(model.labels)), targets.dtype)
+    wide[:, order] = targets
+    return Examples(examples.texts, wide)
+
+
+def _listed(labels: Sequence[str]) -> str:
+    return ", ".join([*labels[:20], "..."] if len(labels) > 20 else labels)

@@ -1,0 +1,97 @@
+"""Tokenised rows as flat Arrow columns, and the batches that are cut from them."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from nlptrials import console
+from nlptrials.data.cache import Cache
+from nlptrials.data.encoder import COLUMNS, TextEncoder
+from nlptrials.data.examples import Examples
+
+Ints = NDArray[np.int64]
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Sequences laid end to end. It stays on the host, so no shape waits on a device."""
+
+    ids: Ints  # [tokens]
+    segments: Ints  # [tokens]
+    lengths: Ints  # [sequences]
+    windows: Ints  # [rows] How many sequences each row has.
+    rows: Ints  # [rows] Their numbers in the data set.
+
+    @property
+    def offsets(self) -> Ints:  # [sequences + 1]
+        return offsets_of(self.lengths)
+
+
+def offsets_of(lengths: Ints) -> Ints:
+    return np.concatenate([[0], np.cumsum(lengths)])
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """range(start, start + length) for each pair, joined."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+class Tokens:
+    """Holds Arrow's buffers as they are, so a memory-mapped file is never copied."""
+
+    def __init__(self, chunks: Iterable[pa.RecordBatch]) -> None:
+        self._ids, self._segments, self._starts = [], [], []
+        lengths, windows = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        for chunk in chunks:
+            ids = chunk["ids"]
+            self._ids.append(ids.values.values.to_numpy())
+            self._segments.append(chunk["segments"].values.values.to_numpy())
+            self._starts.append(ids.values.offsets.to_numpy()[ids.offsets.to_numpy()])
+            lengths.append(np.diff(ids.values.offsets.to_numpy()))
+            windows.append(np.diff(ids.offsets.to_numpy()))
+        self._first_rows = np.cumsum([len(chunk) for chunk in windows])
+        self._lengths, self._windows = np.concatenate(lengths), np.concatenate(windows)
+        self._first_sequences = offsets_of(self._windows)
+        self.sizes: Ints = np.diff(offsets_of(self._lengths)[self._first_sequences])  # [rows]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def batch(self, rows: Ints) -> Batch:
+        ids, segments = [], []
+        chunks = np.searchsorted(self._first_rows, rows, side="right") - 1
+        for chunk, row in zip(chunks, rows - self._first_rows[chunks], strict=True):
+            start, end = self._starts[chunk][row : row + 2]
+            ids.append(self._ids[chunk][start:end])
+            segments.append(self._segments[chunk][start:end])
+        windows = self._windows[rows]
+        return Batch(
+            ids=np.concatenate(ids, dtype=np.int64),
+            segments=np.concatenate(segments, dtype=np.int64),
+            lengths=self._lengths[spans(self._first_sequences[rows], windows)],
+            windows=windows,
+            rows=rows,
+        )
+
+
+def cached_tokens(examples: Examples, encoder: TextEncoder, cache: Cache) -> Tokens:
+    """Tokenise once for each content, tokenizer and setting."""
+
+    def build(folder: Path) -> None:
+        with (
+            pa.ipc.new_file(str(folder / "tokens.arrow"), COLUMNS) as writer,
+            console.progress("Tokenising", len(examples), "rows") as progress,
+        ):
+            for chunk in encoder.encode(examples):
+                writer.write(chunk)
+                progress.advance(len(chunk))
+
+    key = hashlib.sha256(f"{COLUMNS} {encoder.digest} {examples.text_digest}".encode()).hexdigest()
+    file = pa.ipc.open_file(pa.memory_map(str(cache.entry("tokens", key, build) / "tokens.arrow")))
+    return Tokens(file.get_batch(index) for index in range(file.num_record_batches))

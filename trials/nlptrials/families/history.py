@@ -1,0 +1,38 @@
+"""What a trial has done so far. It travels in checkpoints, as a container's files do not last."""
+
+import dataclasses
+from typing import Any
+
+from nlptrials.tasks import smaller_is_better
+
+
+@dataclasses.dataclass
+class History:
+    """Plain Python values only, which `torch.load` reads with `weights_only` on."""
+
+    losses: list[float] = dataclasses.field(default_factory=list)  # One for each step.
+    validations: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # {step, metrics}
+    best_step: int | None = None
+    best_checkpoint: str | None = None
+    ended_by: str | None = None  # length, patience or searcher
+    rows: int = 0
+    step_seconds: float = 0.0  # Leaves out validations and checkpoints.
+    seconds: float = 0.0
+
+    @property
+    def steps(self) -> int:
+        return len(self.losses)
+
+    def metrics_at(self, step: int | None) -> dict[str, float]:
+        return next((v["metrics"] for v in reversed(self.validations) if v["step"] == step), {})
+
+    def add_validation(self, metrics: dict[str, float], metric: str) -> None:
+        """A tie keeps the earlier model. The untrained one, at step 0, never counts."""
+        best = self.metrics_at(self.best_step).get(metric)
+        sign = -1 if smaller_is_better(metric) else 1
+        if self.steps and (best is None or sign * metrics[metric] > sign * best):
+            self.best_step, self.best_checkpoint = self.steps, None
+        self.validations.append({"step": self.steps, "metrics": metrics})
+
+    def validations_since_best(self) -> int:
+        return sum(v["step"] > (self.best_step or 0) for v in self.validations)

@@ -1,0 +1,71 @@
+"""Gathers losses and logits from every rank. Determined's default would average over batches."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from determined import pytorch
+from torch import Tensor
+
+from nlptrials.data.examples import Examples
+from nlptrials.families.loaders import Pass
+from nlptrials.tasks.base import Array, Task
+
+
+class LossReducer(pytorch.MetricReducer):
+    """Leaves each step's loss on the device until a report is due."""
+
+    def __init__(self) -> None:
+        self.losses: list[float] = []  # Of the steps in the last report.
+        self.reset()
+
+    def reset(self) -> None:
+        self._parts: list[Tensor] = []
+
+    def update(self, loss: Tensor) -> None:
+        self._parts.append(loss)
+
+    def per_slot_reduce(self) -> list[float]:
+        parts = [part if part.is_cuda else part.cpu() for part in self._parts]
+        return torch.stack(parts).tolist()
+
+    def cross_slot_reduce(self, per_slot_metrics: list[Any]) -> float:
+        self.losses = np.sum(per_slot_metrics, axis=0).tolist()
+        return float(np.mean(self.losses))
+
+
+class ScoreReducer(pytorch.MetricReducer):
+    """Scores each validation set whole, with each row once."""
+
+    def __init__(self, task: Task, splits: dict[str, Examples]) -> None:
+        self.task, self.splits = task, splits
+        self.logits: Array = np.zeros(0)  # Of the main set, at the last validation.
+        self.complete = self.finite = True
+        self.reset()
+
+    def reset(self) -> None:
+        self._parts: list[tuple[str, Array, Tensor]] = []
+
+    def update(self, part: Pass, logits: Tensor) -> None:
+        self._parts.append((part.split, part.batch.rows, logits))
+
+    def per_slot_reduce(self) -> list[tuple[str, Array, Array]]:
+        return [(split, rows, logits.cpu().numpy()) for split, rows, logits in self._parts]
+
+    def cross_slot_reduce(self, per_slot_metrics: list[Any]) -> dict[str, float]:
+        parts = [part for rank in per_slot_metrics for part in rank]
+        self.complete = sum(len(p[1]) for p in parts) == sum(map(len, self.splits.values()))
+        self.finite = all(np.isfinite(values).all() for _, _, values in parts)
+        if not (self.complete and self.finite):
+            return {}
+        width = self.task.outputs
+        logits = {s: np.empty((len(rows), width), np.float32) for s, rows in self.splits.items()}
+        for split, rows, values in parts:
+            logits[split][rows] = values
+        self.logits = logits[""]
+        self.task = self.task.tuned(self.logits, self.splits[""].gold)
+        return {
+            f"{name}_{split}" if split else name: value
+            for split, examples in self.splits.items()
+            for name, value in self.task.metrics(logits[split], examples.gold).items()
+        }

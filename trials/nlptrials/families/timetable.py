@@ -1,0 +1,85 @@
+"""When training ends, validates and checkpoints, and its learning rate at each step."""
+
+import dataclasses
+import math
+
+from nlptrials.config.experiment import Experiment
+from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.config.searcher import Length
+from nlptrials.errors import UserError
+
+
+@dataclasses.dataclass(frozen=True)
+class Steps:
+    """Every `interval`-th step, and a few more."""
+
+    interval: int
+    also: frozenset[int] = frozenset()
+
+    def __contains__(self, step: object) -> bool:
+        return isinstance(step, int) and (step % self.interval == 0 or step in self.also)
+
+
+@dataclasses.dataclass(frozen=True)
+class Timetable:
+    steps: int  # Where training stops.
+    steps_per_epoch: int
+    schedule_steps: int  # Where a decaying rate reaches zero.
+    warmup_steps: int
+    validations: Steps
+    checkpoints: Steps
+    settings: Hyperparameters
+
+    def learning_rate(self, done: int) -> float:
+        """The rate of the step that follows `done` steps. The first three are transformers'."""
+        settings, past = self.settings, done - self.warmup_steps
+        if past < 0:
+            return settings.learning_rate * done / self.warmup_steps
+        share = min(past / max(self.schedule_steps - self.warmup_steps, 1), 1.0)
+        cycle = max(round(settings.cycle_epochs * self.steps_per_epoch), 1)
+        factors = {
+            "linear": 1 - share,
+            "cosine": (1 + math.cos(math.pi * share)) / 2,
+            "constant": 1.0,
+            "cyclic": (1 + math.cos(math.pi * (past % cycle) / cycle)) / 2,
+        }
+        return settings.learning_rate * factors[settings.schedule]
+
+
+def make_timetable(experiment: Experiment, rows: int) -> Timetable:
+    settings, searcher, harness = (
+        experiment.hyperparameters,
+        experiment.searcher,
+        experiment.harness,
+    )
+    per_epoch = math.ceil(rows / settings.global_batch_size)
+
+    def in_steps(length: Length | None) -> int:
+        sizes = {"batches": 1, "epochs": per_epoch, "records": 1 / settings.global_batch_size}
+        return math.ceil(sum(count * sizes[unit] for unit, count in (length or {}).items()))
+
+    stop = in_steps(searcher.length())
+    by_epochs = math.ceil(round((settings.epochs or 0) * per_epoch, 6))
+    schedule = settings.num_training_steps or by_epochs or stop or 1
+    if searcher.max_time and schedule < stop:
+        raise UserError(
+            f"searcher.max_time is {stop} steps, and the learning rate's schedule only {schedule}. "
+            "Remove hyperparameters.epochs and num_training_steps, or lower max_time."
+        )
+    warmup = settings.num_warmup_steps
+    if warmup is None:
+        warmup = min(math.ceil(round(settings.warmup_ratio * schedule, 6)), schedule - 1)
+    steps = stop or schedule
+    rungs = [in_steps({searcher.time_metric or "batches": time}) for time in searcher.rungs()]
+    validate = settings.validation_interval or in_steps(harness.min_validation_period)
+    checkpoint = settings.checkpoint_interval or in_steps(harness.min_checkpoint_period)
+    also = frozenset([steps, *rungs, *settings.validation_steps])
+    return Timetable(
+        steps=steps,
+        steps_per_epoch=per_epoch,
+        schedule_steps=schedule,
+        warmup_steps=warmup,
+        validations=Steps(validate or per_epoch, also),
+        checkpoints=Steps(checkpoint or per_epoch),
+        settings=settings,
+    )

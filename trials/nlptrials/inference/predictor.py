@@ -1,0 +1,107 @@
+"""A trained model, ready to predict and to be scored."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from nlptrials import console
+from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.batching import scoring_batches
+from nlptrials.data.cache import Cache
+from nlptrials.data.encoder import TextEncoder
+from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.labels import match_labels, relabel
+from nlptrials.data.tokens import Tokens
+from nlptrials.errors import UserError
+from nlptrials.models.base import TextModel
+from nlptrials.models.devices import choose_device, reusing_memory, scoring_budget
+from nlptrials.models.folder import open_source
+from nlptrials.models.kernels import fastest_kernel
+from nlptrials.tasks import task_for
+from nlptrials.tasks.base import Array, Prediction
+
+USUAL_MAX_LENGTH = 512  # For a model that has no limit and was not trained here.
+
+
+class Predictor:
+    """Runs in fp32, on rows sorted by length, and answers in the order that it was asked."""
+
+    def __init__(self, model: TextModel, encoder: TextEncoder, schema: Schema) -> None:
+        self.model, self.encoder, self.schema = model.eval(), encoder, schema
+        self.task = task_for(schema)
+
+    def predict(
+        self, texts: Any, pairs: Iterable[str] | None = None, logits: bool = False
+    ) -> list[Prediction]:
+        """One result for each text. Give pairs as (text, pair) tuples, or as a second list."""
+        scores = self.logits(_examples(texts, pairs))
+        predictions = self.task.predictions(scores)
+        if logits:
+            for prediction, row in zip(predictions, scores.tolist(), strict=True):
+                prediction["logits"] = row
+        return predictions
+
+    @torch.inference_mode()
+    def logits(self, examples: Examples) -> Array:
+        pairs = len(examples.texts) == 2
+        if len(examples) and self.schema.pairs not in (None, pairs):
+            forms = ("single texts", "pairs of texts")
+            raise UserError(
+                f"The model was trained on {forms[not pairs]}, and was given {forms[pairs]}. "
+                f"Give it {forms[not pairs]}."
+            )
+        tokens = Tokens(self.encoder.encode(examples))
+        logits = np.empty((len(tokens), self.task.outputs), np.float32)
+        with reusing_memory(), console.progress("Predicting", len(tokens), "rows") as progress:
+            for rows in scoring_batches(tokens.sizes, scoring_budget(self.model.device)):
+                logits[rows] = self.model(tokens.batch(rows)).cpu().numpy()
+                progress.advance(len(rows))
+        return logits
+
+    def score(self, examples: Examples, schema: Schema) -> dict[str, float]:
+        """Metrics on rows whose targets follow `schema`. Labels are matched by name."""
+        order, positive = match_labels(self.schema, schema), self.schema.positive_label
+        if schema.positive_label and (schema.codes or not positive):
+            positive = self.schema.labels[order[list(schema.labels).index(schema.positive_label)]]
+        task = task_for(dataclasses.replace(self.schema, positive_label=positive))
+        return task.metrics(self.logits(examples), relabel(examples, schema, self.schema).gold)
+
+
+def load(model: str | os.PathLike[str], device: str = "auto") -> Predictor:
+    """Open a run folder, a model folder, a Determined checkpoint or a hub model."""
+    name, cache, chosen = os.fspath(model), Cache.open("shared"), choose_device(device)
+    source = open_source(name, cache)
+    if source.schema is None:
+        raise UserError(
+            f"{name} has no trained classification head, so it would answer at random. "
+            "Fine-tune it first, with `nlptrials run`."
+        )
+    reading = source.reading or {"max_seq_length": source.max_length or USUAL_MAX_LENGTH}
+    settings = Hyperparameters.parse(f"{name}: reading", reading)
+    network = source.build(task_for(source.schema), settings).to(chosen)
+    if chosen.type == "cpu" and network.has_kernel_choice:
+        network.kernel = fastest_kernel(cache)
+    return Predictor(network, TextEncoder.of(source.tokenizer, settings), source.schema)
+
+
+def _examples(texts: Any, pairs: Iterable[str] | None) -> Examples:
+    columns = [[c] if isinstance(c, str) else list(c) for c in (texts, pairs) if c is not None]
+    if not columns:
+        raise UserError("texts is None. Give a string, or a list of them.")
+    rows = columns[0]
+    if pairs is None and rows and all(isinstance(r, tuple | list) and len(r) == 2 for r in rows):
+        columns = [list(column) for column in zip(*rows, strict=True)]
+    if len(columns[0]) != len(columns[-1]):
+        raise UserError(f"{len(columns[0])} texts have {len(columns[1])} pairs. Give one for each.")
+    for column in columns:
+        for index, text in enumerate(column):
+            if not isinstance(text, str):
+                raise UserError(f"Text {index} is {text!r}. Give a string, or a pair of strings.")
+    try:
+        return Examples.of(*columns)
+    except UnicodeError as error:
+        raise UserError(f"A text is not valid Unicode ({error}). Decode it as UTF-8.") from None

@@ -1,0 +1,100 @@
+"""A model folder: finding one, opening it and writing it."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.cache import Cache
+from nlptrials.data.examples import Schema
+from nlptrials.data.hub import model_folder
+from nlptrials.errors import UserError
+from nlptrials.files import read_record, write_record
+from nlptrials.models.base import Source, TextModel
+from nlptrials.models.lstm import LSTMSource
+
+RECORD = "nlptrials.json"
+READING_KEYS = {"max_seq_length", "truncation", "max_windows", "remove_padding"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """What transformers' own files do not say about a model that we trained."""
+
+    model_type: str
+    schema: Schema
+    reading: Mapping[str, Any]  # The hyperparameters that prediction has to repeat.
+
+
+def find_model(name: str, cache: Cache, weights: bool = True) -> Path:
+    """The folder of a hub name, a model folder, a run folder or a Determined checkpoint."""
+    folder = model_folder(name, cache, weights=weights)
+    if (folder / "config.json").is_file():
+        return folder
+    if (folder / "model" / "config.json").is_file():
+        return folder / "model"
+    if (folder / "experiment.yaml").is_file():
+        raise UserError(f"The run in {name} has saved no model yet. Run its command again.")
+    raise UserError(
+        f"{name} holds no model: it has neither config.json nor model/. "
+        "Name a run folder, a model folder, a checkpoint or a hub model."
+    )
+
+
+def _read_record(folder: Path) -> Record | None:
+    if not (folder / RECORD).is_file():
+        return None
+    found = read_record(folder / RECORD)
+    try:
+        return Record(found["model_type"], Schema(**found["schema"]), found["reading"])
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{folder / RECORD} is damaged ({error!r}). Restore it.") from error
+
+
+def open_source(name: str, cache: Cache, tokenizer_folder: Path | None = None) -> Source:
+    folder = find_model(name, cache, weights=False)
+    record = _read_record(folder)
+    source: Source
+    if record and record.model_type == LSTMSource.model_type:
+        source = LSTMSource.open(name, find_model(name, cache))
+    else:
+        from nlptrials.models.transformer import TransformerSource  # Takes seconds to import.
+
+        weights = functools.partial(find_model, name, cache)
+        source = TransformerSource(name, folder, tokenizer_folder or folder, weights)
+    if record:
+        source.schema, source.reading = record.schema, record.reading
+    return source
+
+
+def save_model(
+    folder: Path,
+    model: TextModel,
+    schema: Schema,
+    settings: Hyperparameters,
+    metrics: Mapping[str, float],
+) -> None:
+    """`metrics` are the validation scores of these very weights, if they have any."""
+    folder.mkdir()
+    model.write(folder, model.saved_weights(), settings.max_seq_length)
+    record = Record(str(settings.model_type), schema, settings.model_dump(include=READING_KEYS))
+    write_record(folder / RECORD, dataclasses.asdict(record))
+    (folder / "README.md").write_text(_card(schema, settings, metrics), encoding="utf-8")
+
+
+def _card(schema: Schema, settings: Hyperparameters, metrics: Mapping[str, float]) -> str:
+    def block(value: object) -> str:  # Indented JSON, so that users' text is never markup.
+        lines = json.dumps(value, indent=2, ensure_ascii=False).splitlines()
+        return "\n".join(f"    {line}" for line in lines)
+
+    sections = {
+        "Use": '    nlptrials.load("this folder").predict(texts)',
+        "Task": block({"kind": schema.kind, "labels": schema.labels, "pairs": schema.pairs}),
+        "Validation scores": block(metrics) if metrics else "These weights were not validated.",
+        "Hyperparameters": block(settings.model_dump(exclude_none=True)),
+    }
+    head = "---\npipeline_tag: text-classification\n---\n\n# A model trained with nlptrials\n"
+    return head + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())

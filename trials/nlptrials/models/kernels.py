@@ -1,0 +1,82 @@
+"""The two operations that have a faster form on a CPU: the linear layer and dropout."""
+
+import hashlib
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nlptrials.data.cache import Cache
+from nlptrials.models.devices import cpu_features
+
+# oneDNN prepares a kernel for each shape, so it has to win clearly in a timing of one shape.
+ONEDNN_MARGIN = 0.93
+
+
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return outputs
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return _onednn(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+        inputs, weight = ctx.saved_tensors
+        # The weight's gradient stays with BLAS, which needs no transposed copy.
+        return _onednn(grad, weight.T), grad.T @ inputs, grad.sum(0)
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor, kernel: str) -> Tensor:
+    if kernel == "onednn":
+        outputs: Tensor = _OneDnnLinear.apply(inputs, weight, bias)
+        return outputs
+    return functional.linear(inputs, weight, bias)
+
+
+def dropout(inputs: Tensor, rate: float) -> Tensor:
+    """On a CPU, drawing the mask is most of the cost, so each draw serves four elements."""
+    if not rate:
+        return inputs
+    if inputs.device.type != "cpu" or torch.compiler.is_compiling():
+        return functional.dropout(inputs, rate)
+    draws = torch.empty(-(-inputs.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    noise = draws.view(torch.int16)[: inputs.numel()].view(inputs.shape).float()
+    return inputs * noise.ge_(round(rate * 2**16) - 2**15).mul_(1 / (1 - rate))
+
+
+def has_onednn() -> bool:
+    return bool(torch.backends.mkldnn.is_available())
+
+
+def fastest_kernel(cache: Cache) -> str:
+    """For fp32 on this CPU. Timed once, then read from the cache, so that runs repeat."""
+    if not has_onednn():
+        return "native"
+
+    def build(folder: Path) -> None:
+        rounds = [(_seconds("native"), _seconds("onednn")) for _ in range(7)]
+        native, onednn = map(min, zip(*rounds, strict=True))
+        (folder / "kernel").write_text("onednn" if onednn < ONEDNN_MARGIN * native else "native")
+
+    machine = repr((sorted(cpu_features().items()), torch.__version__, torch.get_num_threads()))
+    key = hashlib.sha256(machine.encode()).hexdigest()
+    return (cache.entry("kernels", key, build) / "kernel").read_text()
+
+
+def _seconds(kernel: str) -> float:
+    """One of BERT base's layers, forward and backward."""
+    with torch.inference_mode(False), torch.enable_grad():
+        shapes = ((512, 768), (3072, 768), (3072,))
+        inputs, weight, bias = (torch.ones(shape, requires_grad=True) for shape in shapes)
+        grad = torch.ones(512, 3072)
+        start = time.perf_counter()
+        linear(inputs, weight, bias, kernel).backward(grad)
+        return time.perf_counter() - start

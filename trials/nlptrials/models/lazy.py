@@ -1,0 +1,75 @@
+"""What PyTorch's Lazy Tensor backend needs: few shapes, and no constants that change."""
+
+import functools
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._lazy
+import torch._lazy.metrics
+import torch._lazy.ts_backend
+from torch import Tensor
+
+from nlptrials.data.tokens import Batch
+from nlptrials.models.padded import PaddedModel
+
+SHORTEST_BUCKET = 16
+
+
+@functools.cache
+def lazy_device() -> torch.device:
+    torch._lazy.ts_backend.init()  # It can be registered only once in a process.
+    return torch.device("lazy")
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+class LazyModel(PaddedModel):
+    """Pads both dimensions to powers of two, as each new shape is a new graph to compile."""
+
+    def __init__(self, network: Any, tokenizer: Any, max_length: int) -> None:
+        super().__init__(network, tokenizer)
+        self.max_length = max_length
+
+    def sequence_logits(self, batch: Batch) -> Tensor:
+        sequences, longest = len(batch.lengths), int(batch.lengths.max())
+        length = min(max(_power_of_two(longest), SHORTEST_BUCKET), self.max_length)
+        return self.padded_logits(batch, _power_of_two(sequences), length)[:sequences]
+
+
+class LazyAdamW(torch.optim.Optimizer):
+    """AdamW whose step sizes are inputs of the graph. torch's own bakes them in, each step."""
+
+    def __init__(self, groups: Iterable[dict[str, Any]], lr: float, eps: float) -> None:
+        super().__init__(groups, {"lr": lr, "eps": eps, "steps": 0})
+        self.graph = ""  # The first step's, from the inputs to the new weights.
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        updated = []
+        for group in self.param_groups:
+            group["steps"] += 1
+            lr, steps = group["lr"], group["steps"]
+            changing = (1 - lr * group["weight_decay"], lr / (1 - 0.9**steps), 1 - 0.999**steps)
+            decay, size, correction = (torch.tensor([x]).to(lazy_device()) for x in changing)
+            for weight in (w for w in group["params"] if w.grad is not None):
+                state, grad = self.state[weight], weight.grad
+                if not state:
+                    zeros = torch.zeros(weight.shape)
+                    state.update(mean=zeros.to(weight.device), square=zeros.to(weight.device))
+                state["mean"] = state["mean"] * 0.9 + grad * 0.1
+                state["square"] = state["square"] * 0.999 + grad * grad * 0.001
+                spread = (state["square"] / correction).sqrt() + group["eps"]
+                weight.copy_(weight * decay - size * state["mean"] / spread)
+                updated.append(weight)
+        self.graph = self.graph or torch._C._lazy._get_tensors_text(updated)
+        self.zero_grad()  # Or the gradients, too, would be outputs of the graph.
+        torch._lazy.mark_step()
+
+    def write_reports(self, folder: Path) -> None:
+        (folder / "lazy_metrics.txt").write_text(torch._lazy.metrics.metrics_report())
+        if self.graph:
+            (folder / "lazy_graph.txt").write_text(self.graph)

@@ -1,0 +1,125 @@
+"""The padding-free encoder: BERT's forward pass over flat tokens, on transformers' weights."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nlptrials.data.tokens import Batch, Ints, offsets_of, spans
+from nlptrials.models.attention import Attention
+from nlptrials.models.devices import to_device
+from nlptrials.models.kernels import dropout, linear
+from nlptrials.models.layouts import LAYOUTS, Layer
+from nlptrials.models.padded import PaddedModel
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_new": partial(functional.gelu, approximate="tanh"),
+    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+}
+TOKEN_MULTIPLE = 16  # Matrix libraries prepare a kernel for each new shape.
+NARROWEST_FOR_ONEDNN = 256
+
+
+def unsupported_setting(config: Any) -> str | None:
+    """The setting, if there is one, that keeps a checkpoint from the padding-free encoder."""
+    supported = {
+        "position_embedding_type": ["absolute"],
+        "is_decoder": [False],
+        "add_cross_attention": [False],
+        "is_causal": [False],
+        "hidden_act": ACTIVATIONS,
+        "activation": ACTIVATIONS,
+    }
+    for name, values in supported.items():
+        value = getattr(config, name, None)
+        if value is not None and value not in values:
+            return f"{name}: {value}"
+    return None
+
+
+class PackedModel(PaddedModel):
+    """Shares its weights and its files with `PaddedModel`. Only the forward pass differs."""
+
+    def __init__(self, network: Any, tokenizer: Any) -> None:
+        super().__init__(network, tokenizer)
+        self.layout = LAYOUTS[network.config.model_type](network)
+        self.finish = self._finish_layer
+
+    @property
+    def has_kernel_choice(self) -> bool:
+        return self.layout.words.embedding_dim >= NARROWEST_FOR_ONEDNN
+
+    def use_compiler(self) -> None:
+        # Attention's groups differ in every batch. The rest has one free dimension: tokens.
+        self.finish = torch.compile(self._finish_layer, dynamic=True)
+
+    def sequence_logits(self, batch: Batch) -> Tensor:
+        layout, device = self.layout, self.device
+        order = np.argsort(-batch.lengths, kind="stable")
+        lengths = batch.lengths[order]
+        tokens = spans(batch.offsets[order], lengths)
+        states = self._embed(batch.ids[tokens], batch.segments[tokens], lengths)  # [tokens, hidden]
+        attention = Attention(lengths, len(states), self.network.config.num_attention_heads, device)
+        rate = self._rate(layout.attention_dropout)
+
+        for layer in layout.layers[:-1]:
+            query, key, value = self._linears(states, layer.query, layer.key, layer.value)
+            states = self.finish(layer, states, attention.all_tokens(query, key, value, rate))
+
+        # The head reads first tokens only, so the others give the last layer just keys and values.
+        layer = layout.layers[-1]
+        key, value = self._linears(states, layer.key, layer.value)
+        states = states.index_select(0, to_device(offsets_of(lengths)[:-1], device))
+        query = self._linear(states, layer.query)
+        states = self._finish_layer(layer, states, attention.first_tokens(query, key, value, rate))
+        return layout.head(states).index_select(0, to_device(np.argsort(order), device))
+
+    def _embed(self, ids: Ints, segments: Ints, lengths: Ints) -> Tensor:
+        def look_up(table: nn.Embedding, indices: Ints) -> Tensor:
+            filled = np.pad(indices, (0, -len(indices) % TOKEN_MULTIPLE))
+            vectors: Tensor = table(to_device(filled, self.device))
+            return vectors
+
+        layout = self.layout
+        states = look_up(layout.words, ids)
+        if layout.segments is not None:
+            states = states + look_up(layout.segments, segments * self.reads_segments)
+        positions = _positions(ids, lengths, layout.positions.padding_idx)
+        states = layout.norm(states + look_up(layout.positions, positions))
+        return dropout(states, self._rate(layout.hidden_dropout))
+
+    def _finish_layer(self, layer: Layer, states: Tensor, attended: Tensor) -> Tensor:
+        layout = self.layout
+        update = self._linear(attended, layer.project)
+        update = dropout(update, self._rate(layout.projection_dropout))
+        states = layer.attention_norm(states + update)
+        wide = ACTIVATIONS[layout.activation](self._linear(states, layer.expand))
+        update = dropout(self._linear(wide, layer.contract), self._rate(layout.hidden_dropout))
+        states = layer.output_norm(states + update)
+        return states
+
+    def _linears(self, states: Tensor, *layers: nn.Linear) -> list[Tensor]:
+        if torch.is_autocast_enabled(states.device.type):  # Cast once, not once for each layer.
+            states = states.to(torch.get_autocast_dtype(states.device.type))
+        return [self._linear(states, layer) for layer in layers]
+
+    def _linear(self, states: Tensor, layer: nn.Linear) -> Tensor:
+        return linear(states, layer.weight, layer.bias, self.kernel)
+
+    def _rate(self, rate: float) -> float:
+        return rate if self.training else 0.0
+
+
+def _positions(ids: Ints, lengths: Ints, padding: int | None) -> Ints:
+    if padding is None:
+        return spans(np.zeros_like(lengths), lengths)
+    # RoBERTa counts from its padding id, and passes over a `<pad>` that is written in the text.
+    counted = offsets_of((ids != padding).astype(np.int64))
+    before = np.repeat(counted[offsets_of(lengths)[:-1]], lengths)
+    return np.where(ids == padding, 0, counted[1:] - before) + padding

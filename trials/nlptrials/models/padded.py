@@ -1,0 +1,89 @@
+"""The adapter that runs any of transformers' own sequence classifiers, on padded batches."""
+
+import contextlib
+import inspect
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor, nn
+from transformers.utils import logging
+
+from nlptrials.data.tokens import Batch, Ints
+from nlptrials.models.base import TextModel
+from nlptrials.models.devices import to_device
+
+
+@contextlib.contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Its bars and loading reports would repeat, less plainly, what we check and say."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+class PaddedModel(TextModel):
+    def __init__(self, network: Any, tokenizer: Any) -> None:
+        super().__init__()
+        self.network, self.tokenizer = network, tokenizer
+        config = network.config
+        self.reads_segments = (
+            "token_type_ids" in tokenizer.model_input_names
+            and "token_type_ids" in inspect.signature(network.forward).parameters
+            and getattr(config, "type_vocab_size", 2) > 1
+        )
+        # XLNet's head reads the last position, so that must never be padding.
+        self.pads_left = getattr(config, "summary_type", None) == "last"
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        layers = [module for module in self.network.modules() if isinstance(module, nn.Linear)]
+        body = set(self.network.base_model.modules())
+        outputs = self.network.config.num_labels
+        return [each for each in layers if each not in body and each.out_features == outputs][-1]
+
+    def use_compiler(self) -> None:
+        self.network.compile(dynamic=True)
+
+    def train(self, mode: bool = True) -> Self:
+        # transformers' own `train` also looks for hub kernels, which raises on the lazy device.
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def sequence_logits(self, batch: Batch) -> Tensor:
+        return self.padded_logits(batch, len(batch.lengths), int(batch.lengths.max()))
+
+    def padded_logits(self, batch: Batch, sequences: int, length: int) -> Tensor:
+        """[sequences, outputs]. Any sequences beyond the batch's hold one padding token."""
+        lengths = np.pad(batch.lengths, (0, sequences - len(batch.lengths)), constant_values=1)
+        columns = np.arange(length)
+        mask = (columns[::-1] if self.pads_left else columns) < lengths[:, None]
+
+        def padded(values: Ints, padding: int) -> Tensor:
+            table = np.full(mask.size, padding)
+            table[np.flatnonzero(mask)[: len(values)]] = values
+            return to_device(table.reshape(mask.shape), self.device)
+
+        inputs = {
+            "input_ids": padded(batch.ids, self.network.config.pad_token_id or 0),
+            "attention_mask": to_device(mask.astype(np.int64), self.device),
+        }
+        if self.reads_segments:
+            inputs["token_type_ids"] = padded(batch.segments, 0)
+        logits: Tensor = self.network(**inputs, return_dict=True).logits
+        return logits
+
+    def write(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
+        own = {name.removeprefix("network."): tensor for name, tensor in weights.items()}
+        self.tokenizer.model_max_length = max_length  # So `truncation=True` cuts where we did.
+        with quiet_transformers():
+            self.network.save_pretrained(folder, state_dict=own)
+            self.tokenizer.save_pretrained(folder)

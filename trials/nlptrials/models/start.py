@@ -1,0 +1,43 @@
+"""The model that training starts from: which head it keeps, and which it replaces."""
+
+import torch
+
+from nlptrials import console
+from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.examples import Schema
+from nlptrials.data.labels import match_labels
+from nlptrials.errors import UserError
+from nlptrials.models.base import Source, TextModel
+from nlptrials.tasks.base import Array, Task
+
+NEW_HEAD_SPREAD = 0.02  # BERT's initialiser.
+
+
+@torch.no_grad()
+def starting_model(
+    source: Source, task: Task, settings: Hyperparameters, targets: Array
+) -> TextModel:
+    torch.manual_seed(settings.seed)
+    model = source.build(task, settings)
+    model.scale, model.shift = task.output_scale(targets)
+    if source.schema is None:
+        return model
+    last, order = model.output_layer, _same_outputs(source.schema, task.schema)
+    if order is None:
+        console.say(f"{source.name} was trained for other labels, so training starts a new head.")
+        last.weight.normal_(std=NEW_HEAD_SPREAD)
+    else:
+        last.weight.copy_(last.weight[order] / model.scale)
+    if last.bias is not None:
+        last.bias.copy_(0.0 if order is None else (last.bias[order] - model.shift) / model.scale)
+    return model
+
+
+def _same_outputs(trained: Schema, wanted: Schema) -> list[int] | None:
+    """For each wanted output, the trained one that means the same, if each has one."""
+    if len(trained.labels) != len(wanted.labels) or trained.pairs not in (None, wanted.pairs):
+        return None
+    try:
+        return match_labels(trained, wanted) or [0]
+    except UserError:
+        return None

@@ -1,0 +1,156 @@
+"""Opens a transformers checkpoint, and picks the forward pass for it."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers.models.auto import modeling_auto
+
+from nlptrials import console
+from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.examples import Schema
+from nlptrials.errors import UserError
+from nlptrials.models.base import Source, TextModel
+from nlptrials.models.layouts import LAYOUTS, POSITIONS_AFTER_PADDING
+from nlptrials.models.packed import PackedModel, unsupported_setting
+from nlptrials.models.padded import PaddedModel, quiet_transformers
+from nlptrials.tasks import TASKS, Task
+
+
+@contextlib.contextmanager
+def _reading(what: str, name: object) -> Iterator[None]:
+    try:
+        with quiet_transformers():
+            yield
+    except Exception as error:  # Each file format's reader has errors of its own.
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Cannot read the {what} of {name}: {reason} Name a whole transformers checkpoint; "
+            "one that needs code of its own is not supported."
+        ) from error
+
+
+def open_tokenizer(folder: Path) -> tuple[Any, Tokenizer]:
+    """transformers' tokenizer, and a copy of its Rust core that neither pads nor truncates."""
+    with _reading("tokenizer", folder):
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        core = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    # Without its files, transformers builds a tokenizer that knows only the special tokens.
+    if core.get_vocab_size() <= len(tokenizer.all_special_tokens):
+        raise UserError(
+            f"{folder} holds no tokenizer. Save one there, or set hyperparameters.tokenizer_name."
+        )
+    core.no_padding()
+    core.no_truncation()
+    return tokenizer, core
+
+
+class TransformerSource(Source):
+    backends = ("eager", "compile", "lazy")
+
+    def __init__(
+        self, name: str, folder: Path, tokenizer_folder: Path, weights: Callable[[], Path]
+    ) -> None:
+        """`weights` gives the folder with its weights downloaded."""
+        self.name, self.folder, self._weights = name, folder, weights
+        self.config = self._read_config()
+        self.model_type = self.config.model_type
+        if (
+            self.model_type not in modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
+            or getattr(self.config, "quantization_config", None)
+        ):
+            raise UserError(
+                f"{name} ({self.model_type}) is quantised, or is not a model that classifies text. "
+                "Name an encoder such as BERT."
+            )
+        self.wrapper, self.tokenizer = open_tokenizer(tokenizer_folder)
+        if self.tokenizer.get_vocab_size() > getattr(self.config, "vocab_size", math.inf):
+            raise UserError(
+                f"The tokenizer has {self.tokenizer.get_vocab_size():,} tokens, and {name} only "
+                f"{self.config.vocab_size:,}. Use the tokenizer that it was trained with."
+            )
+        self.max_length = self._length_limit()
+        self.schema = self._head_schema()
+
+    def _read_config(self) -> Any:
+        with _reading("config", self.name):
+            config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        # A config can name kernels on the hub, which transformers would fetch and run.
+        config._attn_implementation = config._experts_implementation = None
+        return config
+
+    def _length_limit(self) -> int | None:
+        positions = getattr(self.config, "max_position_embeddings", None) or 0
+        if self.model_type in POSITIONS_AFTER_PADDING:
+            positions -= self.config.pad_token_id + 1
+        return positions if positions > 0 else None
+
+    def _head_schema(self) -> Schema | None:
+        config = self.config
+        if not any(a.endswith("ForSequenceClassification") for a in config.architectures or ()):
+            return None
+        if config.num_labels == 1 and config.problem_type in (None, "regression"):
+            return Schema("regression", pairs=None)
+        kinds = {task.problem_type: kind for kind, task in TASKS.items()}
+        labels = [str(config.id2label[index]) for index in range(config.num_labels)]
+        return Schema(kinds.get(config.problem_type, "classification"), labels, pairs=None)
+
+    def build(self, task: Task, settings: Hyperparameters) -> TextModel:
+        network = self._load(task, settings.dropout)
+        if settings.backend == "lazy":
+            from nlptrials.models.lazy import LazyModel
+
+            return LazyModel(network, self.wrapper, settings.max_seq_length)
+        packed = settings.remove_padding and self.model_type in LAYOUTS
+        if packed and (setting := unsupported_setting(network.config)):
+            console.say(f"{self.name} sets {setting}, so transformers' own padded model runs it.")
+            packed = False
+        model = (PackedModel if packed else PaddedModel)(network, self.wrapper)
+        if settings.backend == "compile":
+            model.use_compiler()
+        return model
+
+    def _load(self, task: Task, dropout: float | None) -> Any:
+        config = self._read_config()
+        config.id2label = dict(enumerate(task.schema.labels or ["value"]))
+        config.label2id = {label: index for index, label in config.id2label.items()}
+        config.problem_type = task.problem_type
+        if getattr(config, "pad_token_id", None) is None:
+            config.pad_token_id = self.wrapper.pad_token_id
+        if dropout is not None:
+            for name, value in config.to_dict().items():
+                if ("dropout" in name or name.endswith("pdrop")) and type(value) in (int, float):
+                    setattr(config, name, dropout)
+        folder = self._weights()
+        with _reading("weights", self.name):
+            network, report = AutoModelForSequenceClassification.from_pretrained(
+                folder,
+                config=config,
+                dtype=torch.float32,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+                trust_remote_code=False,
+                weights_only=True,
+            )
+        self._refuse_random_weights(network, report)
+        return network
+
+    def _refuse_random_weights(self, network: Any, report: dict[str, Any]) -> None:
+        """transformers fills what it cannot find with noise. Only a new head may be filled so."""
+        body = f"{network.base_model_prefix}."
+        missing = [
+            key
+            for key in report["missing_keys"]
+            if self.schema or (key.startswith(body) and ".pooler." not in key)
+        ]
+        missing += [key for key, *_ in report["mismatched_keys"] if key.startswith(body)]
+        if missing:
+            raise UserError(
+                f"{self.name} lacks {len(missing)} of the weights that its config describes, such "
+                f"as {min(missing)}. Download or save it again."
+            )

@@ -1,0 +1,59 @@
+"""What a model has to beat: the majority class, and a linear model on TF-IDF features."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from nlptrials.data.examples import Corpus, Examples
+from nlptrials.tasks.base import Array, Task
+
+MOST_ROWS = 100_000  # Of the training set; beyond it, a sample keeps the baseline quick.
+MOST_FEATURES = 100_000
+MOST_WEIGHTS = 5_000_000  # Features times labels: L-BFGS keeps over twenty copies of them.
+
+
+def score_baselines(corpus: Corpus, task: Task) -> dict[str, Any]:
+    splits = {"metrics": corpus.validation, "test_metrics": corpus.test}
+    scored = {key: rows for key, rows in splits.items() if rows is not None}
+    train = corpus.train
+    if len(train) > MOST_ROWS:
+        train = train.take(np.random.default_rng(0).permutation(len(train))[:MOST_ROWS])
+    constant = np.tile(task.constant_logits(corpus.train.gold), (sum(map(len, scored.values())), 1))
+    features = _features(train, list(scored.values()), MOST_WEIGHTS // task.outputs)
+    with warnings.catch_warnings(action="ignore"):  # About convergence, which a baseline can skip.
+        linear = task.linear_logits(features[0], train.gold, features[1]) if features else constant
+
+    def score(logits: Array, judged: Task) -> dict[str, Any]:
+        parts = np.split(logits, [len(corpus.validation)])
+        return {key: judged.metrics(parts[i], scored[key].gold) for i, key in enumerate(scored)}
+
+    # The linear model gets the same tuned thresholds that a trained model gets.
+    tuned = task.tuned(linear[: len(corpus.validation)], corpus.validation.gold)
+    return {"majority": score(constant, task), "tfidf": score(linear, tuned)}
+
+
+def _features(train: Examples, scored: list[Examples], most: int) -> tuple[Any, Any] | None:
+    """Words and word pairs. Two texts become what they share, and how they differ."""
+    vectorizer = TfidfVectorizer(
+        token_pattern=r"[\u3040-\u30ff\u4e00-\u9fff]|[^\W\u3040-\u30ff\u4e00-\u9fff]+",
+        ngram_range=(1, 2),
+        sublinear_tf=True,
+        max_features=min(MOST_FEATURES, most),
+    )
+    try:
+        vectorizer.fit(pa.concat_arrays(train.texts).to_pylist())
+    except ValueError:  # The texts hold no words.
+        return None
+
+    def vectors(examples: Examples) -> Any:
+        one, *others = (vectorizer.transform(column.to_pylist()) for column in examples.texts)
+        if not others:
+            return one
+        shared = one.multiply(others[0])
+        return sparse.hstack([shared, abs(one - others[0]), sparse.csr_matrix(shared.sum(1))])
+
+    return vectors(train).tocsr(), sparse.vstack([vectors(rows) for rows in scored]).tocsr()

@@ -1,0 +1,73 @@
+"""What follows training: the test score, the baselines, and warnings about the result."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from nlptrials.data.examples import CHUNK_ROWS, Corpus, Examples
+from nlptrials.families.plan import Plan
+from nlptrials.files import replacing
+from nlptrials.inference.predictor import Predictor, load
+from nlptrials.runner.baselines import score_baselines
+from nlptrials.tasks import smaller_is_better
+from nlptrials.tasks.base import Array, Task
+
+BASELINE_NAMES = {"majority": "majority", "tfidf": "TF-IDF"}
+
+
+def write_predictions(path: Path, examples: Examples, logits: Array, task: Task) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        for start in range(0, len(examples), CHUNK_ROWS):
+            part = slice(start, start + CHUNK_ROWS)
+            texts = zip(*(column[part].to_pylist() for column in examples.texts), strict=True)
+            gold, predictions = task.gold(examples.gold[part]), task.predictions(logits[part])
+            for index, text in enumerate(texts):
+                row = {"row": start + index, **dict(zip(("text", "pair"), text, strict=False))}
+                row |= {"gold": gold[index], **predictions[index]}
+                print(json.dumps(row | {"logits": logits[start + index].tolist()}), file=file)
+
+
+def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], Array]:
+    assert corpus.test is not None
+    logits = predictor.logits(corpus.test)
+    metrics = predictor.task.metrics(logits, corpus.test.gold)
+    for split, rows in corpus.also_test.items():
+        scores = predictor.task.metrics(predictor.logits(rows), rows.gold)
+        metrics |= {f"{name}_{split}": value for name, value in scores.items()}
+    return metrics, logits
+
+
+def add_extras(plan: Plan, out: Path, result: dict[str, Any], device: str) -> dict[str, Any]:
+    """Score the chosen model on the test rows, once, and set it beside the baselines."""
+    result = {**result, "baselines": score_baselines(plan.corpus, plan.task)}
+    if plan.corpus.test is not None:
+        predictor = load(out / "model", device)
+        result["test_metrics"], logits = score_test(plan.corpus, predictor)
+        write_predictions(out / "test_predictions.jsonl", plan.corpus.test, logits, predictor.task)
+    found = [*_one_answer(out / "predictions.jsonl"), *_unbeaten(result)]
+    return result | {"warnings": [*plan.corpus.warnings, *found]}
+
+
+def _one_answer(predictions: Path) -> list[str]:
+    answers, golds = set(), set()
+    with predictions.open(encoding="utf-8") as file:
+        for row in map(json.loads, file):
+            answers.add(json.dumps(row.get("label", row.get("labels", row.get("value")))))
+            golds.add(json.dumps(row["gold"]))
+    if len(answers) > 1 or len(golds) == 1:
+        return []
+    return [
+        f"Every validation row gets the same prediction, {answers.pop()}, as in the majority "
+        "baseline. The learning rate may be too high, or training too short."
+    ]
+
+
+def _unbeaten(result: dict[str, Any]) -> list[str]:
+    key, metric = "test_metrics" if "test_metrics" in result else "metrics", result["metric"]
+    sign = -1 if smaller_is_better(metric) else 1
+    return [
+        f"The model does not beat the {BASELINE_NAMES[name]} baseline: {metric} is "
+        f"{result[key][metric]:.4f} against {scores[key][metric]:.4f}."
+        for name, scores in result["baselines"].items()
+        if metric in scores[key] and sign * result[key][metric] <= sign * scores[key][metric]
+    ]

@@ -1,0 +1,127 @@
+"""A run's folder: who may write to it, and which of its checkpoints is whole."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from nlptrials.config.data import PATH_KEYS
+from nlptrials.config.document import dump_document, read_document
+from nlptrials.config.experiment import Experiment, parse_experiment
+from nlptrials.data.examples import Corpus
+from nlptrials.errors import UserError
+from nlptrials.files import flush, read_record, remove, write_record, write_text
+
+OUR_NAMES = (
+    *("experiment.yaml", "result.json", "model", "checkpoints", "tensorboard", "trials"),
+    *("predictions.jsonl", "test_predictions.jsonl", "report.html", "best.yaml"),
+)
+# These may differ on resume. Data may move, as its digests show whether it is the same.
+FREE_KEYS = (*PATH_KEYS, "cache", "download_data", "checkpoint_interval", "max_concurrent_trials")
+WHOLE = "nlptrials.json"  # Written into a checkpoint last, when all else is on the disk.
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def result(self) -> dict[str, Any]:
+        file = self.path / "result.json"
+        return read_record(file) if file.exists() else {}
+
+    def write_result(self, result: dict[str, Any]) -> dict[str, Any]:
+        write_record(self.path / "result.json", result)
+        return self.result()
+
+    @contextlib.contextmanager
+    def claim(self, experiment: Experiment, corpus: Corpus) -> Iterator[None]:
+        """Hold the folder for this experiment on this data, or refuse and change nothing."""
+        identity = self.path / ".run.json"
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not identity.exists():
+                self._refuse_foreign_files()
+            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise self._refusal("is in use by another process. Wait for it to end") from None
+        except OSError as error:
+            raise self._refusal(f"cannot be written ({error.strerror}). Correct that") from None
+        with lock:
+            if identity.exists() and self._holds_work():
+                self._refuse_changes(experiment, corpus, read_record(identity)["digests"])
+            else:
+                write_record(identity, {"digests": corpus.digests()})
+                write_text(self.path / "experiment.yaml", dump_document(experiment.filled()))
+            for draft in self.path.glob(".*.partial"):
+                remove(draft)
+            yield
+
+    def _refusal(self, reason: str) -> UserError:
+        return UserError(f"{self.path} {reason}, or choose another folder with --out.")
+
+    def _refuse_foreign_files(self) -> None:
+        if found := [name for name in OUR_NAMES if (self.path / name).exists()]:
+            raise self._refusal(f"is not a run folder, and its {found[0]} would be lost. Move it")
+
+    def _holds_work(self) -> bool:
+        """A run that failed before it saved anything leaves its folder free for a corrected one."""
+        saved = self.latest_checkpoint()[0] or any(
+            (self.path / name).exists() for name in ("model", "trials")
+        )
+        described = (self.path / "experiment.yaml").exists()
+        return bool(saved) or (described and self.result().get("status") != "failed")
+
+    def _refuse_changes(self, now: Experiment, corpus: Corpus, digests: dict[str, str]) -> None:
+        before = parse_experiment(read_document(self.path / "experiment.yaml"), one_trial=True)
+        old, new = _settings(before), _settings(parse_experiment(now.filled(), one_trial=True))
+        if keys := [key for key in old | new if old.get(key) != new.get(key)]:
+            listed = "; ".join(f"{k} was {old.get(k)}, and is now {new.get(k)}" for k in keys)
+            raise self._refusal(f"holds a run with a different config: {listed}. Restore it")
+        current = corpus.digests()
+        if splits := [s for s in digests | current if digests.get(s) != current.get(s)]:
+            raise self._refusal(
+                f"holds a run on different data: the {' and '.join(splits)} rows have changed. "
+                "Restore them"
+            )
+
+    def latest_checkpoint(self) -> tuple[str | None, int]:
+        """The last whole checkpoint's id, and its step."""
+        marks = {m.parent.name: read_record(m) for m in self.checkpoints.glob(f"*/{WHOLE}")}
+        latest = max(marks, key=lambda name: marks[name]["number"], default=None)
+        return latest, marks[latest]["step"] if latest else 0
+
+    def commit_checkpoint(self, name: str, step: int) -> None:
+        # Numbered, as a pause before a validation leaves two checkpoints of one step.
+        numbers = [read_record(mark)["number"] for mark in self.checkpoints.glob(f"*/{WHOLE}")]
+        flush(self.checkpoints / name)
+        mark = {"step": step, "number": max(numbers, default=0) + 1}
+        write_record(self.checkpoints / name / WHOLE, mark)
+
+    def prune_checkpoints(self) -> None:
+        """Keep the last whole one. The best model is in model/."""
+        keep = self.latest_checkpoint()[0]
+        for checkpoint in self.checkpoints.glob("????????-????-????-????-????????????"):
+            if checkpoint.name != keep:
+                remove(checkpoint)
+
+
+def _settings(experiment: Experiment) -> dict[str, Any]:
+    sections = {
+        "data": experiment.data.model_dump(),
+        "hyperparameters": experiment.hyperparameters.model_dump() | experiment.space,
+        "searcher": experiment.searcher.model_dump(),
+    }
+    settings = {
+        f"{section}.{key}": value
+        for section, values in sections.items()
+        for key, value in values.items()
+        if key not in FREE_KEYS
+    }
+    return settings | {"min_validation_period": experiment.harness.min_validation_period}

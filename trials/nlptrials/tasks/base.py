@@ -1,0 +1,98 @@
+"""What every task provides."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nlptrials.config.section import suggest
+from nlptrials.data.examples import Schema
+from nlptrials.data.labels import find_label
+from nlptrials.errors import UserError
+
+Array = NDArray[Any]
+Prediction = dict[str, Any]
+ClassWeights = str | Mapping[str, float]
+
+
+def smaller_is_better(metric: str) -> bool:
+    return metric.startswith(("loss", "perplexity"))
+
+
+class Task(abc.ABC):
+    """Logits are [rows, outputs]. Targets are as in `Examples`."""
+
+    problem_type: ClassVar[str]  # transformers' name for the task.
+    description: ClassVar[str]
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    @property
+    def outputs(self) -> int:
+        return len(self.schema.labels)
+
+    @property
+    @abc.abstractmethod
+    def metric_names(self) -> tuple[str, ...]: ...
+
+    @abc.abstractmethod
+    def losses(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        """One loss for each row. `weights` has one entry for each label."""
+
+    @abc.abstractmethod
+    def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
+        """Over the whole set at once, never averaged over batches."""
+
+    @abc.abstractmethod
+    def predictions(self, logits: Array) -> list[Prediction]: ...
+
+    @abc.abstractmethod
+    def gold(self, targets: Array) -> list[Any]:
+        """Targets as the user would write them."""
+
+    @abc.abstractmethod
+    def targets(self, gold: Sequence[Any]) -> Array:
+        """The inverse of `gold`."""
+
+    @abc.abstractmethod
+    def constant_logits(self, targets: Array) -> Array:
+        """The best answer, [outputs], that does not read the text."""
+
+    @abc.abstractmethod
+    def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
+        """Fit a linear model on sparse features, and apply it to `scored`."""
+
+    def confidence(self, prediction: Prediction) -> float | None:
+        return None
+
+    def tuned(self, logits: Array, targets: Array) -> Self:
+        """This task, with its decision rule fitted to validation rows."""
+        return self
+
+    def output_scale(self, targets: Array) -> tuple[float, float]:
+        """The factor and shift that take a network's outputs, which are near 1, to the targets."""
+        return 1.0, 0.0
+
+    def label_weights(self, setting: ClassWeights, targets: Array) -> Array:
+        if isinstance(setting, str):
+            return self._balanced_weights(targets).astype(np.float32)
+        weights = np.ones(self.outputs, np.float32)
+        for name, weight in setting.items():
+            if (index := find_label(self.schema, name)) is None:
+                raise UserError(
+                    f"hyperparameters.class_weights names {name!r}, which is not a label. "
+                    + suggest(name, self.schema.labels)
+                )
+            weights[index] = weight
+        return weights
+
+    def _balanced_weights(self, targets: Array) -> Array:
+        raise NotImplementedError
+
+    def _mean_loss(self, logits: Array, targets: Array) -> float:
+        return float(self.losses(torch.tensor(logits).double(), torch.tensor(targets)).mean())

@@ -1,0 +1,62 @@
+"""One number for each text or pair."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from sklearn.linear_model import Ridge
+from torch import Tensor
+
+from nlptrials.errors import UserError
+from nlptrials.tasks.base import Array, ClassWeights, Prediction, Task
+
+
+class Regression(Task):
+    problem_type = "regression"
+    description = "one number for each text or pair"
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    @property
+    def metric_names(self) -> tuple[str, ...]:
+        return ("pearson", "spearman", "loss")
+
+    def losses(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        return (logits[:, 0] - targets.to(logits.dtype)).square()
+
+    def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
+        values, gold = logits[:, 0].astype(float), targets.astype(float)
+        varied = np.ptp(values) > 0 and np.ptp(gold) > 0  # A constant correlates with nothing.
+        return {
+            "pearson": float(np.corrcoef(values, gold)[0, 1]) if varied else 0.0,
+            "spearman": float(stats.spearmanr(values, gold).statistic) if varied else 0.0,
+            "loss": self._mean_loss(logits, targets),
+        }
+
+    def predictions(self, logits: Array) -> list[Prediction]:
+        return [{"value": value} for value in logits[:, 0].tolist()]
+
+    def gold(self, targets: Array) -> list[Any]:
+        return [float(str(target)) for target in targets]  # 3.8, not 3.799999952316284
+
+    def targets(self, gold: Sequence[Any]) -> Array:
+        return np.array(gold, np.float32)
+
+    def constant_logits(self, targets: Array) -> Array:
+        return np.array([targets.mean(dtype=float)])
+
+    def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
+        values: Array = Ridge().fit(features, targets).predict(scored)
+        return values[:, None]
+
+    def output_scale(self, targets: Array) -> tuple[float, float]:
+        # Fine-tuning moves an output by a few units: enough for ratings, but not for prices.
+        mean, spread = float(targets.mean(dtype=float)), float(targets.std(dtype=float))
+        within_reach = abs(mean) <= 5 and 0.2 <= spread <= 3
+        return (1.0, 0.0) if within_reach else (spread or 1.0, mean)
+
+    def label_weights(self, setting: ClassWeights, targets: Array) -> Array:
+        raise UserError("hyperparameters.class_weights: regression has no classes. Remove it.")
