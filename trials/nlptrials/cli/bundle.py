@@ -1,2 +1,35 @@
-def command() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from nlptrials import console
+from nlptrials.cli.options import Config, Json, Overrides
+from nlptrials.cli.output import print_json
+
+
+def command(
+    config: Config,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the upload context.")],
+    overrides: Overrides = None,
+    offline: Annotated[
+        bool, Option("--offline", help="Also stage the models, benchmarks and wheels.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Write a cluster's upload context, and print its `det` command."""
+    from nlptrials.config.experiment import load_experiment
+
+    experiment = load_experiment(config, overrides)
+    from nlptrials.runner.bundle import bundle  # Only now, so that a bad config is refused at once.
+
+    made = bundle(experiment, out, offline)
+    if offline:
+        console.say(
+            f"Every node must see {made['mount']}. If you copy it elsewhere, "
+            "change its host_path under bind_mounts in experiment.yaml."
+        )
+    if json:
+        print_json(made)
+    else:
+        print(made["command"])

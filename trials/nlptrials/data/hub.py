@@ -26,7 +26,7 @@ def model_folder(name_or_path: str, cache: Cache, weights: bool = True) -> Path:
     path = Path(os.path.expanduser(name_or_path))
     if name_or_path and os.path.isdir(path):
         return path
-    if os.path.exists(path) or not _is_hub_name(name_or_path):
+    if os.path.exists(path) or not is_hub_name(name_or_path):
         raise UserError(
             f"{name_or_path!r} is neither a folder nor a hub name. Name the folder that holds "
             "config.json, or a model such as distilbert/distilbert-base-uncased."
@@ -166,7 +166,7 @@ def _fetch_model(repo: _Repo, weights: bool) -> Path:
     return folder
 
 
-def _is_hub_name(name: str) -> bool:
+def is_hub_name(name: str) -> bool:
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     try:

@@ -1,0 +1,1 @@
+../../../startup-hook.sh
