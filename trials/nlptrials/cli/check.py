@@ -1,2 +1,58 @@
-def command() -> None:
-    raise NotImplementedError
+"""`nlptrials check`"""
+
+from typing import Any
+
+from nlptrials import console
+from nlptrials.cli.options import Config, Json, Overrides
+from nlptrials.cli.output import print_json, print_table
+
+LABELS_SHOWN = 30
+PREVIEW_CHARACTERS = 70
+
+
+def command(config: Config, overrides: Overrides = None, json: Json = False) -> None:
+    """Validate an experiment and describe its data, without training."""
+    from nlptrials.config.experiment import load_experiment
+
+    experiment = load_experiment(config, overrides)
+    from nlptrials.runner.check import check
+
+    found = check(experiment)
+    if json:
+        print_json(found)
+        return
+    for note in found["notes"]:
+        console.say(note)
+    _show(found)
+    for warning in found["warnings"]:
+        console.warn(warning)
+
+
+def _show(found: dict[str, Any]) -> None:
+    rows, lengths = found["rows"], found["lengths"]
+    print(f"{found['kind']}: {found['steps']:,} steps, and {found['metric']} picks the model.\n")
+    preview = found["preview"]
+    print_table(list(preview[0]), [list(map(_short, row.values())) for row in preview])
+    print()
+    counts = [["rows", *(f"{count:,}" for count in rows.values())]]
+    for label in list(found["labels"])[:LABELS_SHOWN]:
+        splits = (found["labels_by_split"].get(split) for split in rows)
+        counts.append([f"  {label}", *(f"{split[label]:,}" if split else "" for split in splits)])
+    print_table(["", *rows], counts)
+    if len(found["labels"]) > LABELS_SHOWN:
+        print(f"  and {len(found['labels']) - LABELS_SHOWN:,} more labels, which --json lists")
+    print(
+        f"\nTokens, in {lengths['sampled_rows']:,} of the rows: median {lengths['median']:,}, "
+        f"95th percentile {lengths['p95']:,}, longest {lengths['max']:,}. "
+        f"{lengths['truncated']:.1%} are over max_seq_length ({lengths['max_seq_length']})."
+    )
+    print(
+        f"Empty texts: {found['empty_texts']:,}. Duplicates: {found['duplicates']:,}. "
+        f"Conflicting labels: {found['conflicts']:,}. In two splits: {found['overlap']:,}."
+    )
+
+
+def _short(value: Any) -> Any:
+    text = ", ".join(value) if isinstance(value, list) else value
+    is_long = isinstance(text, str) and len(text) > PREVIEW_CHARACTERS
+    return text[:PREVIEW_CHARACTERS] + "..." if is_long else text

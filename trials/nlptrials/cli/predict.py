@@ -1,2 +1,70 @@
-def command() -> None:
-    raise NotImplementedError
+"""`nlptrials predict`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nlptrials import console
+from nlptrials.cli.options import Device, Json, Model
+from nlptrials.cli.output import print_json
+from nlptrials.errors import UserError
+
+
+def command(
+    model: Model,
+    arguments: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[FILE | -] [data.KEY=VALUE]...",
+            help="A table or plain lines, and how to read it: data.text=body.",
+        ),
+    ] = None,
+    text: Annotated[str | None, Option("--text", metavar="TEXT", help="One text.")] = None,
+    pair: Annotated[str | None, Option(metavar="TEXT", help="The second text of a pair.")] = None,
+    task: Annotated[
+        str | None, Option("--task", metavar="TASK", help="Write a GLUE submission.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A .csv, .tsv, .xlsx, .jsonl or .json file.")
+    ] = None,
+    logits: Annotated[bool, Option("--logits", help="Add the model's raw outputs.")] = False,
+    device: Device = "auto",
+    json: Json = False,
+) -> None:
+    """Predict, with one result for each row, in order."""
+    overrides = [a for a in arguments or () if a.startswith("data.") and "=" in a]
+    files = [a for a in arguments or () if a not in overrides]
+    if len(files) + (text is not None) + (task is not None) != 1:
+        raise UserError(
+            "Give one of FILE, - (standard input), --text TEXT and --task TASK. "
+            "Overrides start with `data.`, as in data.text=body."
+        )
+    if text is None and pair is not None:
+        raise UserError("--pair is the second text of a pair. Give the first with --text.")
+    if text is not None and overrides:
+        raise UserError("`data` keys say how to read a file, and --text is none. Remove them.")
+    if task is not None and (logits or (json and not out)):
+        raise UserError("A submission is a TSV file of labels. Leave out --logits and --json.")
+    from nlptrials.config.document import override
+    from nlptrials.inference import streaming
+    from nlptrials.inference.predictor import load
+    from nlptrials.inference.results import Destination
+
+    settings = override({"data": {}}, overrides)["data"]
+    if task is not None:
+        written = streaming.write_submission(model, task, settings, out, device)
+    else:
+        destination = Destination(out, json, logits)
+        destination.check(files[0] if files else None)
+        predictor = load(model, device)
+        if files:
+            rows = streaming.predict_file(predictor, files[0], settings, destination)
+        else:
+            texts = [given for given in (text, pair) if given is not None]
+            rows = streaming.predict_texts(predictor, texts, destination)
+        written = {str(out): rows}
+    for file, count in written.items() if out else ():
+        console.say(f"Wrote {count:,} rows to {file}")
+    if out and json:
+        print_json({"files": written})

@@ -1,18 +1,86 @@
 """The `data` section: a benchmark, or the user's own files."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from nlptrials.config.section import Section
 
 Share = Annotated[float, Field(gt=0, lt=1)]
-Column = int | str  # A position from 0, or a name.
+Column = Annotated[int, Field(ge=0, strict=True)] | str  # A position from 0, or a name.
+Quote = Literal["double", "single", "backslash", "none"]
 
-PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test")
+PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test", "unlabeled")
 
 
-class DataConfig(Section):
+class Layout(Section):
+    """How a file is saved. What is left out is worked out from each file."""
+
+    format: Literal["delimited", "json", "lines"] | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    quote: Quote | None = None
+    header: bool | None = None
+    skip_rows: NonNegativeInt | None = None
+    sheet: str | None = None
+    bad_rows: Literal["refuse", "skip"] | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError("name an encoding, such as cp1252, cp1251 or shift_jis") from None
+        return name
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        separator = "\t" if separator in ("tab", "\\t") else separator
+        if separator is not None and (len(separator) != 1 or separator in "\"'\r\n"):
+            raise ValueError("write tab, or one character in quotes, such as ';'")
+        return separator
+
+
+class Reading(Layout):
+    """Which of a file's cells are the texts and the labels, and what they mean."""
+
+    text: Column | list[Column | list[Column]] | None = None
+    label: Column | list[Column] | None = None
+    kind: Literal["classification", "regression", "multi_label"] | None = None
+    labels: list[str] | None = None
+    positive_label: str | None = None
+    label_separator: Annotated[str, Field(min_length=1)] | None = None
+    decimal: Literal["point", "comma"] | None = None
+
+    @field_validator("labels", "positive_label", mode="before")
+    @classmethod
+    def _booleans_are_names(cls, value: Any) -> Any:
+        # YAML reads a bare yes or true as a boolean.
+        if isinstance(value, list):
+            return [cls._booleans_are_names(item) for item in value]
+        return str(value).lower() if isinstance(value, bool) else value
+
+    @field_validator("text", "label", mode="before")
+    @classmethod
+    def _names_columns(cls, value: Any) -> Any:
+        parts = value if isinstance(value, list) else [value]
+        if not parts or [] in parts:
+            raise ValueError("name at least one column")
+        if any(isinstance(part, bool) for part in parts):
+            raise ValueError("put the column's name in quotes")
+        return value
+
+    @field_validator("text")
+    @classmethod
+    def _at_most_a_pair(cls, text: Any) -> Any:
+        if isinstance(text, list) and len(text) > 2:
+            raise ValueError("name one column, or two for pairs. To join columns: [[a, b, c]]")
+        return text
+
+
+class DataConfig(Reading):
     """docs/data.md explains each key."""
 
     task: str | None = None
@@ -24,20 +92,36 @@ class DataConfig(Section):
     train: str | None = None
     validation: Share | str | None = None
     test: Share | str | None = None
-    text: Column | list[Column | list[Column]] | None = None
-    label: Column | list[Column] | None = None
-    kind: Literal["classification", "regression", "multi_label"] | None = None
-    positive_label: str | None = None
     group: Column | None = None
     time: Column | None = None
+    time_format: str | None = None
+
+    unlabeled: str | None = None
+    unlabeled_sentences: bool | None = None
+    max_unlabeled_rows: PositiveInt | None = None
 
     split_seed: NonNegativeInt = 0
     max_train_rows: PositiveInt | None = None
     max_validation_rows: PositiveInt | None = None
     cache: Literal["shared", "per_rank"] = "shared"
 
+    @field_validator("validation", "test", mode="before")
+    @classmethod
+    def _share_or_file(cls, value: Any) -> Any:
+        if isinstance(value, int | float) and not 0 < value < 1:
+            raise ValueError("write a share between 0 and 1, such as 0.15, or name a file")
+        return value
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.task is None) == (self.train is None):
             raise ValueError("set either data.task (a benchmark) or data.train (your own file)")
+        of_files = [*Reading.model_fields, "validation", "test", "group", "time", "time_format"]
+        of_files.remove("kind")  # The retired example's `output_mode`.
+        for key in of_files if self.task else ("holdout", "path_to_mrpc"):
+            if getattr(self, key) is not None:
+                source = "data.task" if self.task else "data.train"
+                raise ValueError(f"data.{key} has no effect with {source}. Remove it")
+        if sum(s for s in (self.validation, self.test) if isinstance(s, float)) >= 1:
+            raise ValueError("data.validation and data.test leave no rows to train on. Lower them")
         return self

@@ -1,0 +1,59 @@
+"""What one cell says, however it was typed or stored."""
+
+import datetime
+import json
+import math
+import re
+import unicodedata
+from typing import Any
+
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T]\d.*)?|\d{1,2}[ -]\w{3,9}[ -]\d{2,4}")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\x1a\u00ad\u200b\u200e\u200f\u2060\ufeff"))
+
+
+def as_text(value: Any) -> str:
+    """Lists and maps become JSON, and a missing value the empty text."""
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=as_text)
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, datetime.datetime) and value.timetz() == datetime.time():
+        return str(value.date())
+    return str(value)
+
+
+def tidy(text: str) -> str:
+    """Without the differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
+def fold(text: str) -> str:
+    """Equal for two spellings that differ only in case, spacing or Unicode form."""
+    return tidy(unicodedata.normalize("NFKC", text)).casefold()
+
+
+def fold_name(name: str) -> str:
+    return re.sub(r"[ _-]", "", fold(name))
+
+
+def is_blank(cells: list[Any]) -> bool:
+    # Ctrl-Z ends files from DOS programs.
+    return not any(as_text(cell).strip(" \t\r\n\0\x1a\u00a0\u3000\ufeff") for cell in cells)
+
+
+def excerpt(text: str, length: int = 60) -> str:
+    """A user's text, safe to put in a message."""
+    return repr(text if len(text) <= length else text[:length] + "...")
+
+
+def listing(names: Any, most: int = 12) -> str:
+    shown = [name if name.isprintable() and 0 < len(name) < 60 else excerpt(name) for name in names]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more

@@ -1,0 +1,22 @@
+"""Names that people give their columns, folded, with the likeliest first."""
+
+TEXT = (
+    *("text", "texts", "sentence", "reviewtext", "review", "commenttext", "comment", "body"),
+    *("message", "content", "tweet", "document", "description", "utterance", "feedback"),
+    *("question", "query", "abstract", "texte", "texto", "testo", "tekst"),
+)
+PAIRS = (
+    *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2")),
+    *(("text1", "text2"), ("texta", "textb"), ("sentencea", "sentenceb"), ("text", "textpair")),
+    *(("text", "pair"), ("question", "sentence"), ("question", "passage"), ("query", "passage")),
+)
+HEADINGS = ("subject", "title", "headline")
+BODIES = ("body", "message", "content", "description")
+
+LABEL = ("label", "labels", "goldlabel", "target", "class", "y")
+CATEGORY = ("category", "categories", "sentiment", "intent", "topic", "topics", "tags", "tag")
+SCORE = ("score", "rating", "stars", "similarity")
+NEITHER = ("id", "idx", "index", "row", "file", "split", "date", "time", "timestamp", "url")
+
+OF_TEXT = frozenset({*TEXT, *HEADINGS, *(name for pair in PAIRS for name in pair)})
+KNOWN = OF_TEXT | {*LABEL, *CATEGORY, *SCORE, *NEITHER}

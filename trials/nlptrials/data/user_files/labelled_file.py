@@ -1,0 +1,110 @@
+"""One file's labelled rows."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from nlptrials.config.data import Column, Reading
+from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.tables.cells import listing
+from nlptrials.data.tables.table import Table
+from nlptrials.data.user_files import columns
+from nlptrials.data.user_files.kinds import KINDS, guess_kind
+from nlptrials.data.user_files.labelling import LabelCells
+from nlptrials.data.user_files.rows import no_rows, read_columns
+from nlptrials.errors import UserError
+
+PREVIEW_ROWS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelledFile:
+    source: str
+    schema: Schema
+    examples: Examples
+    extras: dict[str, LabelCells]  # The group and time of each of the examples.
+    preview: list[dict[str, Any]]
+    notes: list[str]
+    warnings: list[str]
+
+
+def read_labelled(
+    table: Table, keys: Reading, extras: Mapping[str, Column], pairs: bool | None = None
+) -> LabelledFile:
+    if not table.sample:
+        raise no_rows(table)
+    notes = []
+    others = {key: [columns.find(table, column, key)] for key, column in extras.items()}
+    taken = [found[0] for found in others.values()]
+    label = [columns.find(table, column, "label") for column in columns.flattened(keys.label)]
+    if keys.text is None:
+        texts = columns.guess_texts(table, taken + label, pairs)
+        notes.append(f"the text is column {columns.key_of(table, texts)!r} (data.text)")
+    else:
+        texts = columns.find_texts(table, keys.text)
+    in_texts = [at for part in texts for at in part]
+    if not label:
+        label = columns.guess_label(table, taken + in_texts)
+        notes.append(f"the label is column {columns.key_of(table, label)!r} (data.label)")
+    if set(label) & set(in_texts) or len(set(label)) < len(label):
+        raise UserError(
+            f"{table.source}: data.text and data.label name a column twice. Name each one once."
+        )
+
+    examples, lines, cells = read_columns(table, texts, {"label": label, **others})
+    label_cells = cells.pop("label")
+    kind = keys.kind or guess_kind(label_cells, keys)
+    notes += [] if keys.kind else [f"the kind of task is {kind} (data.kind)"]
+    labelled = KINDS[kind].read(label_cells, keys)
+    preview = [
+        dict(zip(("text", "pair"), (text[row].as_py() for text in examples.texts), strict=False))
+        | {"label": labelled.shown[code]}
+        for row, code in enumerate(label_cells.codes[:PREVIEW_ROWS])
+    ]
+    has_label = np.array([shown is not None for shown in labelled.shown])[label_cells.codes]
+    if not has_label.any():
+        raise UserError(
+            f"{table.source}: no row has a label in column {listing(label_cells.columns)}. Fill "
+            "it in, or set data.label. If it holds formulas, save the file from a spreadsheet."
+        )
+    _remark(table, "has no label, and is left out.", lines[~has_label])
+    empty = empty_texts(examples) & has_label
+    if empty[has_label].all():
+        raise UserError(f"{table.source}: every text is empty. Check data.text.")
+    _remark(table, "has an empty text, and is kept.", lines[empty])
+    examples = Examples(examples.texts, labelled.targets[label_cells.codes])
+    if not has_label.all():
+        examples = examples.take(np.flatnonzero(has_label))
+
+    remembered = {"text": columns.key_of(table, texts), "label": columns.key_of(table, label)}
+    remembered |= labelled.keys | keys.model_dump(include={"encoding"}, exclude_none=True)
+    schema = Schema(
+        kind,
+        tuple(labelled.labels),
+        positive_label=labelled.positive_label,
+        pairs=len(texts) == 2,
+        columns=remembered,
+    )
+    return LabelledFile(
+        table.source,
+        schema,
+        examples,
+        {key: dataclasses.replace(c, codes=c.codes[has_label]) for key, c in cells.items()},
+        preview,
+        table.notes + [f"{table.source}: {note}" for note in notes + labelled.notes],
+        table.warnings() + labelled.warnings,
+    )
+
+
+def empty_texts(examples: Examples) -> NDArray[np.bool_]:
+    blank = [pc.or_(pc.utf8_is_space(c), pc.equal(pc.binary_length(c), 0)) for c in examples.texts]
+    return np.asarray(np.any([column.to_numpy(zero_copy_only=False) for column in blank], axis=0))
+
+
+def _remark(table: Table, cause: str, lines: NDArray[np.int64]) -> None:
+    if len(lines):
+        table.remarks.add(cause, int(lines[0]), len(lines))

@@ -1,0 +1,161 @@
+"""Label cells as they were read, and what a kind of task makes of them."""
+
+import collections
+import dataclasses
+import decimal
+import difflib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nlptrials.data.tables import limits
+from nlptrials.data.tables.cells import NUMBER, excerpt, fold, listing, tidy
+from nlptrials.errors import UserError
+
+# What a spreadsheet shows where a formula failed.
+ERRORS = frozenset({"#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "#nv"})
+PLACEHOLDERS = frozenset({"na", "n/a", "nan", "null", "-", "?", "\\n", "<na>"})
+_WHOLE = re.compile(r"[-+]?(0|[1-9]\d*)([.,]0{1,2}|\.0+|(\.\d+)?e[-+]?\d{1,2})?")
+_YAML_BOOLEANS = {"true": ("yes", "on"), "false": ("no", "off")}
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelCells:
+    """Each distinct value once: a million rows seldom hold more than a few."""
+
+    source: str
+    columns: list[str]
+    values: list[tuple[str, ...]]  # A cell for each label column.
+    codes: NDArray[np.int64]  # [rows] Indexes into `values`.
+    place: Callable[[int], str]  # Where a value is first seen.
+
+    @property
+    def counts(self) -> list[int]:
+        return [int(count) for count in np.bincount(self.codes, minlength=len(self.values))]
+
+    def only_column(self, kind: str) -> list[str]:
+        if len(self.columns) > 1:
+            raise UserError(
+                f"data.label names {len(self.columns)} columns, and {kind} takes one. Name one, "
+                "or set data.kind to multi_label."
+            )
+        return [cells[0] for cells in self.values]
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    """What each distinct value means."""
+
+    labels: list[str]
+    targets: NDArray[Any]  # [values] or [values, labels]
+    shown: list[Any]  # As a person would write it. None where there is no label.
+    positive_label: str | None = None
+    keys: dict[str, Any] = dataclasses.field(default_factory=dict)  # For other files to keep to.
+    notes: list[str] = dataclasses.field(default_factory=list)
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
+def is_missing(cell: str) -> bool:
+    return not (folded := fold(cell)) or folded in ERRORS
+
+
+def spelled(cell: str) -> str:
+    """`1.0` is `1`, but `007` and `1.10` are as they are."""
+    name = tidy(cell)
+    if _WHOLE.fullmatch(plain := fold(name)):
+        number = decimal.Decimal(plain.replace(",", "."))
+        if number == number.to_integral_value():
+            return str(int(number)) if len(plain) < 100 and not plain.startswith("+") else name
+    return name
+
+
+class Vocabulary:
+    """The labels, and the spellings that mean each of them."""
+
+    def __init__(
+        self, cells: LabelCells, names: Sequence[Iterable[str]], known: Sequence[str] | None
+    ) -> None:
+        """`names` holds the labels of each of the cells' values. `known` fixes the labels."""
+        self.cells = cells
+        uses: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        self.first_seen: dict[str, int] = {}
+        for value, (own, count) in enumerate(zip(names, cells.counts, strict=True)):
+            for name in map(spelled, own):
+                uses[fold(name)][name] += count
+                self.first_seen.setdefault(fold(name), value)
+            if len(uses) > limits.LABELS:
+                raise UserError(
+                    f"{cells.source} has over {limits.LABELS:,} different labels, which is the "
+                    "limit. Check data.label, or set data.kind to regression if they are scores."
+                )
+        self.uses = dict(uses)
+        self.fixed = known is not None
+        if known is None:
+            usual = [max(forms, key=lambda name: (forms[name], name)) for forms in uses.values()]
+            self.labels = sorted(usual, key=_order)
+        else:
+            self.labels = [self.respelled(name) for name in known]
+        self._exact = {name: index for index, name in enumerate(self.labels)}
+        self._folded = {fold(name): index for name, index in reversed(self._exact.items())}
+        if len(self._exact) < len(self.labels):
+            raise UserError("data.labels names a label twice. Remove one.")
+
+    def respelled(self, name: str) -> str:
+        """A name from the config, where YAML has turned a bare `yes` into true."""
+        others = () if name in self.uses else _YAML_BOOLEANS.get(name, ())
+        forms = next((self.uses[other] for other in others if other in self.uses), None)
+        return forms.most_common(1)[0][0] if forms else spelled(name)
+
+    def find(self, name: str) -> int | None:
+        name = spelled(name)
+        return self._exact.get(name, self._folded.get(fold(name)))
+
+    def index(self, name: str, value: int) -> int:
+        if (index := self.find(name)) is None:
+            raise UserError(
+                f"{self.cells.place(value)}: label {excerpt(name)} is not among the training "
+                f"labels ({listing(self.labels)}). Fix the row or add it to data.labels."
+            )
+        return index
+
+    def notes(self) -> list[str]:
+        merged = [
+            " = ".join(map(excerpt, forms))
+            for forms in self.uses.values()
+            if len(forms) > len(set(map(self.find, forms)))
+        ]
+        return [f"spellings read as one label: {'; '.join(merged[:5])} (data.labels)"] * bool(
+            merged
+        )
+
+    def warnings(self) -> list[str]:
+        """Labels that are probably slips. Listing them in `data.labels` says that they are not."""
+        counts = {key: forms.total() for key, forms in self.uses.items()}
+        found = []
+        for key in [] if self.fixed else sorted(counts, key=counts.__getitem__)[:20]:
+            place, name = (
+                self.cells.place(self.first_seen[key]),
+                excerpt(next(iter(self.uses[key]))),
+            )
+            larger = [
+                other
+                for other in counts
+                if counts[other] > counts[key] * 5 or (counts[key] == 1 and other != key)
+            ]
+            if key in PLACEHOLDERS:
+                found.append(f"{place}: {name} is a class. If it means no label, empty its cells.")
+            elif not re.search(r"\d", key) and (
+                near := difflib.get_close_matches(key, larger, 1, 0.86)
+            ):
+                found.append(
+                    f"{place}: {name} is a class of its own. Is it a slip for {excerpt(near[0])}?"
+                )
+        return found
+
+
+def _order(name: str) -> tuple[bool, float, str]:
+    number = NUMBER.fullmatch(name)
+    return not number, float(name.replace(",", ".")) if number else 0.0, name.casefold()

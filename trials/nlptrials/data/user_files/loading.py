@@ -1,0 +1,140 @@
+"""Makes a corpus of the files and shares that the `data` section names."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nlptrials.config.data import DataConfig, Reading
+from nlptrials.data.cache import Cache
+from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.tables.cells import fold, listing
+from nlptrials.data.tables.opening import open_table
+from nlptrials.data.user_files import splits
+from nlptrials.data.user_files.audit import audit, text_hashes
+from nlptrials.data.user_files.columns import wanted_names
+from nlptrials.data.user_files.kinds import KINDS
+from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
+from nlptrials.data.user_files.labelling import LabelCells, spelled
+from nlptrials.data.user_files.remembered import open_like
+from nlptrials.data.user_files.times import read_times
+from nlptrials.errors import UserError
+
+DEFAULT_VALIDATION = 0.15
+
+
+def load_files(data: DataConfig, cache: Cache) -> Corpus:
+    train = read_train(data, cache)
+    return split_corpus(train, data, cache)
+
+
+def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
+    assert data.train is not None
+    extras = data.model_dump(include={"group", "time"}, exclude_none=True)
+    wanted = wanted_names(data.text, data.label, data.group, data.time)
+    with open_table(data.train, data, cache, wanted) as table:
+        train = read_labelled(table, data, extras)
+    targets = train.examples.gold
+    if (targets == targets[0]).all():
+        raise UserError(
+            f"{train.source}: every row has the same label, so there is nothing to learn. "
+            "Add rows with another, or check data.label."
+        )
+    return train
+
+
+def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
+    # Test rows are drawn first, so that they stay the same when the validation share changes.
+    sources = {"test": data.test, "validation": data.validation or DEFAULT_VALIDATION}
+    shares = {name: share for name, share in sources.items() if isinstance(share, float)}
+    notes, warnings = list(train.notes), list(train.warnings)
+    if data.validation is None:
+        notes.append(f"{DEFAULT_VALIDATION:.0%} of the rows are for validation (data.validation)")
+    every = text_hashes(train.examples)
+    sides = _sides(train, every, shares, data, warnings)
+    rows: dict[str, Examples] = {}
+    hashes = {}
+    for name in ("train", "validation", "test"):
+        if isinstance(path := sources.get(name), str):
+            other = _read_like(train, path, data, cache)
+            rows[name], hashes[name] = other.examples, text_hashes(other.examples)
+            notes += other.notes
+            warnings += other.warnings
+        elif name == "train" or name in shares:
+            own = np.flatnonzero(
+                sides == (list(shares).index(name) if name in shares else splits.TRAIN)
+            )
+            rows[name], hashes[name] = train.examples.take(own), every[own]
+    return Corpus(
+        train.schema,
+        KINDS[train.schema.kind].metric(train.examples.gold),
+        rows["train"],
+        rows["validation"],
+        rows.get("test"),
+        preview=train.preview,
+        notes=list(dict.fromkeys(notes)),
+        warnings=warnings + audit(train.schema, rows, hashes).warnings,
+    )
+
+
+def _read_like(train: LabelledFile, path: str, data: DataConfig, cache: Cache) -> LabelledFile:
+    schema = train.schema
+    given = data.model_dump(
+        include=set(Reading.model_fields) - {"text", "label"}, exclude_none=True
+    )
+    given |= {"kind": schema.kind, "positive_label": schema.positive_label}
+    given |= {"labels": list(schema.labels)} if schema.labels else {}
+    with open_like(path, schema, cache, given) as (table, keys):
+        return read_labelled(table, keys, {}, schema.pairs)
+
+
+def _sides(
+    train: LabelledFile,
+    hashes: splits.Hashes,
+    shares: dict[str, float],
+    data: DataConfig,
+    warnings: list[str],
+) -> splits.Ints:
+    keys = " and ".join(f"data.{key}" for key in train.extras)
+    if not shares:
+        warnings += [f"No share is held out, so nothing follows {keys}."] * bool(keys)
+        return np.full(len(hashes), splits.TRAIN)
+    groups = _groups(train.extras["group"]) if "group" in train.extras else None
+    units = splits.units_of(hashes, groups)
+    classes = KINDS[train.schema.kind].classes(train.examples.gold)
+    if "time" in train.extras:
+        times = read_times(train.extras["time"], data.time_format)
+        # A band of scores is no class that train has to hold.
+        kept = classes if train.schema.labels else (classes[0][:0], classes[1][:0])
+        sides = splits.by_time(units, times, kept, list(shares.values()))
+        warnings += _time_warnings(times, sides == splits.TRAIN)
+    else:
+        sides = splits.by_class(units, hashes, classes, list(shares.values()), data.split_seed)
+    for side, (name, share) in enumerate(shares.items()):
+        count = int((sides == side).sum())
+        together = listing(["duplicates", *(f"rows of one {key}" for key in train.extras)])
+        if not count:
+            raise UserError(
+                f"{train.source}: none of its {len(sides):,} labelled rows can go to {name}, as "
+                f"each class keeps a row in train and these stay together: {together}. Add rows, "
+                f"or set data.{name} to a file."
+            )
+        if abs(count - share * len(sides)) > max(2, share * len(sides) / 3):
+            warnings.append(
+                f"The {name} split has {count / len(sides):.1%} of the rows, not {share:.1%}, as "
+                f"each class keeps a row in train and these stay together: {together}."
+            )
+    return sides
+
+
+def _groups(cells: LabelCells) -> splits.Ints:
+    numbers: dict[str, int] = {"": -1}
+    names = (fold(spelled(cell)) for (cell,) in cells.values)
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])[cells.codes]
+
+
+def _time_warnings(times: NDArray[np.float64], in_train: NDArray[np.bool_]) -> list[str]:
+    undated = int(np.isinf(times).sum())
+    late = int((times[in_train] > times[~in_train].min(initial=np.inf)).sum())
+    reason = "they repeat an earlier text or group, or are the first of their class"
+    return [f"{undated:,} row(s) have no time, and stay in train."] * bool(undated) + [
+        f"{late:,} train row(s) are later than a held-out row: {reason}."
+    ] * bool(late)

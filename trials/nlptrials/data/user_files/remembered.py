@@ -1,0 +1,90 @@
+"""Reads a later file the way that a model's training file was read."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from nlptrials import console
+from nlptrials.config.data import Reading
+from nlptrials.data.cache import Cache
+from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.tables.cells import fold_name
+from nlptrials.data.tables.opening import open_table
+from nlptrials.data.tables.table import Table
+from nlptrials.data.user_files import columns
+from nlptrials.data.user_files.labelled_file import read_labelled
+from nlptrials.errors import UserError
+
+
+def load_scored(
+    path: str, schema: Schema, cache: Cache, overrides: Mapping[str, Any]
+) -> tuple[Schema, Examples]:
+    """A file to score a model on, with the file's own label names."""
+    given = {"kind": schema.kind, "positive_label": None, **overrides}
+    with open_like(path, schema, cache, given) as (table, keys):
+        file = read_labelled(table, keys, {}, schema.pairs)
+    for note in file.notes:
+        if "data.positive_label" not in note or not schema.positive_label:
+            console.say(note)
+    for warning in file.warnings:
+        console.warn(warning)
+    return file.schema, file.examples
+
+
+@contextlib.contextmanager
+def open_texts(
+    path: str, schema: Schema, cache: Cache, overrides: Mapping[str, Any]
+) -> Iterator[tuple[Table, columns.Texts]]:
+    """A file to predict on, and its text columns."""
+    with open_like(path, schema, cache, overrides, texts_alone=True) as (table, keys):
+        if keys.text is not None:
+            texts = columns.find_texts(table, keys.text)
+        else:
+            texts = columns.guess_texts(table, [], schema.pairs)
+            if len(table.names) > 1:
+                column = columns.key_of(table, texts)
+                table.notes.append(f"{table.source}: the text is column {column!r} (data.text)")
+        yield table, texts
+
+
+@contextlib.contextmanager
+def open_like(
+    path: str, schema: Schema, cache: Cache, overrides: Mapping[str, Any], texts_alone: bool = False
+) -> Iterator[tuple[Table, Reading]]:
+    """The keys name the remembered columns where this file has them, and else leave a guess."""
+    keys = Reading.parse("data", {**schema.columns, **overrides})
+    wanted = columns.wanted_names(keys.text, keys.label)
+    with open_table(path, keys, cache, wanted, texts_alone) as table:
+        stale = {}
+        if "text" not in overrides and not _keeps_text(table, keys.text):
+            stale["text"] = None
+        if "label" not in overrides and not _keeps_label(table, keys.label, bool(stale)):
+            stale["label"] = None
+        yield table, keys.model_copy(update=stale)
+
+
+def _keeps_text(table: Table, key: Any) -> bool:
+    """False if the remembered columns do not apply and a guess is safe. A guess is shown."""
+    named = list(columns.flattened(key))
+    if not named:
+        return False
+    try:
+        found = [at for part in columns.find_texts(table, key) for at in part]
+    except UserError:
+        plainly_named = len(named) == 1 and "text" in map(fold_name, table.names)
+        by_position = all(isinstance(column, int) for column in named)
+        return any(table.names) and not (len(table.names) == 1 or plainly_named or by_position)
+    if all(isinstance(column, str) for column in named):
+        return True
+    # A position means the same only in a file of the same shape, which this one may not be.
+    lengths = [profile.length for profile in columns.profiles(table, [])]
+    return max(lengths[at] for at in found) * 2 >= max(lengths)
+
+
+def _keeps_label(table: Table, key: Any, reshaped: bool) -> bool:
+    named = list(columns.flattened(key))
+    if any(isinstance(column, int) for column in named):
+        return not reshaped
+    plainly_named = len(named) == 1 and "label" in map(fold_name, table.names)
+    there = columns.wanted_names(key) <= set(map(fold_name, table.names))
+    return there or (any(table.names) and not plainly_named)

@@ -1,0 +1,97 @@
+"""Holds out shares of the rows. Rows that must stay together form a unit, and units are dealt."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Hashes = NDArray[np.uint64]
+TRAIN = -1
+
+
+def units_of(hashes: Hashes, groups: Ints | None) -> Ints:
+    """Number the sets of rows that a text or a group links. A negative group is none."""
+    texts: Ints = np.unique(hashes, return_inverse=True)[1]
+    if groups is None:
+        return texts
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    linked, count = groups >= 0, int(texts.max()) + 1
+    nodes = count + int(groups.max()) + 1
+    edges = (texts[linked], count + groups[linked])
+    graph = coo_array((np.ones(linked.sum(), np.bool_), edges), shape=(nodes, nodes))
+    return np.unique(connected_components(graph, directed=False)[1][texts], return_inverse=True)[1]
+
+
+def by_class(
+    units: Ints, hashes: Hashes, classes: tuple[Ints, Ints], shares: Sequence[float], seed: int
+) -> Ints:
+    """For each row, the index of its share, or TRAIN. Each share has the classes in proportion."""
+    rows, labels = classes
+    sizes = np.bincount(units)
+    # The order comes from the texts, so sorting the file does not change the split.
+    luck = np.zeros(len(sizes), np.uint64)
+    np.maximum.at(luck, units, hashes)
+    order = np.argsort(_mixed(luck, seed), kind="stable")
+    # A unit goes with its rarest class, and the rarest classes are dealt first.
+    rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
+    strata = np.full(len(sizes), len(rarity))
+    np.minimum.at(strata, units[rows], rarity[labels])
+    free = _free(order, units, classes)
+    order = order[np.argsort(strata[order], kind="stable")]
+    members = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
+    sides = np.full(len(sizes), TRAIN)
+    for side, share in enumerate(shares):
+        owed = 0.0  # Carried on, so that rounding within classes does not add up.
+        for stratum in members:
+            owed += share * sizes[stratum].sum()
+            for unit in stratum[free[stratum]]:
+                if owed < 0.5:
+                    break
+                if sizes[unit] <= max(1, 1.5 * owed):
+                    sides[unit], free[unit], owed = side, False, owed - sizes[unit]
+        if side not in sides and free.any():
+            unit = np.flatnonzero(free)[np.argmin(sizes[free])]
+            sides[unit], free[unit] = side, False
+    return sides[units]
+
+
+def by_time(
+    units: Ints, times: NDArray[np.float64], classes: tuple[Ints, Ints], shares: Sequence[float]
+) -> Ints:
+    """The first share takes the latest rows. A unit dates from its first row."""
+    sizes = np.bincount(units)
+    began = np.full(len(sizes), np.inf)
+    np.minimum.at(began, units, times)
+    order = np.argsort(-began, kind="stable")
+    order = order[_free(order, units, classes)[order] & np.isfinite(began[order])]
+    sides = np.full(len(sizes), TRAIN)
+    for side, share in enumerate(shares):
+        # Rows of one moment stay on one side.
+        cuts = np.flatnonzero(np.diff(began[order], append=-np.inf)) + 1
+        cuts = cuts[began[order][cuts - 1] > began.min()]
+        if len(cuts):
+            held = np.cumsum(sizes[order])[cuts - 1]
+            cut = cuts[np.argmin(np.abs(held - share * len(units)))]
+            sides[order[:cut]], order = side, order[cut:]
+    return sides[units]
+
+
+def _free(order: Ints, units: Ints, classes: tuple[Ints, Ints]) -> NDArray[np.bool_]:
+    """All units but the last of each class, which stays in train."""
+    rows, labels = classes
+    last = np.full(labels.max(initial=0) + 1, -1)
+    np.maximum.at(last, labels, np.argsort(order)[units[rows]])
+    free = np.ones(len(order), np.bool_)
+    free[order[last[last >= 0]]] = False
+    return free
+
+
+def _mixed(hashes: Hashes, seed: int) -> Hashes:
+    """SplitMix64's finaliser: another seed gives an unrelated order."""
+    bits = hashes + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(bits ^ (bits >> np.uint64(31)))

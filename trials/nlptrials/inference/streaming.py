@@ -1,0 +1,89 @@
+"""Predicts on a file of any size, a chunk at a time."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nlptrials import console
+from nlptrials.config.data import DataConfig
+from nlptrials.data.benchmarks import find_benchmark, load_test, submission_lines
+from nlptrials.data.cache import Cache
+from nlptrials.data.labels import match_labels
+from nlptrials.data.tables.table import Table
+from nlptrials.data.user_files.columns import Texts
+from nlptrials.data.user_files.remembered import open_texts
+from nlptrials.data.user_files.rows import chunks
+from nlptrials.errors import UserError
+from nlptrials.inference.predictor import Predictor, load
+from nlptrials.inference.results import Destination, result_writer, text_output
+
+
+def predict_file(
+    predictor: Predictor, file: str, settings: Mapping[str, Any], destination: Destination
+) -> int:
+    """`settings` are `data` keys. Returns the number of rows."""
+    with open_texts(file, predictor.schema, Cache.open(), settings) as (table, texts):
+        for note in table.notes:
+            console.say(note)
+        for _ in table.rows():  # So that a bad row is refused now, and not after an hour.
+            pass
+        for warning in table.warnings():
+            console.warn(warning)
+        return _predict(predictor, table, texts, destination)
+
+
+def predict_texts(predictor: Predictor, texts: Sequence[str], destination: Destination) -> int:
+    """One text, or one pair."""
+    try:
+        "".join(texts).encode()
+    except UnicodeError:
+        raise UserError("--text or --pair is not valid UTF-8. Put it in a file.") from None
+    table = Table("--text", ["text", "pair"][: len(texts)], lambda _: iter([(1, list(texts))]))
+    return _predict(predictor, table, [[at] for at in range(len(texts))], destination)
+
+
+def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Destination) -> int:
+    with (
+        result_writer(destination, table, texts, predictor.task) as write,
+        console.progress("Predicting", None, "rows") as progress,
+    ):
+        for chunk in chunks(table, texts):
+            with console.muted():
+                logits = predictor.logits(chunk.examples())
+            predictions = predictor.task.predictions(logits)
+            if destination.logits:
+                for prediction, row in zip(predictions, logits.tolist(), strict=True):
+                    prediction["logits"] = row
+            write(chunk, predictions)
+            progress.advance(len(predictions))
+    return progress.done
+
+
+def write_submission(
+    model: str, task: str, settings: Mapping[str, Any], out: Path | None, device: str
+) -> dict[str, int]:
+    """GLUE's files for a benchmark's test sets. Returns the rows of each file written."""
+    benchmark = find_benchmark(task)
+    to_folder = out is not None and (out.is_dir() or not out.suffix)
+    if len(benchmark.submissions) > 1 and not to_folder:
+        raise UserError(
+            f"{benchmark.title} has the files {' and '.join(benchmark.submissions)}. "
+            "Give --out a folder to put them in."
+        )
+    if out and not to_folder and out.suffix.lower() not in (".tsv", ".txt"):
+        raise UserError(f"A submission is a TSV file, and --out is {out}. Name a .tsv or a folder.")
+    tests = load_test(DataConfig.parse("data", {**settings, "task": task}), Cache.open())
+    predictor = load(model, device)
+    order = match_labels(predictor.schema, benchmark.schema)
+    names = {
+        predictor.schema.labels[own]: benchmark.schema.labels[at] for at, own in enumerate(order)
+    }
+    written = {}
+    for name, examples in tests.items():
+        predictions = predictor.task.predictions(predictor.logits(examples))
+        answers = (names[p["label"]] if names else p["value"] for p in predictions)
+        path = out / name if out and to_folder else out
+        with text_output(path) as file:
+            file.writelines(submission_lines(benchmark, answers))
+        written[str(path)] = len(examples)
+    return written
