@@ -59,9 +59,22 @@ def _summarise(result: dict[str, Any]) -> None:
     names = sorted(result["metrics"], key=lambda name: name != result["metric"])
     rows = [[name, *(column.get(name) for column in columns.values())] for name in names]
     print_table(["", *columns], rows)
+    if "distillation" in result:
+        _compare_with_teacher(result["distillation"], result["metric"])
     if "out" in result:
         out = Path(result["out"])
         print(f"\nThe best model, from step {result['best_step']:,}: {out / 'model'}")
         print(f"The report: {out / 'report.html'}")
     else:
         print("\nThe test run passed. Its scores mean nothing, and nothing was kept.")
+
+
+def _compare_with_teacher(found: dict[str, Any], metric: str) -> None:
+    def column(side: dict[str, Any]) -> list[Any]:
+        sizes = [f"{side['parameters']:,}", f"{side['bytes'] / 1e6:,.1f}"]
+        return [side["metrics"].get(metric), *sizes, f"{side['rows_per_second']:,.0f}"]
+
+    names = [f"validation {metric}", "parameters", "MB on disk", "rows a second"]
+    rows = zip(names, column(found["teacher"]), column(found["student"]), strict=True)
+    print()
+    print_table(["", "teacher", "student"], [*rows, ("agreement", None, found["agreement"])])

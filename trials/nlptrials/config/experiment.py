@@ -15,7 +15,7 @@ from nlptrials.errors import UserError
 
 ENTRYPOINT = "python3 -m determined.launch.torch_distributed python3 -m nlptrials"
 IMAGE = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
-MODEL_KEYS = ("model_name_or_path", "tokenizer_name")
+MODEL_KEYS = ("model_name_or_path", "tokenizer_name", "teacher")
 TOP_LEVEL_KEYS = (
     *("bind_mounts", "checkpoint_policy", "checkpoint_storage", "data", "data_layer", "debug"),
     *("description", "entrypoint", "environment", "hyperparameters", "integrations", "internal"),
@@ -100,6 +100,8 @@ def parse_experiment(
     _translate_retired_keys(data, settings)
     for section, keys in ((data, PATH_KEYS), (settings, MODEL_KEYS)):
         section.update({key: _resolve(section[key], beside) for key in keys if key in section})
+    if settings.get("embeddings", "random") not in ("teacher", "random"):
+        settings["embeddings"] = _resolve(settings["embeddings"], beside)
 
     values, space = _split_ranges(settings)
     first = values | {name: searched.examples()[0] for name, searched in space.items()}

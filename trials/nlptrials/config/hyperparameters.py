@@ -20,6 +20,7 @@ class Hyperparameters(Section):
     tokenizer_name: str | None = None
     model_type: str | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    embeddings: str | None = None
     embedding_size: PositiveInt | None = None
     hidden_size: PositiveInt | None = None
 
@@ -49,6 +50,12 @@ class Hyperparameters(Section):
     validation_steps: list[PositiveInt] = Field(default_factory=list)
     checkpoint_interval: PositiveInt | None = None
     patience: PositiveInt | None = None
+
+    teacher: str | None = None
+    loss: Literal["cross_entropy", "mse", "kl_div"] | None = None
+    temperature: PositiveFloat | None = None
+    alpha: Annotated[float, Field(ge=0, le=1)] | None = None
+    augment: Annotated[float, Field(ge=0, le=1000)] | None = None
 
     precision: Precision = "auto"
     backend: Literal["eager", "compile", "lazy"] = "eager"

@@ -8,11 +8,15 @@ from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.unlabeled import load_unlabeled
 from nlptrials.data.user_files import load_files
 
 
 def load_corpus(data: DataConfig, cache: Cache) -> Corpus:
     corpus = load_benchmark(data, cache) if data.task else load_files(data, cache)
+    if data.unlabeled:
+        unlabeled, notes = load_unlabeled(data, corpus.schema, cache)
+        corpus = dataclasses.replace(corpus, unlabeled=unlabeled, notes=[*corpus.notes, *notes])
 
     def sample(examples: Examples, limit: int | None) -> Examples:
         # Not the first rows: files are often sorted by label or by source.

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from nlptrials import console
+
 CHUNK_ROWS = 8192
 
 
@@ -76,16 +78,25 @@ class Corpus:
     # Their metrics carry the name as a suffix.
     also_validation: Mapping[str, Examples] = dataclasses.field(default_factory=dict)
     also_test: Mapping[str, Examples] = dataclasses.field(default_factory=dict)
+    unlabeled: Examples | None = None  # For a teacher to label.
     preview: Sequence[Mapping[str, Any]] = ()  # The train file's first five rows, as read.
     notes: Sequence[str] = ()  # Each guess made in reading, with the key that overrides it.
     warnings: Sequence[str] = ()
+
+    def say_remarks(self) -> None:
+        for line in self.notes:
+            console.say(line)
+        for line in self.warnings:
+            console.warn(line)
 
     def rows(self) -> dict[str, int]:
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         splits |= {f"validation_{name}": rows for name, rows in self.also_validation.items()}
         splits |= {f"test_{name}": rows for name, rows in self.also_test.items()}
+        splits["unlabeled"] = self.unlabeled
         return {name: len(rows) for name, rows in splits.items() if rows is not None}
 
     def digests(self) -> dict[str, str]:
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        splits["unlabeled"] = self.unlabeled
         return {name: rows.digest for name, rows in splits.items() if rows is not None}

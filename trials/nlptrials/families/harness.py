@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import pickle
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 from unittest import mock
@@ -161,23 +161,16 @@ class _Controller(pytorch._PyTorchTrialController):
         super()._stop_requested()
 
     def _save(self, path: Path) -> None:
+        # Locally, each checkpoint would copy the whole working directory.
+        no_copy = mock.patch.object(determined.util, "write_user_code")
         try:
-            with self._without_code_copy():
+            with no_copy if self.local_training else contextlib.nullcontext():
                 super()._save(path)
         except (OSError, RuntimeError, SafetensorError) as error:  # torch reports no errno.
             raise RunFailed(
                 f"Could not write a checkpoint in {path.parent}: {error}. If the disk is full, "
                 "free some space. The same command goes on from the last whole checkpoint."
             ) from error
-
-    @contextlib.contextmanager
-    def _without_code_copy(self) -> Iterator[None]:
-        """Locally, each checkpoint would copy the whole working directory."""
-        copy: Callable[..., None] = determined.util.write_user_code
-        with mock.patch.object(
-            determined.util, "write_user_code", lambda to, cluster: cluster and copy(to, cluster)
-        ):
-            yield
 
     def _load(self, load_path: Path) -> None:
         try:

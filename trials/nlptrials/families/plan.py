@@ -7,18 +7,15 @@ from nlptrials import console
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.searcher import Searcher
-from nlptrials.config.section import suggest
 from nlptrials.data.cache import Cache
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Corpus, Examples
-from nlptrials.data.hub import model_folder
 from nlptrials.errors import UserError
-from nlptrials.families.catalogue import DEFAULT_FAMILY, FAMILIES, family_of
+from nlptrials.families.sources import find_source
+from nlptrials.families.teaching import TEACHING_DEFAULTS, Teaching
 from nlptrials.families.timetable import Timetable, make_timetable
 from nlptrials.models.base import Source
-from nlptrials.models.folder import open_source
-from nlptrials.models.lstm import LSTMSource, learn_words
 from nlptrials.tasks import Task, smaller_is_better, task_for
 from nlptrials.tasks.base import Array
 
@@ -36,10 +33,18 @@ class Plan:
     source: Source
     encoder: TextEncoder
     timetable: Timetable
+    training: Examples  # The texts to train on. With a teacher, they are the transfer set.
+    teaching: Teaching | None
 
     @property
     def settings(self) -> Hyperparameters:
         return self.experiment.hyperparameters
+
+    def digests(self) -> dict[str, str]:
+        """Of all that must be unchanged for a run to resume."""
+        return self.corpus.digests() | (
+            {"teacher": self.teaching.teacher.digest} if self.teaching else {}
+        )
 
 
 def prepare(experiment: Experiment, family: str | None = None) -> Plan:
@@ -50,9 +55,19 @@ def prepare(experiment: Experiment, family: str | None = None) -> Plan:
     metric = _metric(experiment.searcher, corpus, task)
     weights = experiment.hyperparameters.class_weights
     label_weights = task.label_weights(weights, corpus.train.gold) if weights else None
-    source, found = _source(experiment.hyperparameters, family, corpus.train, cache)
+    teaching = _teaching(experiment, corpus, task, cache)
+    texts, teacher = (
+        (teaching.transfer.joined(), teaching.teacher) if teaching else (corpus.train, None)
+    )
+    source, found = find_source(experiment.hyperparameters, family, texts, teacher, cache)
+    training = teaching.rows_for(source.mask_token) if teaching else corpus.train
     length = min(Hyperparameters().max_seq_length, source.max_length or 1 << 30)
-    experiment = experiment.with_defaults({"max_seq_length": length, **source.defaults, **found})
+    defaults = {
+        "max_seq_length": length,
+        **source.defaults,
+        **(TEACHING_DEFAULTS if teaching else {}),
+    }
+    experiment = experiment.with_defaults(defaults | found)
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
     if experiment.searcher.metric is None:
         chosen = {"metric": metric, "smaller_is_better": smaller_is_better(metric)}
@@ -67,8 +82,24 @@ def prepare(experiment: Experiment, family: str | None = None) -> Plan:
         label_weights=label_weights,
         source=source,
         encoder=TextEncoder.of(source.tokenizer, experiment.hyperparameters),
-        timetable=make_timetable(experiment, len(corpus.train)),
+        timetable=make_timetable(experiment, len(training)),
+        training=training,
+        teaching=teaching,
     )
+
+
+def _teaching(experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) -> Teaching | None:
+    settings = experiment.hyperparameters
+    if settings.teacher:
+        return Teaching.of(experiment, corpus, task, cache)
+    idle = [key for key in TEACHING_DEFAULTS if getattr(settings, key) is not None]
+    if settings.loss == task.own_loss:
+        idle.remove("loss")
+    if idle := idle + ["data.unlabeled"] * bool(experiment.data.unlabeled):
+        console.warn(
+            f"There is no hyperparameters.teacher, so these do nothing: {', '.join(idle)}."
+        )
+    return None
 
 
 def _metric(searcher: Searcher, corpus: Corpus, task: Task) -> str:
@@ -92,46 +123,6 @@ def _metric(searcher: Searcher, corpus: Corpus, task: Task) -> str:
     return metric
 
 
-def _source(
-    settings: Hyperparameters, family: str | None, train: Examples, cache: Cache
-) -> tuple[Source, dict[str, str | None]]:
-    """The source, and the hyperparameters that name it."""
-    wanted, name = family or settings.model_type, settings.model_name_or_path
-    if name is None:
-        default = family_of(wanted) if wanted else DEFAULT_FAMILY
-        if default is None:
-            raise UserError(
-                f"hyperparameters.model_type is {wanted}, which has no default model. "
-                f"Set hyperparameters.model_name_or_path. {suggest(wanted, FAMILIES)}"
-            )
-        name = default.default_model
-    words = settings.tokenizer_name
-    borrowed = model_folder(words, cache, weights=False) if words else None
-    if borrowed and (borrowed / "model").is_dir():
-        borrowed /= "model"
-    source = open_source(name, cache, borrowed) if name else None
-
-    if wanted == LSTMSource.model_type and not isinstance(source, LSTMSource):
-        if source:
-            console.say(f"model_type is lstm, so only the tokenizer of {words or name} is used.")
-            source = LSTMSource.new(source.tokenizer)
-        elif borrowed:
-            from nlptrials.models.transformer import open_tokenizer  # Takes seconds to import.
-
-            source = LSTMSource.new(open_tokenizer(borrowed)[1])
-        else:
-            source = LSTMSource.new(learn_words(train, cache))
-    assert source is not None
-    if wanted and (family_of(wanted) or wanted) != (
-        family_of(source.model_type) or source.model_type
-    ):
-        fix = "Use TextTrial" if family else "Remove hyperparameters.model_type"
-        raise UserError(
-            f"{name} is a {source.model_type} model, not {wanted}. {fix}, or name a {wanted} model."
-        )
-    return source, {"model_name_or_path": name, "model_type": source.model_type}
-
-
 def _check_fit(settings: Hyperparameters, source: Source, pairs: bool) -> None:
     length = settings.max_seq_length
     if source.max_length and length > source.max_length:
@@ -152,8 +143,3 @@ def _check_fit(settings: Hyperparameters, source: Source, pairs: bool) -> None:
         )
     if settings.backend == "lazy" and settings.precision not in ("auto", "fp32"):
         raise UserError("backend: lazy trains in fp32 only. Remove hyperparameters.precision.")
-    if (settings.embedding_size or settings.hidden_size) and not isinstance(source, LSTMSource):
-        raise UserError(
-            "hyperparameters.embedding_size and hidden_size shape a new BiLSTM, and "
-            f"{source.name} has a shape already. Remove them, or set model_type: lstm."
-        )

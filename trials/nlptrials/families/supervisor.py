@@ -106,7 +106,7 @@ class Supervisor(pytorch.PyTorchCallback):
 
     def state_dict(self) -> dict[str, Any]:
         self._count_time()
-        digests = self.plan.corpus.digests()
+        digests = self.plan.digests()
         return {"format": FORMAT, "digests": digests, "history": vars(self.history)}
 
     def on_checkpoint_load_start(self, checkpoint: dict[str, Any]) -> None:
@@ -116,10 +116,10 @@ class Supervisor(pytorch.PyTorchCallback):
                 "The checkpoint was written by a newer nlptrials, or by another program. "
                 "Upgrade nlptrials, or start a new run."
             )
-        if state["digests"] != self.plan.corpus.digests():
+        if state["digests"] != self.plan.digests():
             raise UserError(
-                "The data has changed since the checkpoint was written. "
-                "Restore the data, or start a new run."
+                "The data or the teacher has changed since the checkpoint was written. "
+                "Restore it, or start a new run."
             )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -80,6 +80,6 @@ def make_timetable(experiment: Experiment, rows: int) -> Timetable:
         schedule_steps=schedule,
         warmup_steps=warmup,
         validations=Steps(validate or per_epoch, also),
-        checkpoints=Steps(checkpoint or per_epoch),
+        checkpoints=Steps(checkpoint or max(validate, per_epoch)),
         settings=settings,
     )

@@ -12,8 +12,9 @@ from nlptrials.families.harness import StateOnCpu, experiment_of
 from nlptrials.families.loaders import Pass, Step, training_loader, validation_loader
 from nlptrials.families.plan import Plan, prepare
 from nlptrials.families.supervisor import Supervisor
+from nlptrials.families.teaching import Objective
 from nlptrials.families.update import Updater
-from nlptrials.models.devices import autocast, scoring_budget
+from nlptrials.models.devices import autocast, scoring_budget, to_device
 from nlptrials.models.start import starting_model
 
 
@@ -34,9 +35,13 @@ class TextTrial(pytorch.PyTorchTrial):
                 )
             context.device = lazy_device()
         context.experimental.disable_auto_to_device()  # Models move only what they need.
-        self.tokens = cached_tokens(plan.corpus.train, plan.encoder, plan.cache)
-        self.model = starting_model(plan.source, plan.task, plan.settings, plan.corpus.train.gold)
-        self.updater = Updater(context, plan, self.model, self.tokens.batch(np.zeros(1, np.int64)))
+        self.tokens = cached_tokens(plan.training, plan.encoder, plan.cache)
+        objective = self._objective()
+        self.model = starting_model(plan.source, plan.task, plan.settings, objective.gold)
+        if plan.teaching:
+            plan.teaching.teacher.release()
+        probe = self.tokens.batch(np.zeros(1, np.int64))
+        self.updater = Updater(context, plan, self.model, objective, probe)
         self.supervisor = Supervisor(context, plan, self.model)
         self.callbacks: dict[str, pytorch.PyTorchCallback] = {
             "updater": self.updater,
@@ -45,6 +50,16 @@ class TextTrial(pytorch.PyTorchTrial):
         if context.device.type == "lazy":
             self.callbacks["state_on_cpu"] = StateOnCpu()
         self.interrupted = False  # Set by a signal handler.
+
+    def _objective(self) -> Objective:
+        plan, device, ranks = self.plan, self.context.device, self.context.distributed
+        weights = None if plan.label_weights is None else to_device(plan.label_weights, device)
+        if plan.teaching is None:
+            return Objective(plan.task, plan.settings, plan.corpus.train.gold, weights)
+        teacher, parts = plan.teaching.teacher, plan.teaching.transfer.parts
+        teacher.device = str(device) if device.type == "cuda" else "cpu"
+        taught = teacher.label(parts, ranks.rank, ranks.size)
+        return Objective(plan.task, plan.settings, parts[0].gold, weights, taught)
 
     def build_callbacks(self) -> dict[str, pytorch.PyTorchCallback]:
         return self.callbacks

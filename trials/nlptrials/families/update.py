@@ -15,8 +15,9 @@ from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
 from nlptrials.families.loaders import Pass, Step
 from nlptrials.families.plan import Plan
+from nlptrials.families.teaching import Objective
 from nlptrials.models.base import TextModel
-from nlptrials.models.devices import autocast, fastest_precision, to_device
+from nlptrials.models.devices import autocast, fastest_precision
 from nlptrials.models.kernels import fastest_kernel, has_onednn
 
 
@@ -39,7 +40,8 @@ def choose_compute(plan: Plan, model: TextModel, device: torch.device) -> Comput
 
 
 def make_optimizer(model: nn.Module, settings: Hyperparameters) -> torch.optim.Optimizer:
-    decayed, exempt = [], []
+    decayed: list[Tensor] = []
+    exempt: list[Tensor] = []
     for name, weight in model.named_parameters():
         # Norms have one dimension. XLNet's attention biases have two.
         (exempt if weight.ndim < 2 or name.endswith("bias") else decayed).append(weight)
@@ -58,14 +60,18 @@ class Updater(pytorch.PyTorchCallback):
     """As a callback, it keeps the precision, the kernel and fp16's loss scale in checkpoints."""
 
     def __init__(
-        self, context: pytorch.PyTorchTrialContext, plan: Plan, model: TextModel, probe: Batch
+        self,
+        context: pytorch.PyTorchTrialContext,
+        plan: Plan,
+        model: TextModel,
+        objective: Objective,
+        probe: Batch,
     ) -> None:
         self.plan, self.model, self.device = plan, model, context.device
         self.rank, self.ranks = context.distributed.rank, context.distributed.size
         compute = choose_compute(plan, model, self.device) if self.rank == 0 else None
         self._use(context.distributed.broadcast(compute))
-        weights = plan.label_weights
-        self.label_weights = None if weights is None else to_device(weights, self.device)
+        self.objective = objective
         if self.ranks > 1:
             _freeze_unused(model.to(self.device), probe)
         self.wrapped = context.wrap_model(model)
@@ -91,7 +97,7 @@ class Updater(pytorch.PyTorchCallback):
             loss = loss + share.detach()
         if limit := self.plan.settings.max_grad_norm:
             self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.model.parameters(), limit)
+            self._clip(limit)
         for group in self.optimizer.param_groups:
             group["lr"] = self.plan.timetable.learning_rate(step.done)
         self.scaler.step(self.optimizer)
@@ -99,11 +105,18 @@ class Updater(pytorch.PyTorchCallback):
         self.optimizer.zero_grad()
         return loss
 
+    def _clip(self, limit: float) -> None:
+        if self.device.type == "lazy":
+            from nlptrials.models.lazy import clip_gradients
+
+            clip_gradients(self.model.parameters(), limit)
+        else:
+            nn.utils.clip_grad_norm_(self.model.parameters(), limit)
+
     def _loss(self, part: Pass) -> Tensor:
         with autocast(self.device, self.compute.precision):
             logits = self.wrapped(part.batch)
-        targets = to_device(self.plan.corpus.train.gold[part.batch.rows], self.device)
-        loss = self.plan.task.losses(logits, targets, self.label_weights).sum()
+        loss = self.objective.losses(logits, part.batch.rows).sum()
         return loss * 0.0 if part.filler else loss
 
     def _synchronising(self, last: bool) -> contextlib.AbstractContextManager[Any]:

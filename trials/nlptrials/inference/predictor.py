@@ -73,7 +73,11 @@ class Predictor:
 
 def load(model: str | os.PathLike[str], device: str = "auto") -> Predictor:
     """Open a run folder, a model folder, a Determined checkpoint or a hub model."""
-    name, cache, chosen = os.fspath(model), Cache.open("shared"), choose_device(device)
+    return open_predictor(os.fspath(model), device, Cache.open("shared"))
+
+
+def open_predictor(name: str, device: str, cache: Cache) -> Predictor:
+    chosen = choose_device(device)
     source = open_source(name, cache)
     if source.schema is None:
         raise UserError(

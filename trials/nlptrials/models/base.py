@@ -29,6 +29,10 @@ class TextModel(nn.Module, abc.ABC):
     @abc.abstractmethod
     def output_layer(self) -> nn.Linear: ...
 
+    @property
+    @abc.abstractmethod
+    def word_embeddings(self) -> nn.Embedding: ...
+
     @abc.abstractmethod
     def write(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
         """Write these weights, the tokenizer and whatever else its `Source` reads."""
@@ -70,6 +74,7 @@ class Source(abc.ABC):
     name: str
     model_type: str
     tokenizer: Tokenizer
+    mask_token: str  # Or the token for an unknown word, if it has none.
     max_length: int | None = None  # The longest sequence that it can read.
     schema: Schema | None = None  # What its head was trained for, if it has one.
     reading: Mapping[str, Any] | None = None  # How we cut its texts, if we trained it.

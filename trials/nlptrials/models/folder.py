@@ -44,6 +44,11 @@ def find_model(name: str, cache: Cache, weights: bool = True) -> Path:
     )
 
 
+def find_tokenizer(name: str, cache: Cache) -> Path:
+    folder = model_folder(name, cache, weights=False)
+    return folder / "model" if (folder / "model").is_dir() else folder
+
+
 def _read_record(folder: Path) -> Record | None:
     if not (folder / RECORD).is_file():
         return None

@@ -28,7 +28,7 @@ class _OneDnnLinear(torch.autograd.Function):
         return _onednn(inputs, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         inputs, weight = ctx.saved_tensors
         # The weight's gradient stays with BLAS, which needs no transposed copy.
         return _onednn(grad, weight.T), grad.T @ inputs, grad.sum(0)
@@ -36,7 +36,7 @@ class _OneDnnLinear(torch.autograd.Function):
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor, kernel: str) -> Tensor:
     if kernel == "onednn":
-        outputs: Tensor = _OneDnnLinear.apply(inputs, weight, bias)
+        outputs: Tensor = _OneDnnLinear.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
         return outputs
     return functional.linear(inputs, weight, bias)
 

@@ -5,13 +5,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch._lazy
 import torch._lazy.metrics
 import torch._lazy.ts_backend
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nlptrials.data.tokens import Batch
+from nlptrials.models.devices import to_device
+from nlptrials.models.layouts import LAYOUTS
 from nlptrials.models.padded import PaddedModel
 
 SHORTEST_BUCKET = 16
@@ -33,11 +37,30 @@ class LazyModel(PaddedModel):
     def __init__(self, network: Any, tokenizer: Any, max_length: int) -> None:
         super().__init__(network, tokenizer)
         self.max_length = max_length
+        self.takes_full_mask = network.config.model_type in LAYOUTS
+        if self.takes_full_mask:
+            network.set_attn_implementation("eager")  # Parts of SDPA would run outside the graph.
+
+    def attention_mask(self, real: NDArray[np.bool_]) -> Tensor:
+        if not self.takes_full_mask:
+            return super().attention_mask(real)
+        # transformers would read a plain mask's values to expand it, which cuts the graph in two.
+        bias = np.where(real[:, None, None], 0, np.finfo(np.float32).min)
+        return to_device(bias.astype(np.float32), self.device)
 
     def sequence_logits(self, batch: Batch) -> Tensor:
         sequences, longest = len(batch.lengths), int(batch.lengths.max())
         length = min(max(_power_of_two(longest), SHORTEST_BUCKET), self.max_length)
         return self.padded_logits(batch, _power_of_two(sequences), length)[:sequences]
+
+
+def clip_gradients(weights: Iterable[Tensor], limit: float) -> None:
+    """As `clip_grad_norm_`, whose norms would each run outside the graph."""
+    grads = [weight.grad for weight in weights if weight.grad is not None]
+    norm = torch.stack([(grad * grad).sum() for grad in grads]).sum().sqrt()
+    factor = (limit / (norm + 1e-6)).clamp(max=1.0)
+    for grad in grads:
+        grad.mul_(factor)
 
 
 class LazyAdamW(torch.optim.Optimizer):
@@ -63,7 +86,7 @@ class LazyAdamW(torch.optim.Optimizer):
                 state["mean"] = state["mean"] * 0.9 + grad * 0.1
                 state["square"] = state["square"] * 0.999 + grad * grad * 0.001
                 spread = (state["square"] / correction).sqrt() + group["eps"]
-                weight.copy_(weight * decay - size * state["mean"] / spread)
+                weight.mul_(decay).sub_(size * state["mean"] / spread)
                 updated.append(weight)
         self.graph = self.graph or torch._C._lazy._get_tensors_text(updated)
         self.zero_grad()  # Or the gradients, too, would be outputs of the graph.

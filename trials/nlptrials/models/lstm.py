@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from torch import Tensor, nn
 
+from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import CHUNK_ROWS, Examples
@@ -21,10 +22,13 @@ from nlptrials.errors import UserError
 from nlptrials.models.base import Source, TextModel
 from nlptrials.models.devices import to_device
 from nlptrials.models.kernels import dropout
+from nlptrials.models.vectors import Vectors
 from nlptrials.tasks import Task
 
 START, UNKNOWN = "[START]", "[UNK]"
 MOST_WORDS = 30_000
+DEFAULT_WIDTH = 128
+VECTOR_SPREAD = 0.3  # Given vectors are scaled to it, so that one learning rate suits them all.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +55,20 @@ class BiLSTM(TextModel):
     @property
     def output_layer(self) -> nn.Linear:
         return self.output
+
+    @property
+    def word_embeddings(self) -> nn.Embedding:
+        return self.words
+
+    @torch.no_grad()
+    def start_from(self, vectors: Vectors) -> None:
+        """Words that have no vector keep their random start."""
+        shared = {
+            i: vectors.rows[w] for w, i in self.tokenizer.get_vocab().items() if w in vectors.rows
+        }
+        table = vectors.table * (VECTOR_SPREAD / (vectors.table.std() or 1.0))
+        self.words.weight[list(shared)] = torch.from_numpy(table[list(shared.values())]).float()
+        console.say(f"{len(shared):,} of {self.shape.vocab_size:,} tokens start from vectors.")
 
     def sequence_logits(self, batch: Batch) -> Tensor:
         if self.shape.pairs:
@@ -100,10 +118,16 @@ class LSTMSource(Source):
 
     def __init__(self, name: str, tokenizer: Tokenizer, saved: Path | None = None) -> None:
         self.name, self.tokenizer, self.saved = name, tokenizer, saved
+        masks = (
+            token for token in ("[MASK]", "<mask>") if tokenizer.token_to_id(token) is not None
+        )
+        self.mask_token = next(masks, UNKNOWN)
+        self.vectors: Callable[[], Vectors] | None = None  # For the embeddings to start from.
 
     @classmethod
     def new(cls, tokenizer: Tokenizer) -> "LSTMSource":
         # Each text starts with a mark, so none is empty, and segment ids tell a pair's two apart.
+        tokenizer = Tokenizer.from_str(tokenizer.to_str())
         tokenizer.add_special_tokens([START])
         tokenizer.post_processor = processors.TemplateProcessing(
             single=f"{START} $A",
@@ -121,7 +145,15 @@ class LSTMSource(Source):
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
         weights = self._saved_weights()
-        embedding, hidden = settings.embedding_size or 128, settings.hidden_size or 128
+        with torch.random.fork_rng(devices=[]):  # A teacher that is not cached draws as it loads.
+            vectors = self.vectors() if self.vectors else None
+        embedding = vectors.table.shape[1] if vectors else settings.embedding_size or DEFAULT_WIDTH
+        hidden = settings.hidden_size or DEFAULT_WIDTH
+        if embedding < (settings.embedding_size or 0):
+            raise UserError(
+                f"hyperparameters.embedding_size is {settings.embedding_size}, and the vectors "
+                f"have {embedding} columns. Lower it, or leave it out."
+            )
         if weights:
             embedding, hidden = weights["words.weight"].shape[1], len(weights["hidden.bias"])
         words, pairs = self.tokenizer.get_vocab_size(), bool(task.schema.pairs)
@@ -131,6 +163,8 @@ class LSTMSource(Source):
         # Another task may need a head of another size.
         fitting = {name: saved for name, saved in weights.items() if saved.shape == new[name].shape}
         model.load_state_dict(new | fitting)
+        if vectors:
+            model.start_from(vectors)
         return model
 
     def _saved_weights(self) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """The padding-free encoder: BERT's forward pass over flat tokens, on transformers' weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -28,7 +28,7 @@ NARROWEST_FOR_ONEDNN = 256
 
 def unsupported_setting(config: Any) -> str | None:
     """The setting, if there is one, that keeps a checkpoint from the padding-free encoder."""
-    supported = {
+    supported: dict[str, Container[object]] = {
         "position_embedding_type": ["absolute"],
         "is_decoder": [False],
         "add_cross_attention": [False],
@@ -110,7 +110,8 @@ class PackedModel(PaddedModel):
         return [self._linear(states, layer) for layer in layers]
 
     def _linear(self, states: Tensor, layer: nn.Linear) -> Tensor:
-        return linear(states, layer.weight, layer.bias, self.kernel)
+        kernel = "native" if torch.is_autocast_enabled("cpu") else self.kernel
+        return linear(states, layer.weight, layer.bias, kernel)
 
     def _rate(self, rate: float) -> float:
         return rate if self.training else 0.0

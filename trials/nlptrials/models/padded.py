@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers.utils import logging
 
@@ -49,6 +50,11 @@ class PaddedModel(TextModel):
         outputs = self.network.config.num_labels
         return [each for each in layers if each not in body and each.out_features == outputs][-1]
 
+    @property
+    def word_embeddings(self) -> nn.Embedding:
+        embeddings: nn.Embedding = self.network.get_input_embeddings()
+        return embeddings
+
     def use_compiler(self) -> None:
         self.network.compile(dynamic=True)
 
@@ -74,12 +80,15 @@ class PaddedModel(TextModel):
 
         inputs = {
             "input_ids": padded(batch.ids, self.network.config.pad_token_id or 0),
-            "attention_mask": to_device(mask.astype(np.int64), self.device),
+            "attention_mask": self.attention_mask(mask),
         }
         if self.reads_segments:
             inputs["token_type_ids"] = padded(batch.segments, 0)
         logits: Tensor = self.network(**inputs, return_dict=True).logits
         return logits
+
+    def attention_mask(self, real: NDArray[np.bool_]) -> Tensor:
+        return to_device(real.astype(np.int64), self.device)
 
     def write(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
         own = {name.removeprefix("network."): tensor for name, tensor in weights.items()}

@@ -26,10 +26,12 @@ def starting_model(
     if order is None:
         console.say(f"{source.name} was trained for other labels, so training starts a new head.")
         last.weight.normal_(std=NEW_HEAD_SPREAD)
+        if last.bias is not None:
+            last.bias.zero_()
     else:
         last.weight.copy_(last.weight[order] / model.scale)
-    if last.bias is not None:
-        last.bias.copy_(0.0 if order is None else (last.bias[order] - model.shift) / model.scale)
+        if last.bias is not None:
+            last.bias.copy_((last.bias[order] - model.shift) / model.scale)
     return model
 
 

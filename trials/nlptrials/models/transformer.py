@@ -74,6 +74,7 @@ class TransformerSource(Source):
                 f"The tokenizer has {self.tokenizer.get_vocab_size():,} tokens, and {name} only "
                 f"{self.config.vocab_size:,}. Use the tokenizer that it was trained with."
             )
+        self.mask_token = self.wrapper.mask_token or self.wrapper.unk_token or "_"
         self.max_length = self._length_limit()
         self.schema = self._head_schema()
 

@@ -78,6 +78,7 @@ def _shortened(experiment: Experiment) -> Experiment:
         "searcher": {**kept, "max_length": {"batches": TEST_STEPS}},
         "hyperparameters": experiment.hyperparameters.model_dump(exclude_unset=True),
         "data.max_train_rows": TEST_STEPS * experiment.hyperparameters.global_batch_size,
+        "data.max_unlabeled_rows": TEST_VALIDATION_ROWS,
         "data.max_validation_rows": TEST_VALIDATION_ROWS,
     }
     return parse_experiment(override(experiment.document, changes))

@@ -26,10 +26,7 @@ def run_trial() -> None:
     assert info is not None
     document = {**info.trial._config, "hyperparameters": info.trial.hparams}
     plan = prepare(parse_experiment(document, one_trial=True))
-    for line in plan.corpus.notes:
-        console.say(line)
-    for line in plan.corpus.warnings:
-        console.warn(line)
+    plan.corpus.say_remarks()
     device = choose_device("auto" if info.gpu_uuids else "cpu")
     if info.gpu_uuids and device.type != "cuda":
         console.warn("The trial has GPUs that torch cannot use. Check the image's CUDA version.")

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from determined import core
 
+from nlptrials.errors import Interrupted
 from nlptrials.families.harness import Ranks
 
 PATIENCE = datetime.timedelta(hours=3)  # Ranks wait while the chief uploads a checkpoint.
@@ -30,6 +31,10 @@ def joined(device: torch.device, meeting: str = "env://") -> Iterator[core.Distr
     group = dist.new_group(backend="gloo", timeout=PATIENCE)  # Keeps messages off the GPUs.
     local_size, node = (int(os.environ[name]) for name in ("LOCAL_WORLD_SIZE", "GROUP_RANK"))
     with mock.patch.dict(os.environ, USE_TORCH_DISTRIBUTED="1"):  # Determined then wraps in DDP.
-        yield Ranks(local_rank, local_size, node, group)
-    # Not after an error: NCCL would wait for the ranks that are still in a step.
+        try:
+            yield Ranks(local_rank, local_size, node, group)
+        except Interrupted:  # It reaches every rank between the same two steps.
+            dist.destroy_process_group()
+            raise
+    # Not after another error: NCCL would wait for the ranks that are still in a step.
     dist.destroy_process_group()

@@ -40,10 +40,8 @@ def train(
     chosen, folder = choose_device(device), RunFolder(out.resolve())
     slots = _slots(experiment, chosen, slots)
     plan = prepare(experiment)
-    for line in plan.corpus.notes:
-        console.say(line)
-    for line in plan.corpus.warnings:
-        console.warn(line)
+    if experiment.searcher.name == "single":  # A search says them once.
+        plan.corpus.say_remarks()
     with joined(chosen) as ranks, contextlib.ExitStack() as held:
         result = _claim(folder, plan, ranks, held)
         chief = ranks.rank == 0

@@ -8,6 +8,7 @@ from nlptrials.data.examples import CHUNK_ROWS, Corpus, Examples
 from nlptrials.families.plan import Plan
 from nlptrials.files import replacing
 from nlptrials.inference.predictor import Predictor, load
+from nlptrials.inference.teacher import Teacher, measure
 from nlptrials.runner.baselines import score_baselines
 from nlptrials.tasks import smaller_is_better
 from nlptrials.tasks.base import Array, Task
@@ -40,12 +41,31 @@ def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], 
 def add_extras(plan: Plan, out: Path, result: dict[str, Any], device: str) -> dict[str, Any]:
     """Score the chosen model on the test rows, once, and set it beside the baselines."""
     result = {**result, "baselines": score_baselines(plan.corpus, plan.task)}
+    if plan.teaching:
+        result["distillation"] = _side_by_side(plan, plan.teaching.teacher, out / "model", device)
     if plan.corpus.test is not None:
         predictor = load(out / "model", device)
         result["test_metrics"], logits = score_test(plan.corpus, predictor)
         write_predictions(out / "test_predictions.jsonl", plan.corpus.test, logits, predictor.task)
     found = [*_one_answer(out / "predictions.jsonl"), *_unbeaten(result)]
     return result | {"warnings": [*plan.corpus.warnings, *found]}
+
+
+def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dict[str, Any]:
+    """Teacher and student on the validation rows."""
+    rows, student = plan.corpus.validation, load(model, device)
+    teacher.device = device
+    ours, theirs = student.logits(rows), teacher.exact_logits(rows)
+    scores = plan.task.tuned(theirs, rows.gold).metrics(theirs, rows.gold)
+    return {
+        "teacher": {"metrics": scores, **teacher.figures(rows)},
+        "student": {
+            "metrics": student.task.metrics(ours, rows.gold),
+            **measure(student, model, rows),
+        },
+        "agreement": student.task.agreement(ours, theirs),
+        "transfer_rows": len(plan.training),
+    }
 
 
 def _one_answer(predictions: Path) -> list[str]:

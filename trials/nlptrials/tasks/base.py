@@ -28,6 +28,8 @@ class Task(abc.ABC):
 
     problem_type: ClassVar[str]  # transformers' name for the task.
     description: ClassVar[str]
+    own_loss: ClassVar[str] = "cross_entropy"  # Against gold labels.
+    teacher_losses: ClassVar[tuple[str, ...]] = ("mse", "kl_div", "cross_entropy")
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -45,8 +47,11 @@ class Task(abc.ABC):
         """One loss for each row. `weights` has one entry for each label."""
 
     @abc.abstractmethod
-    def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
+    def metric(self, name: str, logits: Array, targets: Array) -> float:
         """Over the whole set at once, never averaged over batches."""
+
+    def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
+        return {name: self.metric(name, logits, targets) for name in self.metric_names}
 
     @abc.abstractmethod
     def predictions(self, logits: Array) -> list[Prediction]: ...
@@ -66,6 +71,26 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
         """Fit a linear model on sparse features, and apply it to `scored`."""
+
+    def teacher_loss(
+        self, logits: Tensor, teacher: Tensor, name: str, temperature: float
+    ) -> Tensor:
+        """For each row, how far the logits are from a teacher's."""
+        if name == "mse":
+            return (logits - teacher).square().mean(1)
+        if name == "cross_entropy":
+            return self._cross_entropy(logits, teacher)
+        student, teacher = logits / temperature, teacher / temperature
+        divergence = self._cross_entropy(student, teacher) - self._cross_entropy(teacher, teacher)
+        return divergence * temperature**2  # Softening shrinks the gradient by as much.
+
+    def _cross_entropy(self, logits: Tensor, teacher: Tensor) -> Tensor:
+        """Against the probabilities that the teacher's logits stand for."""
+        raise NotImplementedError
+
+    @abc.abstractmethod
+    def agreement(self, logits: Array, others: Array) -> float:
+        """How alike two models' predictions are, up to 1."""
 
     def confidence(self, prediction: Prediction) -> float | None:
         return None

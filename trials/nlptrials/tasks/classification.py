@@ -1,18 +1,17 @@
 """One label for each text or pair."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import softmax
-from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 
 from nlptrials.tasks.base import Array, Prediction, Task
+from nlptrials.tasks.counts import Counts
 
 NEVER = 1e-9  # A baseline's probability for a label that it has not seen.
 
@@ -30,19 +29,25 @@ class Classification(Task):
     def losses(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         return functional.cross_entropy(logits, targets, weights, reduction="none")
 
-    def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
-        chosen, loss = logits.argmax(1), self._mean_loss(logits, targets)
-        found = {"accuracy": (chosen == targets).mean(), "loss": loss}
-        found["perplexity"] = math.exp(min(loss, 700))  # JSON has no infinity.
-        with warnings.catch_warnings(action="ignore"):  # About sets that hold a single class.
-            found["mcc"] = metrics.matthews_corrcoef(targets, chosen)
-            for average in ("macro", "micro", "weighted"):
-                found[f"f1_{average}"] = metrics.f1_score(targets, chosen, average=average)
-            if self.outputs == 2:
-                labels = list(self.schema.labels)
-                positive = labels.index(self.schema.positive_label or labels[1])
-                found["f1"] = metrics.f1_score(targets == positive, chosen == positive)
-        return {name: float(found[name]) for name in self.metric_names}
+    def _cross_entropy(self, logits: Tensor, teacher: Tensor) -> Tensor:
+        return functional.cross_entropy(logits, teacher.softmax(1), reduction="none")
+
+    def agreement(self, logits: Array, others: Array) -> float:
+        return float((logits.argmax(1) == others.argmax(1)).mean())
+
+    def metric(self, name: str, logits: Array, targets: Array) -> float:
+        if name in ("loss", "perplexity"):
+            loss = self._mean_loss(logits, targets)
+            return loss if name == "loss" else math.exp(min(loss, 700))  # JSON has no infinity.
+        chosen, labels = logits.argmax(1), list(self.schema.labels)
+        if name == "accuracy":
+            return float((chosen == targets).mean())
+        columns = (targets[chosen == targets], chosen, targets)
+        table = np.stack([np.bincount(column, minlength=self.outputs) for column in columns])
+        if name == "f1":
+            return float(Counts(*table).f1()[labels.index(self.schema.positive_label or labels[1])])
+        counts = Counts(*table[:, table.any(0)])  # A class that never occurs has no F1 to average.
+        return counts.mcc() if name == "mcc" else counts.average_f1(name.removeprefix("f1_"))
 
     def predictions(self, logits: Array) -> list[Prediction]:
         labels = self.schema.labels

@@ -1,17 +1,18 @@
 """Any number of labels for each text or pair."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import precision_recall_fscore_support
 from torch import Tensor
 from torch.nn import functional
 
 from nlptrials.tasks.base import Array, Prediction, Task
+from nlptrials.tasks.counts import Counts
 
 # Nearest to a half first, so that a tie moves the threshold least.
 THRESHOLDS = sorted((step / 20 for step in range(1, 20)), key=lambda value: abs(value - 0.5))
@@ -31,32 +32,29 @@ class MultiLabel(Task):
             logits, targets.to(logits.dtype), pos_weight=weights, reduction="none"
         ).mean(1)
 
+    def _cross_entropy(self, logits: Tensor, teacher: Tensor) -> Tensor:
+        return self.losses(logits, teacher.sigmoid())
+
+    def agreement(self, logits: Array, others: Array) -> float:
+        return float((self._chosen(logits) == self._chosen(others)).all(1).mean())
+
     def _chosen(self, logits: Array) -> Array:
         chosen: Array = expit(logits.astype(float)) >= np.array(self.schema.thresholds or 0.5)
         return chosen
 
-    def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
+    def metric(self, name: str, logits: Array, targets: Array) -> float:
+        if name == "loss":
+            return self._mean_loss(logits, targets)
         chosen = self._chosen(logits)
-        # scikit-learn would read a single column as two classes.
-        gold, found = (np.pad(table, ((0, 0), (0, 1))) for table in (targets, chosen))
-        scores = {
-            f"f1_{average}": precision_recall_fscore_support(
-                gold, found, labels=range(self.outputs), average=average, zero_division=0
-            )[2]
-            for average in ("micro", "macro", "weighted")
-        }
-        scores["accuracy"] = (chosen == targets).all(1).mean()
-        scores["loss"] = self._mean_loss(logits, targets)
-        return {name: float(score) for name, score in scores.items()}
+        if name == "accuracy":
+            return float((chosen == targets).all(1).mean())
+        return _counts(chosen, targets).average_f1(name.removeprefix("f1_"))
 
     def tuned(self, logits: Array, targets: Array) -> Self:
-        probabilities, positives = expit(logits.astype(float)), targets.sum(0)
-        f1 = [
-            2 * (chosen & targets).sum(0) / np.maximum(chosen.sum(0) + positives, 1)
-            for chosen in (probabilities >= threshold for threshold in THRESHOLDS)
-        ]
+        probabilities = expit(logits.astype(float))
+        f1 = [_counts(probabilities >= threshold, targets).f1() for threshold in THRESHOLDS]
         best = np.array(THRESHOLDS)[np.argmax(f1, axis=0)]
-        thresholds = np.where(positives >= FEWEST_POSITIVES_TO_TUNE, best, 0.5)
+        thresholds = np.where(targets.sum(0) >= FEWEST_POSITIVES_TO_TUNE, best, 0.5)
         return type(self)(dataclasses.replace(self.schema, thresholds=thresholds.tolist()))
 
     def predictions(self, logits: Array) -> list[Prediction]:
@@ -72,7 +70,7 @@ class MultiLabel(Task):
         return float(min(p if label in chosen else 1 - p for label, p in probabilities.items()))
 
     def gold(self, targets: Array) -> list[Any]:
-        return [[self.schema.labels[index] for index in np.flatnonzero(row)] for row in targets]
+        return [list(itertools.compress(self.schema.labels, row)) for row in targets]
 
     def targets(self, gold: Sequence[Any]) -> Array:
         return np.array([[label in row for label in self.schema.labels] for row in gold], bool)
@@ -92,3 +90,7 @@ class MultiLabel(Task):
         positives = targets.sum(0)
         weights: Array = np.maximum(len(targets) - positives, 1) / np.maximum(positives, 1)
         return weights
+
+
+def _counts(chosen: Array, targets: Array) -> Counts:
+    return Counts((chosen & targets).sum(0), chosen.sum(0), targets.sum(0))

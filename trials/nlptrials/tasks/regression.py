@@ -15,6 +15,8 @@ from nlptrials.tasks.base import Array, ClassWeights, Prediction, Task
 class Regression(Task):
     problem_type = "regression"
     description = "one number for each text or pair"
+    own_loss = "mse"
+    teacher_losses = ("mse",)
 
     @property
     def outputs(self) -> int:
@@ -27,14 +29,17 @@ class Regression(Task):
     def losses(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
         return (logits[:, 0] - targets.to(logits.dtype)).square()
 
-    def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
-        values, gold = logits[:, 0].astype(float), targets.astype(float)
-        varied = np.ptp(values) > 0 and np.ptp(gold) > 0  # A constant correlates with nothing.
-        return {
-            "pearson": float(np.corrcoef(values, gold)[0, 1]) if varied else 0.0,
-            "spearman": float(stats.spearmanr(values, gold).statistic) if varied else 0.0,
-            "loss": self._mean_loss(logits, targets),
-        }
+    def metric(self, name: str, logits: Array, targets: Array) -> float:
+        if name == "loss":
+            return self._mean_loss(logits, targets)
+        columns = np.stack([logits[:, 0], targets]).astype(float)
+        if not np.ptp(columns, axis=1).all():  # A constant correlates with nothing.
+            return 0.0
+        columns = stats.rankdata(columns, axis=1) if name == "spearman" else columns
+        return float(np.corrcoef(columns)[0, 1])
+
+    def agreement(self, logits: Array, others: Array) -> float:
+        return self.metric("pearson", logits, others[:, 0])
 
     def predictions(self, logits: Array) -> list[Prediction]:
         return [{"value": value} for value in logits[:, 0].tolist()]

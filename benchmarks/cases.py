@@ -1,0 +1,42 @@
+"""What is compared with what. `ours` and `theirs` add to a case's shared settings."""
+
+import dataclasses
+from typing import Any
+
+DISTILBERT = "distilbert/distilbert-base-uncased"
+SST2_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+BERT = "google-bert/bert-base-uncased"
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    task: str
+    rows: int  # A seeded sample of the training set, trained on for one whole epoch.
+    model: str = DISTILBERT
+    batch: int = 32
+    length: int = 128
+    precision: str = "fp32"  # `fastest` is the faster one on this hardware, for both sides.
+    grouped: bool = False
+    ours: dict[str, Any] = dataclasses.field(default_factory=lambda: {"who": "run"})
+    theirs: dict[str, Any] = dataclasses.field(default_factory=lambda: {"who": "trainer"})
+
+
+def _backend(name: str, task: str, rows: int, model: str) -> Case:
+    return Case(task, rows, model, ours={"who": "run", "backend": name}, theirs={"who": "run"})
+
+
+PAD_TO_MAX = {"who": "trainer", "pad_to_max": True}
+CASES = {
+    "mrpc": Case("mrpc", 192),
+    "sst2": Case("sst2", 384),
+    "mrpc-best": Case("mrpc", 320, precision="fastest", grouped=True),
+    "sst2-best": Case("sst2", 768, precision="fastest", grouped=True),
+    "predict": Case("sst2", 0, SST2_MODEL, ours={"who": "predictor"}, theirs={"who": "pipeline"}),
+    "mrpc-pad128": Case("mrpc", 128, theirs=PAD_TO_MAX),
+    "sst2-pad128": Case("sst2", 128, theirs=PAD_TO_MAX),
+    "bert-base": Case("mrpc", 128, BERT),
+    "imdb-512": Case("imdb", 24, batch=8, length=512),
+    "compile": _backend("compile", "sst2", 768, DISTILBERT),
+    "lazy": _backend("lazy", "sst2", 3200, TINY_BERT),
+}

@@ -1,0 +1,112 @@
+"""One timed job in a process of its own: `python contenders.py JOB.json` prints one JSON line."""
+
+import csv
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Job = dict[str, Any]
+
+
+def read_rows(path: str) -> tuple[list[list[str]], list[str]]:
+    """The text columns, and the labels."""
+    with open(path, encoding="utf-8", newline="") as file:
+        *texts, labels = map(list, zip(*list(csv.reader(file))[1:], strict=True))
+    return texts, labels
+
+
+def trainer(job: Job) -> float:
+    """Trainer as run_glue.py sets it up. Only its steps are timed, and it saves nothing."""
+    import transformers as hf
+
+    texts, labels = read_rows(job["train"])
+    names = sorted(set(labels))
+    tokenizer = hf.AutoTokenizer.from_pretrained(job["model"])
+    padding = "max_length" if job.get("pad_to_max") else False
+    encoded = tokenizer(*texts, truncation=True, max_length=job["length"], padding=padding)
+    rows: Any = [
+        {key: column[index] for key, column in encoded.items()} | {"label": names.index(label)}
+        for index, label in enumerate(labels)
+    ]
+    times = []
+
+    class Clock(hf.TrainerCallback):
+        def note(self, *_: Any, **__: Any) -> None:
+            times.append(time.monotonic())
+
+        on_step_begin = on_step_end = note
+
+    with tempfile.TemporaryDirectory() as out:
+        arguments = hf.TrainingArguments(
+            out,
+            per_device_train_batch_size=job["batch"],
+            num_train_epochs=1,
+            weight_decay=0.01,
+            optim="adamw_torch_fused",
+            bf16=job["precision"] == "bf16",
+            fp16=job["precision"] == "fp16",
+            use_cpu=job["device"] == "cpu",
+            train_sampling_strategy="group_by_length" if job.get("grouped") else "random",
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+        )
+        hf.Trainer(
+            hf.AutoModelForSequenceClassification.from_pretrained(job["model"], num_labels=2),
+            arguments,
+            train_dataset=rows,
+            data_collator=hf.DataCollatorWithPadding(tokenizer),
+            callbacks=[Clock()],
+        ).train()
+    return len(rows) / (times[-1] - times[0])
+
+
+def _second_pass(predict: Callable[[list[str]], object], job: Job) -> float:
+    """From strings to labels, tokenising included, after a warm-up."""
+    (texts,), _ = read_rows(job["dev"])
+    predict(texts[:64])
+    start = time.monotonic()
+    predict(texts)
+    return len(texts) / (time.monotonic() - start)
+
+
+def pipeline(job: Job) -> float:
+    import transformers
+
+    classify = transformers.pipeline("text-classification", job["model"], device=job["device"])
+    return _second_pass(lambda texts: classify(texts, batch_size=job["batch"]), job)
+
+
+def predictor(job: Job) -> float:
+    import nlptrials
+
+    return _second_pass(nlptrials.load(job["model"], job["device"]).predict, job)
+
+
+def matmul(job: Job) -> float:
+    """The best FLOP/s of any kernel on a feed-forward layer's shape."""
+    import torch
+
+    from nlptrials.models.devices import HALF_TYPES
+    from nlptrials.models.kernels import has_onednn, linear
+
+    kind = HALF_TYPES.get(job["precision"], torch.float32)
+    shapes = ((8192 if job["device"] == "cuda" else 1024, 768), (3072, 768), (3072,))
+    inputs, weight, bias = (torch.randn(s, dtype=kind, device=job["device"]) for s in shapes)
+    choice = (job["device"], job["precision"]) == ("cpu", "fp32") and has_onednn()
+    seconds = []
+    for kernel in ["native", "onednn" if choice else "native"] * 20:
+        start = time.perf_counter()
+        linear(inputs, weight, bias, kernel)[0, 0].item()
+        seconds.append(time.perf_counter() - start)
+    return 2 * len(inputs) * weight.numel() / min(seconds)
+
+
+if __name__ == "__main__":
+    given = json.loads(Path(sys.argv[1]).read_text())
+    contenders = {each.__name__: each for each in (trainer, pipeline, predictor, matmul)}
+    print(json.dumps({"rate": contenders[given["who"]](given)}))

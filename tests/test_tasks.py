@@ -1,0 +1,117 @@
+import math
+import warnings
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from nlptrials import UserError
+from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.labels import match_labels, relabel
+from nlptrials.tasks import task_for
+
+SST2 = Schema("classification", ["negative", "positive"], ["0", "1"])
+MNLI = Schema("classification", ["entailment", "neutral", "contradiction"])
+
+
+def classes(*labels, **more):
+    return Schema("classification", labels, **more)
+
+
+@pytest.mark.parametrize("labels", [2, 5])
+@pytest.mark.parametrize("rows", [1, 4, 200])
+def test_classification_metrics_equal_scikit_learns(labels, rows):
+    random = np.random.default_rng(rows)
+    logits, gold = random.normal(size=(rows, labels)), random.integers(labels, size=rows)
+    chosen = logits.argmax(1)
+    probabilities = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    with warnings.catch_warnings(action="ignore"):
+        loss = metrics.log_loss(gold, probabilities, labels=range(labels))
+        expected = {
+            f"f1_{average}": metrics.f1_score(gold, chosen, average=average)
+            for average in ("macro", "micro", "weighted")
+        } | {
+            "accuracy": metrics.accuracy_score(gold, chosen),
+            "mcc": metrics.matthews_corrcoef(gold, chosen),
+            "loss": loss,
+            "perplexity": math.exp(loss),
+        }
+        expected |= {"f1": metrics.f1_score(gold, chosen)} if labels == 2 else {}
+    assert task_for(classes(*"abcde"[:labels])).metrics(logits, gold) == pytest.approx(expected)
+
+
+def test_f1_is_that_of_the_positive_label():
+    logits, gold = np.eye(2)[[0, 0, 0, 1]], np.array([0, 0, 1, 1])
+    assert task_for(classes("a", "b")).metric("f1", logits, gold) == pytest.approx(2 / 3)
+    assert task_for(classes("a", "b", positive_label="a")).metric("f1", logits, gold) == 0.8
+
+
+def test_multi_label_metrics_equal_scikit_learns():
+    random = np.random.default_rng(0)
+    logits, gold = random.normal(size=(50, 4)), random.random((50, 4)) < [0.5, 0.2, 0.1, 0]
+    found = task_for(Schema("multi_label", list("abcd"))).metrics(logits, gold)
+    assert found["accuracy"] == metrics.accuracy_score(gold, logits >= 0)
+    for average in ("micro", "macro", "weighted"):
+        expected = metrics.f1_score(gold, logits >= 0, average=average, zero_division=0)
+        assert found[f"f1_{average}"] == pytest.approx(expected)
+
+
+def test_each_label_gets_its_own_threshold():
+    gold = np.array([[1, 1]] * 3 + [[0, 0]] * 3, bool)
+    probabilities = np.array([[0.22, 0.9]] * 3 + [[0.02, 0.78]] * 3)
+    logits = np.log(probabilities / (1 - probabilities))
+    task = task_for(Schema("multi_label", ["a", "b"])).tuned(logits, gold)
+    assert task.schema.thresholds == [0.2, 0.8]
+    assert [p["labels"] for p in task.predictions(logits)[2:4]] == [["a", "b"], []]
+
+
+def test_regression_metrics_equal_scipys_and_keep_fractions():
+    values, gold = np.array([0.1, 2.0, 2.0, 3.0]), np.array([0.4, 3.8, 1.0, 5.0], np.float32)
+    task = task_for(Schema("regression"))
+    assert task.metrics(values[:, None], gold) == pytest.approx(
+        {
+            "pearson": stats.pearsonr(values, gold).statistic,
+            "spearman": stats.spearmanr(values, gold).statistic,
+            "loss": (0.3**2 + 1.8**2 + 1 + 4) / 4,
+        }
+    )
+    assert task.gold(gold) == [0.4, 3.8, 1.0, 5.0]
+    assert task.metric("pearson", np.ones((4, 1)), gold) == 0
+
+
+def test_class_weights_are_balanced_or_named():
+    task, gold = task_for(SST2), np.array([0, 0, 0, 1])
+    assert task.label_weights("balanced", gold).tolist() == pytest.approx([2 / 3, 2])
+    assert task.label_weights({"1": 3.0}, gold).tolist() == [1, 3]
+    with pytest.raises(UserError, match="Did you mean positive"):
+        task.label_weights({"postive": 3.0}, gold)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "order"),
+    [
+        (classes("CONTRADICTION", "NEUTRAL", "ENTAILMENT"), MNLI, [2, 1, 0]),
+        (classes("POSITIVE", "NEGATIVE"), SST2, [1, 0]),
+        (classes("LABEL_0", "LABEL_1"), SST2, [0, 1]),
+        (SST2, classes("1", "0"), [1, 0]),
+        (MNLI, classes("neutral"), [1]),
+    ],
+)
+def test_labels_are_matched_by_name(model, data, order):
+    assert match_labels(model, data) == order
+    rows = Examples.of(["x"] * len(order), targets=np.arange(len(order)))
+    assert relabel(rows, data, model).gold.tolist() == order
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (classes("LABEL_0", "LABEL_1", "LABEL_2"), MNLI),
+        (classes("unacceptable", "acceptable", codes=["0", "1"]), SST2),
+    ],
+)
+def test_labels_that_do_not_match_are_refused_with_both_lists(model, data):
+    with pytest.raises(UserError) as refusal:
+        match_labels(model, data)
+    assert all(label in str(refusal.value) for label in [*model.labels, *data.labels])

@@ -1,0 +1,36 @@
+"""F1 and MCC from counts. The tests hold them to scikit-learn.
+
+Its own functions check their input for a millisecond a call, and a bootstrap makes many thousands.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from nlptrials.tasks.base import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Counts:
+    """Each is [labels]."""
+
+    hits: Array
+    predicted: Array
+    actual: Array
+
+    def f1(self) -> Array:
+        scores: Array = 2 * self.hits / np.maximum(self.predicted + self.actual, 1)
+        return scores
+
+    def average_f1(self, average: str) -> float:
+        if average == "micro":
+            return float(2 * self.hits.sum() / max(self.predicted.sum() + self.actual.sum(), 1))
+        weights = self.actual if average == "weighted" else np.ones(len(self.actual))
+        return float(self.f1() @ weights / max(weights.sum(), 1))
+
+    def mcc(self) -> float:
+        """For rows that have one label each."""
+        predicted, actual = self.predicted.astype(float), self.actual.astype(float)
+        rows = actual.sum()
+        spread = (rows**2 - predicted @ predicted) * (rows**2 - actual @ actual)
+        return float((self.hits.sum() * rows - predicted @ actual) / spread**0.5) if spread else 0.0
