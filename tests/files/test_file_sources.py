@@ -85,7 +85,7 @@ def test_a_row_past_the_limit_is_refused(tmp_path, content):
 
 
 def test_a_long_document_is_within_the_limit(tmp_path):
-    text = "A line, of many.\n" * 30_000
+    text = "One line of many.\n" * 30_000
     assert rows_of(save(tmp_path, [["text", "label"], [text, "a"], ["Hi", "b"]]))[0] == (text, "a")
 
 

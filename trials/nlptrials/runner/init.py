@@ -16,7 +16,7 @@ from nlptrials import console
 from nlptrials.config.data import PATH_KEYS, DataConfig
 from nlptrials.config.document import Document, dump_document, override
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, parse_experiment
-from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, DEFAULT_MODEL
+from nlptrials.config.hyperparameters import DEFAULT_EPOCHS
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Examples
@@ -24,9 +24,11 @@ from nlptrials.data.hub import model_folder
 from nlptrials.data.tables.sources import STDIN, display_name, is_remote
 from nlptrials.data.user_files.loading import DEFAULT_VALIDATION, read_train, split_corpus
 from nlptrials.errors import UserError
+from nlptrials.families.catalogue import DEFAULT_FAMILY
 from nlptrials.runner.check_lengths import measure, sample_texts
 from nlptrials.runner.init_language import MULTILINGUAL_MODEL, is_english
 
+DEFAULT_MODEL = str(DEFAULT_FAMILY.default_model)
 LENGTHS = (64, 128, 256, 512)
 ENOUGH_HELD_OUT_ROWS = 5000
 ENOUGH_STEPS = 200  # A new head learns little in fewer.

@@ -14,6 +14,7 @@ from nlptrials.data.tables.table import Remarks, Request, Row, Table, head
 from nlptrials.errors import UserError
 
 _QUOTING = {
+    "double": 'a cell in " quotes is read without them',
     "single": "texts are quoted with '",
     "backslash": "a backslash marks a quote inside a text",
     "none": "quotes are part of the texts",
@@ -63,7 +64,10 @@ def read_delimited(lines: Lines, request: Request, encoding: str, named_a_table:
         quote = settle_quote(past_titles, dialect, width, first, request.source)
         dialect = dataclasses.replace(dialect, quote=quote)
         rows = _first_rows(past_titles, dialect, request.source)
-        notes += [f"{_QUOTING[quote]} (data.quote)"] if quote in _QUOTING else []
+        # Unlike CSV, TSV is often written with no quoting at all.
+        in_doubt = dialect.separator == "\t" and any('\t"' in f"\t{line}" for line in lines())
+        if quote != "double" or in_doubt:
+            notes.append(f"{_QUOTING[quote]} (data.quote)")
     if layout.separator is None:
         found = f"the separator is {dialect.separator!r}"
         alone = dialect.separator == ONE_COLUMN

@@ -59,7 +59,7 @@ def _likeliest_header(
 ) -> tuple[int, float]:
     columns = _Columns(rows)
     usual = statistics.median_low(map(_filled, rows))
-    votes = {}
+    votes: dict[int, float] = {}
     for at, cells in enumerate(rows[: TITLE_ROWS if request.layout.skip_rows is None else 1]):
         folded = {fold_name(cell) for cell in cells}
         known = len(folded & (names.KNOWN | request.wanted))
@@ -99,6 +99,8 @@ class _Columns:
             for index, cell in enumerate(cells)
             if cell
         ]
+        if sum(vote for vote in votes if vote > 1) >= 3:  # Beside these, a name may be a year.
+            return sum(vote for vote in votes if vote > 0)
         return sum(votes) if len(cells) > 1 or max(votes, default=0) > 1 else -1
 
 
@@ -108,10 +110,10 @@ def _is_figure(cell: str) -> bool:
 
 def _vote(cell: str, below: list[str], wanted: frozenset[str]) -> float:
     counts = collections.Counter(below)
-    if fold_name(cell) in wanted:
-        return 3
-    if fold_name(cell) in names.KNOWN:
-        return 1.5 if counts[cell] * 10 <= len(below) else -0.5
+    if fold_name(cell) in names.KNOWN | wanted:
+        if counts[cell] * 10 > len(below):  # A class may be called `question`.
+            return -0.5
+        return 3 if fold_name(cell) in wanted else 1.5
     if cell in counts or _is_figure(cell):
         return -2
     first = below[:50]

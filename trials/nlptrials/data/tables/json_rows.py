@@ -32,6 +32,8 @@ def read_json(path: Path, request: Request, encoding: str) -> Table:
     alone = len(first) == 1 and not any(itertools.islice(values(), 1, 2))
     if alone and (whole := _rows_inside(first[0][1][0], request)):
         return _table(lambda: enumerate(whole, 1), request, "row")
+    if isinstance(first[0][1][0], list):
+        return _table(lambda: enumerate((value for _, value in values()), 1), request, "row")
     return _table(values, request, "line")
 
 
@@ -92,7 +94,7 @@ def _add_columns(row: dict[str, Any], names: list[str], columns: dict[str, int])
 
 def _flat(value: dict[str, Any], place: str, depth: int = 1) -> dict[str, Any]:
     """An object inside a row gives columns such as `user.name`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, cell in value.items():
         if isinstance(cell, dict | list):
             _check_depth(cell, place, depth + 1)

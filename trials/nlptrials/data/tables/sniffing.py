@@ -44,6 +44,8 @@ def best_fit(sample: list[str], request: Request) -> Fit:
     fits.sort(key=Fit.rank, reverse=True)
     if fits and fits[0].named:
         return fits[0]
+    if fits and all(is_blank(line.split(fits[0].dialect.separator)) for line in sample):
+        return fits[0]
     first = fold_name(sample[0]).strip('"')
     named = first in names.OF_TEXT | request.wanted and not is_blank(sample[1:2] or ["-"])
     sure = bool(fits) and fits[0].share == 1 and len(sample) > 4

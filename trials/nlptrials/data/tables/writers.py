@@ -34,8 +34,11 @@ def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
             return line
 
     # With this line end, csv quotes a cell that holds either of its characters.
-    quoting = csv.QUOTE_ALL if dialect.quote_all else csv.QUOTE_MINIMAL
-    formatter = csv.writer(Echo, delimiter=dialect.separator, quoting=quoting)
+    formatter = csv.writer(
+        Echo,
+        delimiter=dialect.separator,
+        quoting=csv.QUOTE_ALL if dialect.quote_all else csv.QUOTE_MINIMAL,
+    )
 
     def inert(text: str) -> str:
         nonlocal guarded

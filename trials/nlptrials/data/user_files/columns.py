@@ -30,7 +30,7 @@ def wanted_names(*keys: Any) -> frozenset[str]:
 
 
 def find(table: Table, column: Column, key: str) -> int:
-    found = []
+    found: list[int] = []
     if isinstance(column, str):
         for spelling in (str, fold, fold_name):
             found = found or [
@@ -188,9 +188,10 @@ def guess_label(table: Table, taken: list[int]) -> list[int]:
     if flags and not found:
         if not likely:
             return [column.at for column in flags]
+        several = listing(str(key_of(table, [column.at])) for column in flags)
         raise UserError(
             f"{table.source}: cannot tell where the labels are. {_choices(table, 'label', likely)} "
-            f"For several labels a row, set it to [{listing(str(key_of(table, [c.at])) for c in flags)}]."
+            f"For several labels a row, set it to [{several}]."
         )
     # Values that never repeat are ids, unless they are fractions or there are hardly any.
     scores = [c.at for c in varied if len(c.cells) < 6 or c.holds_fractions]

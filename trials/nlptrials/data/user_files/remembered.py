@@ -55,7 +55,7 @@ def open_like(
     keys = Reading.parse("data", {**schema.columns, **overrides})
     wanted = columns.wanted_names(keys.text, keys.label)
     with open_table(path, keys, cache, wanted, texts_alone) as table:
-        stale = {}
+        stale: dict[str, None] = {}
         if "text" not in overrides and not _keeps_text(table, keys.text):
             stale["text"] = None
         if "label" not in overrides and not _keeps_label(table, keys.label, bool(stale)):
