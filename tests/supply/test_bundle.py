@@ -70,7 +70,31 @@ def test_a_folder_of_texts_is_uploaded_whole_but_for_hidden_files(bundle, config
     config["data"] = {"train": str(write(tmp_path / "texts", texts | {".env": "KEY=1"}))}
     assert bundle(config).code == 0
     sent = {name for name in uploaded(out) if (out / name).is_file() and name.startswith("data/")}
-    assert sent == {f"data/train/texts/{name}" for name in texts}
+    assert sent == {f"data/1/texts/{name}" for name in texts}
+
+
+@pytest.mark.parametrize("unlabeled", ["sst2", "extra.csv"])
+def test_a_student_takes_its_teacher_its_vectors_and_its_unlabeled_text(
+    bundle, config, tiny, out, tmp_path, unlabeled
+):
+    write(tmp_path / "root/SST-2", SST2)
+    write(tmp_path, {"extra.csv": "text\nlate again\nwrong bill\n", "glove.txt": "the 0.1 0.2\n"})
+    config["data"] |= {"unlabeled": unlabeled, "root": "root"}
+    teacher = tiny("bert", ("account", "billing", "delivery", "product"))
+    config["hyperparameters"] = {
+        "model_type": "lstm",
+        "teacher": teacher,
+        "embeddings": "glove.txt",
+    }
+    assert bundle(config).code == 0
+    before = prepare(load_experiment(tmp_path / "trial.yaml"))
+    shutil.rmtree(tmp_path / "root")
+    (tmp_path / "extra.csv").unlink()
+    after = prepare(load_experiment(out / "experiment.yaml"))
+    assert len(after.training) > len(after.corpus.train)
+    assert after.training.text_digest == before.training.text_digest
+    assert Path(after.settings.teacher).is_relative_to(out)
+    assert Path(after.settings.embeddings).is_relative_to(out)
 
 
 def test_what_the_cluster_can_fetch_or_has_mounted_is_left_to_it(bundle, out):
@@ -148,7 +172,7 @@ def test_data_too_large_to_upload_needs_the_mount(bundle, config, out, tmp_path,
     assert refused.code == 2 and "big.csv" in refused.err and "--offline" in refused.err
     assert bundle(config, "--offline").code == 0
     assert read_document(out / "experiment.yaml")["data"]["train"] == str(
-        out / "offline/data/train/big.csv"
+        out / "offline/data/1/big.csv"
     )
 
 

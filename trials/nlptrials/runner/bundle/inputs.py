@@ -3,24 +3,26 @@
 import contextlib
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nlptrials.config.data import DataConfig
 from nlptrials.config.document import Document
 from nlptrials.config.experiment import MODEL_KEYS, Experiment
-from nlptrials.data.benchmarks import find_benchmark, training_files
+from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark, training_files
 from nlptrials.data.cache import Cache
 from nlptrials.data.download import download, file_sha256
-from nlptrials.data.hub import is_hub_name, model_files, model_folder
+from nlptrials.data.hub import is_hub_name, model_files
 from nlptrials.data.tables.folders import visible_files
 from nlptrials.data.tables.sources import display_name, fetch, is_remote
 from nlptrials.errors import UserError
 from nlptrials.families.catalogue import DEFAULT_FAMILY, family_of
-from nlptrials.models.folder import RECORD, find_model
+from nlptrials.models.folder import RECORD, find_model, find_tokenizer
 from nlptrials.runner.bundle.stage import Stage
 
 
@@ -29,6 +31,7 @@ class Inputs:
         self.experiment, self.stage, self.cache = experiment, stage, cache
         self.left_to_cluster: list[str] = []  # What the trial will fetch, or find in a mount.
         self.bind_mounts = experiment.document.get("bind_mounts") or []
+        self._paths: dict[Path, str] = {}
         self._models: dict[tuple[str, bool], str] = {}
         try:
             self._mounts = [PurePosixPath(mount["container_path"]) for mount in self.bind_mounts]
@@ -38,13 +41,15 @@ class Inputs:
             ) from None
 
     def data(self) -> Document:
-        section = dict(self.experiment.document["data"])
-        if self.experiment.data.task:
-            return self._benchmark(section)
-        for key in ("train", "validation", "test"):
-            if isinstance(location := getattr(self.experiment.data, key), str):
-                section[key] = self._file(key, location)
-        return section
+        data, section = self.experiment.data, dict(self.experiment.document["data"])
+        benchmarks = [data] if data.task else []
+        for key in ("train", "validation", "test", "unlabeled"):
+            location = getattr(data, key)
+            if key == "unlabeled" and location in BENCHMARKS:
+                benchmarks.append(data.model_copy(update={"task": location, "kind": None}))
+            elif isinstance(location, str):
+                section[key] = self._file(f"data.{key}", location)
+        return self._benchmarks(benchmarks, section) if benchmarks else section
 
     def hyperparameters(self) -> Document:
         section = dict(self.experiment.document["hyperparameters"])
@@ -61,7 +66,10 @@ class Inputs:
                 section["model_name_or_path"] = family.default_model
         for key in MODEL_KEYS:
             if key in section:
-                section[key] = self._each_model(section[key], weights=key != "tokenizer_name")
+                staged = partial(self._model, weights=key != "tokenizer_name")
+                section[key] = _each(section[key], staged)
+        if "embeddings" in section:
+            section["embeddings"] = _each(section["embeddings"], self._vectors)
         # The master would read a bare map as nested hyperparameters.
         if (
             isinstance(settings.class_weights, dict)
@@ -76,19 +84,26 @@ class Inputs:
             self.left_to_cluster.append(path)
         return mounted
 
-    def _benchmark(self, section: Document) -> Document:
+    def _benchmarks(self, wanted: list[DataConfig], section: Document) -> Document:
+        """They share one data.root, so they are staged together or not at all."""
         data = self.experiment.data
-        benchmark = find_benchmark(data.task or "")
-        local = data.path_to_mrpc if benchmark.name == "mrpc" else None
-        if self._on_a_mount(local or data.root):
+        titles = [find_benchmark(each.task or "").title for each in wanted]
+        raw_mrpc = data.path_to_mrpc if "MRPC" in titles else None
+        if self._on_a_mount(data.root):
+            return section | (
+                {"path_to_mrpc": self._file("data.path_to_mrpc", raw_mrpc)} if raw_mrpc else {}
+            )
+        if self._on_a_mount(raw_mrpc):
+            wanted, raw_mrpc = [w for w, t in zip(wanted, titles, strict=True) if t != "MRPC"], None
+        else:
+            section.pop("path_to_mrpc", None)
+        if not (self.stage.offline or raw_mrpc or data.root or not data.download_data):
+            self.left_to_cluster += titles
             return section
-        if not (self.stage.offline or local or data.root or not data.download_data):
-            self.left_to_cluster.append(benchmark.title)
-            return section
-        files = {}
-        for path in training_files(data, self.cache):
-            files |= _files_in(path, f"{benchmark.folder}/{path.name}")
-        section.pop("path_to_mrpc", None)
+        files: dict[str, Path] = {}
+        for each in wanted:
+            for path in training_files(each, self.cache):
+                files |= _files_in(path, f"{find_benchmark(each.task or '').folder}/{path.name}")
         return section | {"root": self.stage.bulky("data", files), "download_data": False}
 
     def _file(self, key: str, location: str) -> str:
@@ -105,10 +120,17 @@ class Inputs:
             path = download(location, self.cache)
         if not (path.is_file() or path.is_dir()):
             raise UserError(
-                f"data.{key}: {location} is not a file or a folder. If only the cluster has it, "
+                f"{key}: {location} is not a file or a folder. If only the cluster has it, "
                 "add its folder to bind_mounts."
             )
-        return f"{self.stage.upload(f'data/{key}', _files_in(path, path.name))}/{path.name}"
+        if path not in self._paths:  # Numbered, as two files may have one name.
+            folder = self.stage.upload(f"data/{len(self._paths) + 1}", _files_in(path, path.name))
+            self._paths[path] = f"{folder}/{path.name}"
+        return self._paths[path]
+
+    def _vectors(self, name: str) -> str:
+        is_file = name not in ("teacher", "random")
+        return self._file("hyperparameters.embeddings", name) if is_file else name
 
     def _hub_table(self, location: str) -> Path:
         """As one file, since a local path cannot name several shards."""
@@ -119,14 +141,6 @@ class Inputs:
             key = " ".join([name, *map(file_sha256, shards)])
             return self.cache.entry("joined", key, lambda to: _join(shards, to / name)) / name
 
-    def _each_model(self, value: Any, weights: bool) -> Any:
-        """A model is named by itself, as a constant, or as one of a search's values."""
-        if isinstance(value, Mapping):
-            return {k: self._each_model(v, weights) if "val" in k else v for k, v in value.items()}
-        if isinstance(value, list):
-            return [self._each_model(item, weights) for item in value]
-        return value and self._model(str(value), weights)
-
     def _model(self, name: str, weights: bool) -> str:
         if self._on_a_mount(name):
             return name
@@ -134,7 +148,7 @@ class Inputs:
             self.left_to_cluster.append(name)
             return name
         if (name, weights) not in self._models:
-            folder = _model_or_tokenizer(name, self.cache, weights)
+            folder = (find_model if weights else find_tokenizer)(name, self.cache)
             names = [*model_files(folder, weights), RECORD]
             files = {file: folder / file for file in names if (folder / file).is_file()}
             short = re.sub(r"[^\w.-]", "_", Path(name).name)
@@ -158,11 +172,13 @@ def _join(shards: list[Path], target: Path) -> None:
         ) from error
 
 
-def _model_or_tokenizer(name: str, cache: Cache, weights: bool) -> Path:
-    if weights:
-        return find_model(name, cache)
-    folder = model_folder(name, cache, weights=False)
-    return folder / "model" if (folder / "model").is_dir() else folder
+def _each(setting: Any, rewrite: Callable[[str], str]) -> Any:
+    """A hyperparameter is a value, a `const`, or a search's list of values."""
+    if isinstance(setting, Mapping):
+        return {key: _each(v, rewrite) if "val" in key else v for key, v in setting.items()}
+    if isinstance(setting, list):
+        return [_each(item, rewrite) for item in setting]
+    return setting and rewrite(str(setting))
 
 
 def _files_in(path: Path, name: str) -> dict[str, Path]:
