@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 WIDTH, HEIGHT = 440, 250
-LEFT, RIGHT, TOP, BOTTOM = 54, 424, 10, 208
+LEFT, RIGHT, TOP, BOTTOM = 62, 424, 10, 208
 TICKS = 5
 
 Point = tuple[float, float]
@@ -87,7 +87,7 @@ def logarithmic(title: str, values: Iterable[float]) -> Axis:
 
 def choices(title: str, names: Sequence[str]) -> Axis:
     """An axis with the n-th name at n."""
-    room = max(60 // len(names), 4)
+    room = max(50 // len(names), 4)
     ticks = [
         (n, name if len(name) <= room else f"…{name[1 - room :]}") for n, name in enumerate(names)
     ]
@@ -98,7 +98,7 @@ def _span(values: Iterable[float]) -> tuple[float, float]:
     known = list(values) or [0.0]
     low, high = min(known), max(known)
     size = max(abs(low), abs(high))
-    margin = 0.05 * (high - low if high - low > 1e-6 * size else size or 1)
+    margin = 0.05 * max(high - low if high - low > 1e-4 * size else size or 1, 1e-30)
     return low - margin, high + margin
 
 

@@ -31,12 +31,13 @@ def write_report(folder: Path) -> None:
         name=result.get("name") or folder.resolve().name,
         metric=result["metric"],
         metrics=result.get("metrics"),
-        rows=result["rows"],
-        labels=result["schema"]["labels"],
+        rows=result.get("rows", {}),
+        labels=result.get("schema", {}).get("labels", ()),
         search=result.get("search"),
         seeds=result.get("seeds"),
         warnings=[*filter(None, [result.get("error")]), *result.get("warnings", ())],
         scores=_scores(result),
+        distillation=result.get("distillation"),
         training_charts=training_charts(result),
         trial_charts=trial_charts(result, _histories(folder, result)) if "search" in result else [],
         findings=_findings(folder, result),
@@ -76,7 +77,7 @@ def _clip(text: str, most: int = 400) -> str:
 
 def _scores(result: Record) -> dict[str, Scores]:
     model = f"trial {result['search']['best_trial']}" if "search" in result else "this model"
-    tables = {}
+    tables, tested = {}, "test_metrics" in result
     for split, key in (("validation", "metrics"), ("test", "test_metrics")):
         if not result.get(key):
             continue
@@ -84,6 +85,8 @@ def _scores(result: Record) -> dict[str, Scores]:
         if (seeds := result.get("seeds")) and key == "metrics":
             mean = f"mean of {len(seeds['trials'])} seeds"
             lines = {mean: seeds["mean"], "standard deviation": seeds["std"], **lines}
+        if "distillation" in result and key == ("test_metrics" if tested else "metrics"):
+            lines["teacher"] = result["distillation"]["teacher"]["metrics"]
         for name, baseline in (result.get("baselines") or {}).items():
             if baseline.get(key):
                 lines[BASELINES.get(name, name)] = baseline[key]

@@ -46,10 +46,7 @@ def search(
         if folder.result().get("status") == "completed":
             say(f"The search in {out} has finished already.")
         else:
-            for line in plan.corpus.notes:
-                say(line)
-            for line in plan.corpus.warnings:
-                warn(line)
+            plan.corpus.say_remarks()
             with _recording_failure(job):
                 _resume(job)
                 run_workers(jobs)
@@ -99,7 +96,7 @@ def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[No
         hyperparameters=plan.settings if one_family else experiment.hyperparameters,
         searcher=plan.experiment.searcher,
     )
-    with folder.claim(filled, plan.corpus):
+    with folder.claim(filled, plan.corpus.digests()):
         if not one_family:
             given = {"hyperparameters": experiment.document["hyperparameters"]}
             write_text(folder.path / "experiment.yaml", dump_document(filled.filled() | given))
@@ -129,7 +126,9 @@ def _recording_failure(job: Job) -> Iterator[None]:
             else:
                 ending = {"status": "failed", "error": str(error)}
             RunFolder(job.out).write_result(progress_record(job, trials) | ending)
-            saved = any(t.score is not None for t in trials) or any(job.out.glob("trials/*/model"))
+            write_report(job.out)
+            scored = any(trial.score is not None for trial in trials)
+            saved = scored or any(job.out.glob("trials/*/checkpoints/*"))
             if "error" in ending and not saved:
                 remove(job.out / "trials")  # The folder is free for a corrected config.
         raise

@@ -23,7 +23,7 @@ from nlptrials.runner.search.standings import contenders
 
 FAMILY_KEYS = {*MODEL_KEYS, "model_type"}
 # Only these can make one trial fail to load or to run on this machine, and not another.
-START_KEYS = {*FAMILY_KEYS, "backend", "precision", "kernel", "remove_padding", "dropout"}
+START_KEYS = {*FAMILY_KEYS, "backend", "precision", "kernel", "embeddings"}
 
 
 def work(job: Job, worker: int, quiet: bool = False) -> None:

@@ -1,0 +1,91 @@
+"""`compare`, on run folders written here with known predictions."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+
+ROWS = 400
+
+
+def write_run(folder, right, labels=("no", "yes"), text="row"):
+    """A run that is right on the rows where `right` is true. Even rows are `no`."""
+    folder.mkdir(parents=True)
+    with (folder / "predictions.jsonl").open("w") as file:
+        for row, is_right in enumerate(right):
+            gold, other = ("no", "yes") if row % 2 == 0 else ("yes", "no")
+            logits = [float(name == (gold if is_right else other)) for name in labels]
+            print(json.dumps({"text": f"{text} {row}", "gold": gold, "logits": logits}), file=file)
+    schema = {"kind": "classification", "labels": labels, "positive_label": "yes"}
+    result = {"format": 1, "metric": "accuracy", "schema": schema}
+    (folder / "result.json").write_text(json.dumps(result | {"rows": {"validation": len(right)}}))
+    return folder
+
+
+def write_seeds(folder, counts):
+    write_run(folder, first(max(counts)))
+    for number, count in enumerate(counts, 1):
+        write_run(folder / "trials" / str(number), first(count))
+    result = json.loads((folder / "result.json").read_text())
+    result["seeds"] = {"trials": list(range(1, len(counts) + 1))}
+    (folder / "result.json").write_text(json.dumps(result))
+    return folder
+
+
+def first(count):
+    return np.arange(ROWS) < count
+
+
+def test_the_interval_is_that_of_a_paired_difference(tmp_path, cli):
+    # b gains 30 rows and loses 20: a mean of 10/400, with a variance of 50/400 - mean² a row.
+    a, b = write_run(tmp_path / "a", first(300)), first(330) & ~first(20)
+    line = cli("compare", a, write_run(tmp_path / "b", b), "--json").json["runs"][1]
+    margin = 1.96 * math.sqrt((50 / ROWS - 0.025**2) / ROWS)
+    assert line["difference"] == pytest.approx(0.025) and line["verdict"] == "noise"
+    assert line["interval"] == pytest.approx([0.025 - margin, 0.025 + margin], abs=0.004)
+    printed = cli("compare", a, tmp_path / "b")
+    assert "is within noise" in printed.out and "One seed only" in printed.err
+
+
+def test_a_small_gain_with_no_loss_is_real_because_rows_are_paired(tmp_path, cli):
+    a, b = write_run(tmp_path / "a", first(300)), write_run(tmp_path / "b", first(312))
+    found = cli("compare", a, b, a, "--json").json
+    assert [run.get("verdict") for run in found["runs"]] == [None, "better", "noise"]
+    assert found["confidence"] == pytest.approx(0.975)
+    assert cli("compare", b, a, "--json").json["runs"][1]["verdict"] == "worse"
+    by_loss = cli("compare", a, b, "--metric", "loss", "--json").json["runs"][1]
+    assert by_loss["difference"] < 0 and by_loss["verdict"] == "better"
+
+
+def test_the_same_gain_is_noise_when_seeds_swing_by_more(tmp_path, cli):
+    a = write_seeds(tmp_path / "a", [300, 301, 299])
+    steady = write_seeds(tmp_path / "steady", [320, 321, 319])
+    swinging = write_seeds(tmp_path / "swinging", [280, 360, 320])
+    runs = cli("compare", a, steady, swinging, "--json").json["runs"]
+    assert [run["mean"] for run in runs] == pytest.approx([0.75, 0.8, 0.8])
+    assert runs[2]["std"] == pytest.approx(0.1)
+    assert [run["verdict"] for run in runs[1:]] == ["better", "noise"]
+
+
+def test_the_order_of_the_classes_does_not_matter(tmp_path, cli):
+    a = write_run(tmp_path / "a", first(301))
+    b = write_run(tmp_path / "b", first(301), labels=("yes", "no"))
+    assert cli("compare", a, b, "--metric", "f1", "--json").json["runs"][1]["interval"] == [0, 0]
+
+
+def test_what_cannot_be_compared_is_refused(tmp_path, cli):
+    a, cut = write_run(tmp_path / "a", first(300)), write_run(tmp_path / "cut", first(300))
+    lines = (cut / "predictions.jsonl").read_text().splitlines()
+    (cut / "predictions.jsonl").write_text("\n".join(lines[:10]))
+    cases = {
+        "400 and 399 rows": [write_run(tmp_path / "short", first(300)[:-1])],
+        "different rows (their texts": [write_run(tmp_path / "other", first(300), text="other")],
+        "Did you mean accuracy?": [a, "--metric", "acuracy"],
+        "has no result.json": [tmp_path / "nowhere"],
+        "is damaged": [cut],
+        "two run folders": [],
+    }
+    for message, arguments in cases.items():
+        refused = cli("compare", a, *arguments)
+        assert refused.code == 2 and message in refused.err

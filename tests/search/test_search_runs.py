@@ -1,0 +1,246 @@
+"""Whole searches of a tiny model, in this process."""
+
+import errno
+import json
+import shutil
+import signal
+import statistics
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+import nlptrials
+from nlptrials.config.experiment import load_experiment
+from nlptrials.runner import local, outcome
+from nlptrials.runner.search.job import Job
+from nlptrials.runner.search.workers import share_devices
+
+LOSS = {"metric": "loss", "smaller_is_better": True}
+WEIGHTS = "model/model.safetensors"
+
+
+def choices(*values):
+    return {"type": "categorical", "vals": list(values)}
+
+
+def searching(config, searcher, **settings):
+    merged = config["hyperparameters"] | {"epochs": None} | settings
+    return config | {"hyperparameters": merged, "searcher": LOSS | searcher}
+
+
+def grid(config, **settings):
+    return searching(config, {"name": "grid"}, **{"num_training_steps": 6} | settings)
+
+
+def saved(tmp_path, config):
+    path = tmp_path / "search.yaml"
+    path.write_text(yaml.safe_dump(config, sort_keys=False))
+    return path
+
+
+def test_the_winner_is_the_best_trial_at_its_best_step(config, tmp_path, monkeypatch, cli):
+    tests_scored, score_test = [], outcome.score_test
+    monkeypatch.setattr(outcome, "score_test", lambda *a: tests_scored.append(1) or score_test(*a))
+    # The first trial overfits its 16 rows, so its best step is not its last. The second is worse.
+    config["data"] |= {"test": 0.1, "max_train_rows": 16}
+    search = grid(
+        config, learning_rate=choices(1e-2, 5.0), num_training_steps=40, validation_interval=8
+    )
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    out = tmp_path / "out"
+    result = nlptrials.run(search, out=out)
+
+    first, last = (trial["metrics"]["loss"] for trial in result["trials"])
+    assert first < last and result["search"]["best_trial"] == 1
+    assert result["best_step"] < result["steps"] == 40
+    assert (
+        result["metrics"]["loss"] == first == min(v["metrics"]["loss"] for v in result["history"])
+    )
+    rows = [json.loads(line) for line in (out / "predictions.jsonl").read_text().splitlines()]
+    answers = nlptrials.load(out).predict([row["text"] for row in rows], logits=True)
+    logits = torch.tensor([answer["logits"] for answer in answers])
+    gold = torch.tensor([result["schema"]["labels"].index(row["gold"]) for row in rows])
+    assert torch.nn.functional.cross_entropy(logits, gold).item() == pytest.approx(first, abs=1e-4)
+    assert list(out.rglob("*.safetensors")) == [out / WEIGHTS]
+    assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+
+    assert nlptrials.run(search, out=out) == result
+    assert len(tests_scored) == 1 and "loss" in result["test_metrics"]
+    changed = cli("run", saved(tmp_path, search), "hyperparameters.dropout=0.3", "--out", out)
+    assert changed.code == 2 and "different config" in changed.err
+
+
+def test_asha_stops_at_rungs_and_best_yaml_repeats_its_winner(config, tmp_path, monkeypatch):
+    out, train, models = tmp_path / "out", local.train, []
+
+    def counting(*arguments, **options):
+        models.append(len(list(out.rglob("model.safetensors"))))
+        return train(*arguments, **options)
+
+    asha = {"name": "adaptive_asha", "mode": "aggressive", "divisor": 2, "max_trials": 6}
+    asha |= {"time_metric": "batches", "max_time": 14}
+    rates = {"type": "log", "base": 10, "minval": -4, "maxval": -2}
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "train", counting)
+        result = nlptrials.run(searching(config, asha, learning_rate=rates), out=out)
+    assert models == [0, 1, 1, 1, 1, 1]
+
+    seen = {3: [], 7: []}  # Determined's rule again, from each trial's own history.
+    for trial in result["trials"]:
+        history = json.loads((out / f"trials/{trial['number']}/result.json").read_text())["history"]
+        losses, end = {entry["step"]: entry["metrics"]["loss"] for entry in history}, 14
+        for rung, scores in seen.items():
+            scores.append(losses[rung])
+            if sorted(scores).index(losses[rung]) >= max(len(scores) // 2, 1):
+                end = rung
+                break
+        assert (trial["steps"], trial["status"]) == (end, "completed" if end == 14 else "stopped")
+    assert result["search"]["steps"] == sum(trial["steps"] for trial in result["trials"]) < 6 * 14
+
+    again = nlptrials.run(out / "best.yaml", out=tmp_path / "again")
+    assert again["history"] == result["history"] and "trials" not in again
+    assert (tmp_path / "again" / WEIGHTS).read_bytes() == (out / WEIGHTS).read_bytes()
+    page = (out / "report.html").read_text()
+    for trial in result["trials"]:
+        assert f"trial {trial['number']}: {trial['status']} at step {trial['steps']}" in page
+    assert "Best loss by learning_rate" in page
+
+
+def test_best_yaml_keeps_the_schedule_of_a_trial_that_was_cut_short(config, tmp_path):
+    search = grid(config, learning_rate=choices(1e-3, 3e-3), epochs=2, num_training_steps=None)
+    search["searcher"]["max_length"] = {"batches": 4}
+    result = nlptrials.run(search, out=tmp_path / "out")
+    again = nlptrials.run(tmp_path / "out/best.yaml", out=tmp_path / "again")
+    assert again["steps"] == 4 and again["train_loss"] == result["train_loss"]
+
+
+def test_seeds_are_headlined_as_mean_and_spread(config, tmp_path, cli):
+    out = tmp_path / "out"
+    printed = cli("run", saved(tmp_path, grid(config, seed=choices(0, 1, 2))), "--out", out)
+    result = json.loads((out / "result.json").read_text())
+    losses = [trial["metrics"]["loss"] for trial in result["trials"]]
+    assert len(set(losses)) == 3
+    spread = f"{statistics.mean(losses):.4f} ± {statistics.stdev(losses):.4f}"
+    assert spread in printed.out.splitlines()[0] and spread in (out / "report.html").read_text()
+    kept = {(out / f"trials/{number}/predictions.jsonl").read_text() for number in (1, 2, 3)}
+    assert len(kept) == 3
+    whole, single = cli("compare", out, out / "trials/2", "--json").json["runs"]
+    assert (whole["seeds"], whole["mean"]) == (3, pytest.approx(statistics.mean(losses)))
+    assert (single["seeds"], single["mean"]) == (1, pytest.approx(losses[1]))
+
+
+def test_a_failed_or_diverged_trial_is_recorded_and_the_search_goes_on(config, tmp_path):
+    search = grid(config, max_seq_length=choices(9999, 32), learning_rate=choices(1e30, 1e-3))
+    result = nlptrials.run(search, out=tmp_path)
+    assert [trial["status"] for trial in result["trials"]] == [*["failed"] * 3, "completed"]
+    assert "at most 512" in result["trials"][0]["error"]
+    assert "Lower hyperparameters.learning_rate" in result["trials"][1]["error"]
+    assert result["status"] == "completed" and result["search"]["best_trial"] == 4
+    assert "at most 512" in (tmp_path / "report.html").read_text()
+
+
+def test_a_search_whose_trials_all_fail_says_so(config, tmp_path):
+    with pytest.raises(nlptrials.RunFailed, match="All 2 trials failed"):
+        nlptrials.run(grid(config, learning_rate=choices(1e30, 1e31)), out=tmp_path)
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert result["status"] == "failed" and len(result["trials"]) == 2
+    assert "All 2 trials failed" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["data.label=missing"], "missing"),
+        (["hyperparameters.max_seq_length=9999"], "at most 512"),
+        (["searcher.metric=pearson"], "does not report"),
+        (["--sampler", "tpe"], "grid search visits every point"),
+        (["--device", "abacus"], "--device abacus"),
+    ],
+)
+def test_a_mistake_in_every_trial_starts_none(config, tmp_path, cli, arguments, message):
+    path = saved(tmp_path, grid(config, seed=choices(0, 1)))
+    refused = cli("run", path, *arguments, "--out", tmp_path / "out")
+    assert refused.code == 2 and message in refused.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_damaged_weights_stop_the_search_at_its_first_trial(config, tmp_path, cli, tiny):
+    model = Path(shutil.copytree(tiny("bert"), tmp_path / "model"))
+    (model / "model.safetensors").write_bytes(b"not weights")
+    path = saved(tmp_path, grid(config, seed=choices(0, 1), model_name_or_path=str(model)))
+    refused = cli("run", path, "--out", tmp_path / "out")
+    assert refused.code == 2 and "Trial 2" not in refused.err
+    fix = f"hyperparameters.model_name_or_path={tiny('bert')}"
+    assert cli("run", path, fix, "--out", tmp_path / "out").code == 0
+
+
+@pytest.mark.parametrize("trouble", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space")])
+def test_a_search_that_stops_before_it_records_a_trial_does_not_train_it_again(
+    config, tmp_path, monkeypatch, trouble
+):
+    train = local.train
+
+    def failing(experiment, folder, **options):
+        result = train(experiment, folder, **options)
+        if folder.name == "2":
+            raise trouble
+        return result
+
+    search = grid(config, seed=choices(0, 1, 2))
+    with monkeypatch.context() as patch, pytest.raises(type(trouble)):
+        patch.setattr(local, "train", failing)
+        nlptrials.run(search, out=tmp_path)
+    before = [(tmp_path / f"trials/{number}/result.json").read_text() for number in (1, 2)]
+    result = nlptrials.run(search, out=tmp_path)
+    assert [trial["status"] for trial in result["trials"]] == ["completed"] * 3
+    assert before == [(tmp_path / f"trials/{number}/result.json").read_text() for number in (1, 2)]
+
+
+def test_data_that_changes_under_a_search_stops_it(config, tmp_path, monkeypatch):
+    data, train = Path(shutil.copy(config["data"]["train"], tmp_path)), local.train
+    original, config["data"]["train"] = data.read_bytes(), str(data)
+
+    def editing(*arguments, **options):
+        result = train(*arguments, **options)
+        data.write_bytes(original.replace(b" the ", b" a "))
+        return result
+
+    search = grid(config, seed=choices(0, 1))
+    with monkeypatch.context() as patch, pytest.raises(nlptrials.UserError, match="data changed"):
+        patch.setattr(local, "train", editing)
+        nlptrials.run(search, out=tmp_path / "out")
+    data.write_bytes(original)
+    assert nlptrials.run(search, out=tmp_path / "out")["seeds"]["trials"] == [1, 2]
+
+
+def test_each_family_in_a_search_keeps_its_own_defaults(config, tmp_path):
+    search = grid(config, model_type=choices("bert", "lstm"), learning_rate=None)
+    result = nlptrials.run(search, out=tmp_path)
+    bert, lstm = (trial["hyperparameters"]["learning_rate"] for trial in result["trials"])
+    assert bert < lstm
+    assert "learning_rate" not in (tmp_path / "experiment.yaml").read_text()
+    assert nlptrials.run(tmp_path / "experiment.yaml", out=tmp_path) == result
+
+
+@pytest.mark.parametrize(
+    ("device", "slots", "workers", "expected"),
+    [
+        ("auto", 2, 2, [("cuda:0", 2), ("cuda:2", 2)]),
+        ("cuda:1", 1, 3, [("cuda:1", 1), ("cuda:2", 1), ("cuda:3", 1)]),
+        ("cuda", None, 2, [("cuda:0", 2), ("cuda:2", 2)]),
+        ("cpu", None, 9, [("cpu", 1)] * 3),
+        ("cuda", 2, 3, None),
+    ],
+)
+def test_workers_get_gpus_of_their_own(config, monkeypatch, device, slots, workers, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    search = grid(config, seed=choices(0, 1, 2)) | {"resources": {"slots_per_trial": 8}}
+    job = Job(load_experiment(search), Path(), "loss", "random", device, slots, {}, {})
+    if expected is None:
+        with pytest.raises(nlptrials.UserError, match="need 6 GPUs"):
+            share_devices(job, workers)
+    else:
+        assert [(share.device, share.slots) for share in share_devices(job, workers)] == expected
