@@ -31,7 +31,10 @@ def run_rank(rank, ranks, folder):
 
         join = functools.partial(real_join, meeting=(folder / f"store-{number}").as_uri())
         run = functools.partial(local.train, load_experiment(job["config"]), folder / job["out"])
-        with mock.patch.object(TextTrial, "train_batch", step), mock.patch.object(local, "joined", join):
+        with (
+            mock.patch.object(TextTrial, "train_batch", step),
+            mock.patch.object(local, "joined", join),
+        ):
             if job.get("stop"):
                 with pytest.raises(KeyboardInterrupt):
                     run(device="cpu", extras=False)

@@ -38,7 +38,9 @@ def test_lazy_matches_eager_and_leaves_its_reports(exact, tmp_path):
 
 
 def test_lazy_does_not_compile_again_when_the_learning_rate_changes(exact, tmp_path):
-    trial = make_trial(exact, tmp_path, data={"max_train_rows": 24}, backend="lazy", max_seq_length=16)
+    trial = make_trial(
+        exact, tmp_path, data={"max_train_rows": 24}, backend="lazy", max_seq_length=16
+    )
     trial.model.train()
     compilations = []
     for _, step in zip(range(7), trial.build_training_data_loader(), strict=False):
@@ -64,7 +66,7 @@ def test_lazy_refuses_what_it_cannot_do(config, tmp_path, settings, reason):
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "xlnet", "lstm"])
 def test_cuda_follows_the_cpu(tiny, exact, tmp_path, family, precision):
-    """With dropout off, half precision takes the varlen kernel. The LSTM's lengths stay on the host."""
+    """Half precision takes the varlen kernel here. The LSTM keeps its lengths on the host."""
     config = changed(exact, **LSTM if family == "lstm" else {"model_name_or_path": tiny(family)})
     cuda = nlptrials.run(changed(config, precision=precision), out=tmp_path / "gpu", device="cuda")
     tolerance = 1e-3 if precision == "fp32" else 0.05

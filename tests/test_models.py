@@ -34,7 +34,9 @@ INPUTS = {
     "one row": [TEXTS[:1]],
     "the maximum": [[LONG, "a"]],
 }
-LOUD = {"initializer_range": 0.2}  # At the usual 0.02, any forward pass is within 1e-4 of any other.
+LOUD = {
+    "initializer_range": 0.2
+}  # At the usual 0.02, any forward pass is within 1e-4 of any other.
 
 
 def build(name, pairs=False, **settings):
@@ -145,8 +147,12 @@ def test_attention_with_dropout_is_the_same_attention(tiny):
 def test_a_row_alone_gives_the_logits_that_it_gives_in_a_batch(tiny, family, pairs):
     model, source = build(family if family == "lstm" else tiny(family, **LOUD), pairs)
     columns = [["", "a", *TEXTS], [*TEXTS, "a", ""]][: 1 + pairs]
-    alone = [model(batch_of(source, [[text] for text in row])) for row in zip(*columns, strict=True)]
-    torch.testing.assert_close(model(batch_of(source, columns)), torch.cat(alone), atol=1e-5, rtol=0)
+    alone = [
+        model(batch_of(source, [[text] for text in row])) for row in zip(*columns, strict=True)
+    ]
+    torch.testing.assert_close(
+        model(batch_of(source, columns)), torch.cat(alone), atol=1e-5, rtol=0
+    )
 
 
 def test_the_bilstm_equals_torchs_bidirectional_lstm():

@@ -48,10 +48,17 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("settings", [{}, LSTM, {"precision": "fp16"}], ids=["bert", "lstm", "fp16"])
+@pytest.mark.parametrize(
+    "settings", [{}, LSTM, {"precision": "fp16"}], ids=["bert", "lstm", "fp16"]
+)
 @pytest.mark.parametrize(
     ("method", "call", "step"),
-    [("train_batch", 6, 6), ("train_batch", 4, 4), ("evaluate_batch", 2, 4), ("train_batch", 12, 12)],
+    [
+        ("train_batch", 6, 6),
+        ("train_batch", 4, 4),
+        ("evaluate_batch", 2, 4),
+        ("train_batch", 12, 12),
+    ],
     ids=["mid-epoch", "epoch's end", "in a validation", "last step"],
 )
 def test_a_resumed_run_equals_an_unbroken_one(config, tmp_path, settings, method, call, step):
@@ -144,7 +151,7 @@ def test_another_config_or_changed_data_is_refused_and_nothing_changes(config, t
 def test_a_folder_in_use_is_refused(config, tmp_path):
     plan = prepare(load_experiment(config))
     with (
-        RunFolder(tmp_path).claim(plan.experiment, plan.corpus),
+        RunFolder(tmp_path).claim(plan.experiment, plan.digests()),
         pytest.raises(UserError, match="in use by another process"),
     ):
         fit(config, tmp_path)

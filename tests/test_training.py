@@ -50,7 +50,9 @@ def test_each_family_overfits_a_few_pairs_and_reloads(tiny, config, tmp_path, fa
     texts, pairs = ([row[key] for row in saved] for key in ("text", "pair"))
     again = nlptrials.load(tmp_path / "run").predict(texts, pairs, logits=True)
     assert [row["label"] for row in again] == labels
-    np.testing.assert_allclose([r["logits"] for r in again], [r["logits"] for r in saved], atol=1e-5)
+    np.testing.assert_allclose(
+        [r["logits"] for r in again], [r["logits"] for r in saved], atol=1e-5
+    )
     if family != "lstm":
         classify = transformers.pipeline("text-classification", str(tmp_path / "run/model"))
         theirs = classify([{"text": t, "text_pair": p} for t, p in zip(texts, pairs, strict=True)])
@@ -63,7 +65,9 @@ def reference_losses(trial, steps):
     """The same steps, by transformers' model, schedule and parameter groups, and torch's AdamW."""
     network, plan = trial.model.network.train(), trial.plan
     tokenizer = transformers.AutoTokenizer.from_pretrained(plan.source.name)
-    exempt = [w for name, w in network.named_parameters() if "bias" in name or "norm" in name.lower()]
+    exempt = [
+        w for name, w in network.named_parameters() if "bias" in name or "norm" in name.lower()
+    ]
     decayed = [w for w in network.parameters() if not any(w is other for other in exempt)]
     groups = [{"params": decayed, "weight_decay": 0.5}, {"params": exempt, "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, plan.settings.learning_rate)
@@ -146,7 +150,9 @@ def test_regression_fits_fractions_integers_and_prices(tiny, config, tmp_path, v
 
 
 def test_a_multi_label_model_keeps_its_thresholds(tiny, config, tmp_path):
-    data = few_rows(tmp_path, [1, 1, 0, 0] * 3, urgent=[1, 0, 1] * 4) | {"label": ["label", "urgent"]}
+    data = few_rows(tmp_path, [1, 1, 0, 0] * 3, urgent=[1, 0, 1] * 4) | {
+        "label": ["label", "urgent"]
+    }
     result = fit(config, tmp_path / "run", data, class_weights="balanced", **named(tiny, "bert"))
     model, saved = nlptrials.load(tmp_path / "run"), predictions(tmp_path / "run")
     assert set(model.schema.thresholds) != {0.5}
@@ -191,7 +197,9 @@ def test_predicting_one_class_is_a_warning_beside_the_majority_baseline(config, 
     said = capsys.readouterr().err
     assert "same prediction" in said
     assert "does not beat the majority baseline" in said
-    assert result["baselines"]["majority"]["metrics"]["accuracy"] == pytest.approx(145 / 480, abs=0.01)
+    assert result["baselines"]["majority"]["metrics"]["accuracy"] == pytest.approx(
+        145 / 480, abs=0.01
+    )
     assert result["baselines"]["tfidf"]["metrics"]["accuracy"] > 0.5
 
 
@@ -207,7 +215,9 @@ def test_other_labels_get_a_new_head_and_a_line_says_so(tiny, config, tmp_path, 
 
 def test_a_head_for_the_same_labels_is_kept_in_the_datas_order(tiny, config, tmp_path):
     name = tiny("bert", ("YES", "NO"), **LOUD)
-    trial = make_trial(config, tmp_path, data=few_rows(tmp_path, ["no", "yes"]), model_name_or_path=name)
+    trial = make_trial(
+        config, tmp_path, data=few_rows(tmp_path, ["no", "yes"]), model_name_or_path=name
+    )
     assert list(trial.plan.corpus.schema.labels) == ["no", "yes"]
     expected = nlptrials.load(name).model.output_layer.weight.flip(0)
     torch.testing.assert_close(trial.model.output_layer.weight, expected)

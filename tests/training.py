@@ -51,7 +51,9 @@ def assert_same_run(one, other):
     for folders in ([last_checkpoint(one), last_checkpoint(other)], [one, other]):
         first, second = (load_file(Path(folder, "model/model.safetensors")) for folder in folders)
         torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert Path(one, "predictions.jsonl").read_text() == Path(other, "predictions.jsonl").read_text()
+    assert (
+        Path(one, "predictions.jsonl").read_text() == Path(other, "predictions.jsonl").read_text()
+    )
 
 
 def write_config(path, config):

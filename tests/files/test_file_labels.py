@@ -11,7 +11,7 @@ def labels_of(path, **keys):
 
 
 def test_null_na_and_007_stay_text(tmp_path):
-    rows = [("null", "None"), ("NA", "NA"), ("nan", "007"), ("None", "7")]
+    rows = [("null", "None"), ("NA", "NA"), ("nan", "007"), ("None", "7"), ("N/A", "3E1")]
     assert rows_of(save(tmp_path, [["text", "label"], *rows])) == rows
 
 

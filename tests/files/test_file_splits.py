@@ -93,6 +93,11 @@ def test_files_that_share_rows_or_lack_a_class_warn(tmp_path):
     assert warnings[1] == "Classes with no validation rows: c."
 
 
+@pytest.mark.parametrize("share", [0.25, "0.25", "25%"])
+def test_a_share_may_be_typed_as_text(tmp_path, share):
+    assert len(load(save(tmp_path, labelled("ab" * 20)), validation=share).validation) == 10
+
+
 def test_a_file_too_small_to_split_is_refused(tmp_path):
     with pytest.raises(UserError, match="can go to validation"):
         load(save(tmp_path, labelled("ab")))

@@ -85,6 +85,8 @@ def test_json_lines_keep_texts_exact_and_in_order(predict, tmp_path, monkeypatch
         ["Good, but slow", "Bad, and late"],
         ["Good, but slow"] * 9,
         ['"5 stars', "", 'a 12"'],
+        ["Hello,world"],
+        ["It came late", "text, please", "Thanks a lot"],
         ["[URGENT] help", "# not a comment"],
         ["Great", "Great", "This one is a longer line"],
     ],

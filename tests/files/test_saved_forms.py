@@ -176,6 +176,11 @@ def test_quotes_that_pair_up_across_whole_rows_are_refused_until_a_key_settles_i
     assert len(rows_of(path, quote="double")) == 2
 
 
+def test_rows_that_stray_quotes_may_have_joined_are_reported(tmp_path):
+    path = save(tmp_path, 'text,label\n"a, b",x\n"5 stars,y\nsize 12",x\nfine,y\n')
+    assert "line 3: a quoted text runs over lines" in read(path).warnings[0]
+
+
 def test_one_stray_quote_in_a_proper_csv_is_kept_and_reported(tmp_path):
     path = save(tmp_path, CLEAN + '9,"5 stars,positive\n10,"Yes, good",positive\n')
     assert rows_of(path) == [*EXPECTED, ('"5 stars', "positive"), ("Yes, good", "positive")]
@@ -236,6 +241,11 @@ def test_a_first_row_that_could_be_either_is_refused_until_a_key_settles_it(tmp_
         read(path)
     assert rows_of(path, header=True) == EXPECTED
     assert len(rows_of(path, header=False)) == len(EXPECTED) + 1
+
+
+def test_a_short_first_text_with_a_rare_label_is_not_taken_for_a_header(tmp_path):
+    with pytest.raises(UserError, match=r"data\.header"):
+        read(save(tmp_path, [["love it", "delighted"], *EXPECTED]))
 
 
 def test_a_class_called_like_a_column_is_not_taken_for_a_header(tmp_path):

@@ -1,5 +1,6 @@
 """The `data` section: a benchmark, or the user's own files."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
@@ -108,6 +109,8 @@ class DataConfig(Reading):
     @field_validator("validation", "test", mode="before")
     @classmethod
     def _share_or_file(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.fullmatch(r"0?\.\d+|\d+ ?%", value):
+            value = float(value.rstrip("%")) / (100 if value.endswith("%") else 1)
         if isinstance(value, int | float) and not 0 < value < 1:
             raise ValueError("write a share between 0 and 1, such as 0.15, or name a file")
         return value

@@ -4,7 +4,13 @@ import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from nlptrials.errors import UserError
 
@@ -17,6 +23,14 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         protected_namespaces=(),
     )
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _true_is_not_one(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        validated = validate(value)
+        if isinstance(value, bool) and type(validated) in (int, float):
+            raise ValueError("write a number")
+        return validated
 
     @classmethod
     def parse(cls, where: str, values: Any) -> Self:

@@ -90,7 +90,7 @@ def _claim(
     found: dict[str, Any] | UserError = {}
     if ranks.rank == 0:
         try:
-            held.enter_context(folder.claim(plan.experiment, plan.corpus))
+            held.enter_context(folder.claim(plan.experiment, plan.digests()))
             found = folder.result()
         except UserError as error:
             found = error

@@ -11,7 +11,6 @@ from filelock import FileLock, Timeout
 from nlptrials.config.data import PATH_KEYS
 from nlptrials.config.document import dump_document, read_document
 from nlptrials.config.experiment import Experiment, parse_experiment
-from nlptrials.data.examples import Corpus
 from nlptrials.errors import UserError
 from nlptrials.files import flush, read_record, remove, write_record, write_text
 
@@ -41,7 +40,7 @@ class RunFolder:
         return self.result()
 
     @contextlib.contextmanager
-    def claim(self, experiment: Experiment, corpus: Corpus) -> Iterator[None]:
+    def claim(self, experiment: Experiment, digests: dict[str, str]) -> Iterator[None]:
         """Hold the folder for this experiment on this data, or refuse and change nothing."""
         identity = self.path / ".run.json"
         try:
@@ -55,9 +54,9 @@ class RunFolder:
             raise self._refusal(f"cannot be written ({error.strerror}). Correct that") from None
         with lock:
             if identity.exists() and self._holds_work():
-                self._refuse_changes(experiment, corpus, read_record(identity)["digests"])
+                self._refuse_changes(experiment, digests, read_record(identity)["digests"])
             else:
-                write_record(identity, {"digests": corpus.digests()})
+                write_record(identity, {"digests": digests})
                 write_text(self.path / "experiment.yaml", dump_document(experiment.filled()))
             for draft in self.path.glob(".*.partial"):
                 remove(draft)
@@ -78,18 +77,17 @@ class RunFolder:
         described = (self.path / "experiment.yaml").exists()
         return bool(saved) or (described and self.result().get("status") != "failed")
 
-    def _refuse_changes(self, now: Experiment, corpus: Corpus, digests: dict[str, str]) -> None:
+    def _refuse_changes(
+        self, now: Experiment, current: dict[str, str], digests: dict[str, str]
+    ) -> None:
         before = parse_experiment(read_document(self.path / "experiment.yaml"), one_trial=True)
         old, new = _settings(before), _settings(parse_experiment(now.filled(), one_trial=True))
         if keys := [key for key in old | new if old.get(key) != new.get(key)]:
             listed = "; ".join(f"{k} was {old.get(k)}, and is now {new.get(k)}" for k in keys)
             raise self._refusal(f"holds a run with a different config: {listed}. Restore it")
-        current = corpus.digests()
         if splits := [s for s in digests | current if digests.get(s) != current.get(s)]:
-            raise self._refusal(
-                f"holds a run on different data: the {' and '.join(splits)} rows have changed. "
-                "Restore them"
-            )
+            what = "the teacher has" if splits == ["teacher"] else f"the {splits[0]} rows have"
+            raise self._refusal(f"holds a run on different data: {what} changed. Undo the change")
 
     def latest_checkpoint(self) -> tuple[str | None, int]:
         """The last whole checkpoint's id, and its step."""

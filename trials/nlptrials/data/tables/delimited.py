@@ -53,6 +53,7 @@ def read_delimited(lines: Lines, request: Request, encoding: str, named_a_table:
     fit = best_fit(sample, request)
     is_a_table = named_a_table or fit.named or layout.format or layout.separator
     even = fit.share == 1 and not fit.in_prose and fit.dialect.separator != ONE_COLUMN
+    even = even and (len(sample) > 4 or fit.dialect.separator == "\t")
     if request.texts_alone and not (is_a_table or even):
         return read_lines(lines, request)
 
@@ -113,10 +114,11 @@ class _Body:
             (at + 1 for cells in regular for at, cell in enumerate(cells) if cell.strip()),
             default=0,
         )
+        self.edges = {cells[at] for cells in regular[1:] for at in (0, -1)} - {""}
         whole = [cells for cells in regular[1:] if cells[-1].strip()]
         # In `label;text`, a further separator can only be part of the text.
         self.ends_in_text = (
-            len(whole) * 2 > len(sample)
+            len(whole) * 5 > len(sample)
             and statistics.median(len(cells[-1].split()) for cells in whole) > 2
             and not any(len(cell.split()) > 2 for cells in whole for cell in cells[:-1])
         )
@@ -143,7 +145,9 @@ class _Body:
 
     def _swallows_rows(self, held: list[str]) -> bool:
         separator = self.dialect.separator
-        likely = separator == "\t" or len(held) * (self.width - 1) > 3
+        # Two lines with a comma each are common in a real text, unless they end as rows do.
+        edges = {self.dialect.split(held[0])[-1], self.dialect.split(held[1])[0]}
+        likely = separator == "\t" or len(held) * (self.width - 1) > 2 or bool(edges & self.edges)
         even = all(line.count(separator) == self.width - 1 for line in held)
         return likely and even and not self.request.layout.quote
 

@@ -2,15 +2,26 @@
 
 import collections
 import dataclasses
+import re
 import statistics
 from collections.abc import Iterable, Iterator
 
 from nlptrials.data.tables import limits, names
-from nlptrials.data.tables.cells import DATE, NUMBER, as_text, excerpt, fold, fold_name, tidy
+from nlptrials.data.tables.cells import (
+    DATE,
+    NUMBER,
+    as_text,
+    excerpt,
+    fold,
+    fold_name,
+    listing,
+    tidy,
+)
 from nlptrials.data.tables.table import Remarks, Request, Row
 from nlptrials.errors import UserError
 
 TITLE_ROWS = 30
+_NAMING = re.compile("|".join(rf"\b{name}\b" for name in sorted(names.KNOWN)))
 TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "average", "mean")
 
 
@@ -44,7 +55,8 @@ def find_start(sample: list[Row], request: Request, unit: str) -> Start:
         title = excerpt(" ".join(filter(None, rows[0])))
         notes.append(f"the table starts on {unit} {lines[at]}, below {title} (data.skip_rows)")
     if layout.header is None:
-        verdict = "names the columns" if headed else "is data, not a header"
+        found = listing(filter(None, map(tidy, rows[at])), 6)
+        verdict = f"names the columns {found}" if headed else "is data, not a header"
         notes.append(f"{unit} {lines[at]} {verdict} (data.header)")
     header = [as_text(cell) for cell in sample[at][1]] if headed else None
     return Start(lines[at] + headed, header, notes)
@@ -125,7 +137,7 @@ def _vote(cell: str, below: list[str], wanted: frozenset[str]) -> float:
     if words > 3 or cell.endswith((".", "!", "。")):
         return -0.5
     is_prose = first and statistics.median(map(len, first)) > 1.5 * len(cell)
-    return 0.5 if is_prose else 0
+    return 0.5 if is_prose and (words == 1 or _NAMING.search(cell)) else 0
 
 
 def data_rows(rows: Iterable[Row], header: list[str] | None, remarks: Remarks) -> Iterator[Row]:

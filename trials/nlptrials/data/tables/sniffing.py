@@ -76,11 +76,18 @@ def _fit(sample: list[str], separator: str, request: Request) -> Fit:
         widths = collections.Counter(len(cells) for cells in rows if len(cells) > 1)
         share = max(widths.values(), default=0) / max(len(rows) + records.count(None), 1)
         decimal = separator == "," and all(re.search(r"\d,\d", line) for line in split)
-        named = any(_names_columns(cells, request) for cells in rows[:TITLE_ROWS])
+        named = any(
+            _names_columns(cells, request) and (at == 0 or _is_split(rows[at + 1 :]))
+            for at, cells in enumerate(rows[:TITLE_ROWS])
+        )
         fits.append(Fit(dialect, named, share, padded or decimal))
         if quote == "double" and not widths and None not in records:
             break  # The separator is only ever inside quotes.
     return max(fits, key=lambda fit: fit.share)
+
+
+def _is_split(rows: list[list[str]]) -> bool:
+    return sum(len(cells) > 1 for cells in rows) * 2 > len(rows)
 
 
 def _is_padded(sample: list[str], dialect: Dialect) -> bool:

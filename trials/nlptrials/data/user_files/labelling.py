@@ -18,7 +18,7 @@ from nlptrials.errors import UserError
 # What a spreadsheet shows where a formula failed.
 ERRORS = frozenset({"#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "#nv"})
 PLACEHOLDERS = frozenset({"na", "n/a", "nan", "null", "-", "?", "\\n", "<na>"})
-_WHOLE = re.compile(r"[-+]?(0|[1-9]\d*)([.,]0{1,2}|\.0+|(\.\d+)?e[-+]?\d{1,2})?")
+_WHOLE = re.compile(r"[-+]?(0|[1-9]\d*)([.,]0{1,2}|\.0+|(\.\d+e[-+]?|e[-+])0?\d)?")
 _YAML_BOOLEANS = {"true": ("yes", "on"), "false": ("no", "off")}
 
 
@@ -63,7 +63,7 @@ def is_missing(cell: str) -> bool:
 
 
 def spelled(cell: str) -> str:
-    """`1.0` is `1`, but `007` and `1.10` are as they are."""
+    """`1.0` is `1`, but `007`, `1.10` and `3E1` are as they are."""
     name = tidy(cell)
     if _WHOLE.fullmatch(plain := fold(name)):
         number = decimal.Decimal(plain.replace(",", "."))

@@ -54,6 +54,22 @@ def chunks(table: Table, texts: Texts) -> Iterator[Chunk]:
         yield chunk
 
 
+class _TextColumn:
+    """Grows in place: joining chunks at the end would hold every text twice."""
+
+    def __init__(self) -> None:
+        self.content, self.offsets = bytearray(), array.array("q", [0])
+
+    def add(self, texts: list[str]) -> None:
+        for text in texts:
+            self.content += _canonical(text).encode()
+            self.offsets.append(len(self.content))
+
+    def finish(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.content)]
+        return pa.Array.from_buffers(pa.large_string(), len(self.offsets) - 1, buffers)
+
+
 class _Coder:
     """Numbers the distinct values of some columns."""
 
@@ -82,15 +98,16 @@ def read_columns(
 ) -> tuple[Examples, NDArray[np.int64], dict[str, LabelCells]]:
     """The texts, the line of each row, and the cells of each further set of columns."""
     coders = {key: _Coder(columns) for key, columns in others.items()}
-    parts, lines = [], array.array("q")
+    columns, lines = [_TextColumn() for _ in texts], array.array("q")
     for chunk in chunks(table, texts):
-        parts.append(chunk.examples().texts)
+        for column, own in zip(columns, chunk.texts, strict=True):
+            column.add(own)
         lines.extend([line for line, _ in chunk.rows])
         for coder in coders.values():
             coder.add(chunk.rows)
-    if not parts:
+    if not lines:
         raise no_rows(table)
-    examples = Examples(tuple(pa.concat_arrays(column) for column in zip(*parts, strict=True)))
+    examples = Examples(tuple(column.finish() for column in columns))
     cells = {
         key: coder.finish(table, lambda row: table.place(lines[row]))
         for key, coder in coders.items()
