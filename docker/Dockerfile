@@ -14,8 +14,8 @@ RUN python3 -m pip install --no-cache-dir --constraint constraints.txt \
     --no-deps --index-url "${TORCH_INDEX}" torch==2.13.0
 COPY trials/requirements.txt trials/
 RUN python3 -m pip install --no-cache-dir --constraint constraints.txt \
-    --requirement trials/requirements.txt
-COPY README.md pyproject.toml setup.cfg ./
+    --requirement trials/requirements.txt onnx==1.24.0 onnxruntime==1.32.0
+COPY LICENSE README.md pyproject.toml setup.cfg ./
 COPY experiments experiments
 COPY trials trials
 RUN python3 -m pip install --no-cache-dir --no-deps . && python3 -m pip check

@@ -10,6 +10,7 @@ import torch
 import nlptrials
 from nlptrials import UserError, console
 from nlptrials.config.document import read_document
+from questions import made_questions, write_squad
 from tiny import ROOT, sample_rows, write_csv
 from training import LSTM, changed, write_config
 
@@ -69,6 +70,9 @@ def benchmarks(tmp_path, monkeypatch):
         )
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"{index}_{(1, 9)[index % 2]}.txt").write_text(text)
+    (root / "squad").mkdir()
+    for split in ("train", "dev"):
+        write_squad(root / "squad" / f"{split}-v1.1.json", made_questions(40))
     monkeypatch.setenv("NLPTRIALS_DATA", str(root))
 
 
@@ -175,7 +179,7 @@ def test_list_names_the_families_tasks_and_benchmarks(cli):
     names = {key: {row["name"] for row in rows} for key, rows in cli("list", "--json").json.items()}
     assert names["families"] == {"bert", "roberta", "distilbert", "xlnet", "lstm"}
     assert {"classification", "regression", "multi_label"} <= names["tasks"]
-    assert len(names["benchmarks"]) == 10
+    assert len(names["benchmarks"]) == 12
 
 
 def imported_by(code):

@@ -12,6 +12,7 @@ from nlptrials.config.experiment import load_experiment
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Corpus, Examples, Schema
+from nlptrials.data.tokens import Batch
 from nlptrials.data.transfer import Augmenter, transfer_set
 from nlptrials.families.plan import prepare
 from nlptrials.families.teaching import Objective
@@ -57,7 +58,7 @@ def test_each_loss_equals_a_value_worked_out_by_hand(kind, name, student, teache
 def test_alpha_weighs_gold_labels_and_only_rows_that_have_one():
     settings = Hyperparameters(loss="mse", alpha=0.25)
     objective = Objective(task_for(TWO), settings, np.array([0]), None, np.full((2, 2), 2, "f"))
-    losses = objective.losses(torch.zeros(2, 2), np.array([0, 1]))
+    losses = objective.losses(torch.zeros(2, 2), Batch(*[np.array([0, 1])] * 5))
     assert losses.tolist() == pytest.approx([0.25 * math.log(2) + 0.75 * 4, 0.75 * 4])
 
 

@@ -21,8 +21,9 @@ from nlptrials.data.tokens import Tokens
 from nlptrials.models import kernels
 from nlptrials.models.devices import autocast
 from nlptrials.models.folder import open_source
-from nlptrials.models.lstm import LSTMSource, learn_words
+from nlptrials.models.lstm import LSTMSource
 from nlptrials.models.packed import PackedModel
+from nlptrials.models.words import learn_words, with_start_marks
 from nlptrials.tasks import task_for
 from tiny import FAMILIES, sample_rows
 
@@ -41,7 +42,7 @@ LOUD = {
 
 def build(name, pairs=False, **settings):
     if name == "lstm":
-        source = LSTMSource.new(learn_words(Examples.of([LONG]), Cache.open()))
+        source = LSTMSource("new", with_start_marks(learn_words(Examples.of([LONG]), Cache.open())))
     else:
         source = open_source(name, Cache.open())
     task = task_for(Schema("classification", ["a", "b", "c"], pairs=pairs))
@@ -205,7 +206,7 @@ def test_missing_weights_are_refused_and_never_filled_with_noise(folder):
 
 
 def test_a_model_with_no_head_does_not_predict(tiny):
-    with pytest.raises(UserError, match="no trained classification head"):
+    with pytest.raises(UserError, match="no trained head"):
         nlptrials.load(tiny("bert"))
 
 

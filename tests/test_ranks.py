@@ -9,6 +9,8 @@ import psutil
 import pytest
 
 from nlptrials.runner.run_folder import RunFolder
+from questions import made_questions
+from tiny import ROOT, write_csv
 from training import LSTM, assert_same_run, changed, fit, losses, started, wait_for, write_config
 
 JOBS = Path(__file__).with_name("rank_jobs.py")
@@ -48,12 +50,17 @@ def assert_agree(out, config, tmp_path):
 
 
 def test_two_ranks_agree_with_one_and_resume_exactly(tiny, exact, config, tmp_path):
+    questions = {"train": write_csv(tmp_path / "q.csv", made_questions(24, 0.3)), "validation": 0.3}
     agreeing = {  # The last batch of an epoch has one row, so one rank has none.
         "bert": exact,
         "passes": changed(exact, {"max_validation_rows": 1}, gradient_accumulation_steps=4),
         "xlnet": changed(exact, {"max_validation_rows": 5}, model_name_or_path=tiny("xlnet")),
         "lstm": changed(exact, **LSTM),
         "taught": changed(exact, teacher=tiny("bert", LABELS), augment=1.5, alpha=0.5),
+        "questions": changed(exact | {"data": questions}, max_seq_length=24),
+        "plugged": changed(
+            exact, plugins=str(ROOT / "examples/parts.py"), head="mean", loss="focal"
+        ),
     }
     noisy = changed(config, {"max_train_rows": 30}, global_batch_size=8, epochs=3)
     jobs = [{"out": name, "config": each} for name, each in agreeing.items()]

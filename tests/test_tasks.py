@@ -63,7 +63,7 @@ def test_each_label_gets_its_own_threshold():
     logits = np.log(probabilities / (1 - probabilities))
     task = task_for(Schema("multi_label", ["a", "b"])).tuned(logits, gold)
     assert task.schema.thresholds == [0.2, 0.8]
-    assert [p["labels"] for p in task.predictions(logits)[2:4]] == [["a", "b"], []]
+    assert [p["labels"] for p in task.predictions(logits, None)[2:4]] == [["a", "b"], []]
 
 
 def test_regression_metrics_equal_scipys_and_keep_fractions():

@@ -263,3 +263,13 @@ def test_a_trial_class_refuses_another_familys_model(config):
         pytest.raises(UserError, match="is a bert model, not roberta"),
     ):
         nlptrials.RobertaTrial(context)
+
+
+def test_xlnet_is_trained_with_segment_ids_and_plain_transformers_then_gives_them(
+    tiny, config, tmp_path
+):
+    fit(config, tmp_path, model_name_or_path=tiny("xlnet"), num_training_steps=1)
+    assert nlptrials.load(tmp_path).model.reads_segments
+    assert (
+        1 in transformers.AutoTokenizer.from_pretrained(tmp_path / "model")("a", "b").token_type_ids
+    )

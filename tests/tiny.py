@@ -54,8 +54,8 @@ def _tokenizer(family):
     return kind(vocab={token: index for index, token in enumerate(tokens)})
 
 
-def build(folder, family, labels=None, **settings):
-    """With `labels`, the checkpoint has a classification head. `settings` go to its config."""
+def build(folder, family, labels=None, answers=False, **settings):
+    """With `labels` or `answers`, the checkpoint has a head. `settings` go to its config."""
     import torch
     import transformers
 
@@ -79,6 +79,7 @@ def build(folder, family, labels=None, **settings):
     )
     torch.manual_seed(0)
     kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
+    kind = transformers.AutoModelForQuestionAnswering if answers else kind
     kind.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

@@ -134,12 +134,18 @@ def test_the_ranks_of_a_trial_share_one_draw_and_one_verdict(tmp_path):
     asha = {"name": "adaptive_asha", "metric": "loss", "mode": "aggressive", "divisor": 2}
     asha |= {"max_trials": 2, "time_metric": "batches", "max_time": 8}
     changes = {"searcher": asha, "hyperparameters.dropout": 0}
-    # With this seed the second trial draws the lower rate, and is behind at the rung.
+    # The second trial draws the higher rate, and has overshot at the rung.
     changes["reproducibility.experiment_seed"] = 0
+    changes["hyperparameters.learning_rate"] = {
+        "type": "log",
+        "base": 10,
+        "minval": -2,
+        "maxval": 0.5,
+    }
     one = nlptrials.run(SEARCH, changes, tmp_path / "one")
     two = nlptrials.run(SEARCH, changes, tmp_path / "two", slots=2)
     assert two["compute"]["ranks"] == 2
     assert [(t["status"], t["steps"]) for t in two["trials"]] == [("completed", 8), ("stopped", 4)]
     for alone, shared in zip(one["trials"], two["trials"], strict=True):
         assert shared["hyperparameters"] == alone["hyperparameters"]
-        assert shared["metrics"]["loss"] == pytest.approx(alone["metrics"]["loss"], abs=1e-4)
+        assert shared["metrics"]["loss"] == pytest.approx(alone["metrics"]["loss"], rel=1e-3)

@@ -1,6 +1,7 @@
 """Trials that go through `det experiment create`, the launch layer and a stand-in master."""
 
 import json
+import shutil
 from pathlib import Path
 
 import cluster_check
@@ -50,6 +51,21 @@ def test_the_shipped_experiment_runs_and_its_checkpoint_predicts(submit, tiny, t
     assert not [path for path in summary["uploaded"] if "egg-info" in path or ".pyc" in path]
     [prediction] = nlptrials.load(summary["checkpoints"][-1]["folder"]).predict(["a"], ["b"])
     assert list(prediction["probabilities"]) == ["not_equivalent", "equivalent"]
+
+
+def test_a_plug_in_dropped_into_the_context_travels_with_it(submit, tmp_path):
+    context = shutil.copytree(ROOT / "trials", tmp_path / "trials")
+    plugin = shutil.copy(ROOT / "examples" / "text_cnn.py", context)
+    summary = submit(
+        ROOT / "experiments" / "mrpc.yaml",
+        context,
+        f"--set=data.path_to_mrpc={write(tmp_path / 'mrpc', MRPC)}",
+        "--set=hyperparameters.model_name_or_path=null",
+        "--set=hyperparameters.plugins=[text_cnn.py]",
+        "--set=hyperparameters.model_type=cnn",
+    )
+    model = nlptrials.load(summary["checkpoints"][-1]["folder"], plugins=[plugin]).model
+    assert type(model.features).__name__ == "TextCNN"
 
 
 @pytest.mark.parametrize(

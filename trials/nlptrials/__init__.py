@@ -7,6 +7,7 @@ from nlptrials.errors import RunFailed, UserError
 from nlptrials.version import __version__
 
 if TYPE_CHECKING:
+    from nlptrials.data.plugged import Benchmark
     from nlptrials.families.trial import TextTrial
     from nlptrials.families.trials import (
         BertTrial,
@@ -16,12 +17,18 @@ if TYPE_CHECKING:
         XLNetTrial,
     )
     from nlptrials.inference.predictor import load
+    from nlptrials.models.plugged import Family, Head
     from nlptrials.runner.api import run
+    from nlptrials.tasks.loss import Loss
 
 # Resolved on first use: `--help` must not import torch, nor `load` Determined.
 _MODULES = {
+    "Benchmark": "data.plugged",
     "BertTrial": "families.trials",
     "DistilBertTrial": "families.trials",
+    "Family": "models.plugged",
+    "Head": "models.plugged",
+    "Loss": "tasks.loss",
     "LSTMTrial": "families.trials",
     "RobertaTrial": "families.trials",
     "TextTrial": "families.trial",
@@ -30,9 +37,13 @@ _MODULES = {
     "run": "runner.api",
 }
 __all__ = [
+    "Benchmark",
     "BertTrial",
     "DistilBertTrial",
+    "Family",
+    "Head",
     "LSTMTrial",
+    "Loss",
     "RobertaTrial",
     "RunFailed",
     "TextTrial",

@@ -10,7 +10,7 @@ import typer
 from nlptrials.errors import Interrupted, RunFailed, UserError
 from nlptrials.version import __version__
 
-COMMANDS = ("run", "check", "init", "evaluate", "predict", "compare", "bundle", "list")
+COMMANDS = ("run", "check", "init", "evaluate", "predict", "export", "compare", "bundle", "list")
 
 
 def _version(asked: bool) -> None:

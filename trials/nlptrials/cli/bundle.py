@@ -1,3 +1,5 @@
+"""`nlptrials bundle`"""
+
 from pathlib import Path
 from typing import Annotated
 

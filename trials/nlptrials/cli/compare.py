@@ -1,9 +1,12 @@
+"""`nlptrials compare`"""
+
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from nlptrials.cli.options import Json
+from nlptrials import plugins
+from nlptrials.cli.options import Json, Plugins
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.console import warn
 
@@ -15,9 +18,11 @@ def command(
     metric: Annotated[
         str | None, Option("--metric", metavar="NAME", help="Default: the first run's.")
     ] = None,
+    plugin: Plugins = None,
     as_json: Json = False,
 ) -> None:
     """Say whether runs differ by more than noise."""
+    plugins.load(plugin or ())
     from nlptrials.runner.compare import compare
 
     found = compare(runs, metric)

@@ -1,10 +1,20 @@
 """`nlptrials evaluate`"""
 
-from typing import Annotated
+import functools
 
-from typer import Option
-
-from nlptrials.cli.options import Device, Json, Model, Overrides
+from nlptrials import plugins
+from nlptrials.cli.options import (
+    Data,
+    Device,
+    Json,
+    Limit,
+    Model,
+    Overrides,
+    Plugins,
+    Task,
+    Trust,
+    data_keys,
+)
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import UserError
 
@@ -12,27 +22,26 @@ from nlptrials.errors import UserError
 def command(
     model: Model,
     overrides: Overrides = None,
-    task: Annotated[
-        str | None, Option("--task", metavar="TASK", help="Score on a benchmark's dev set.")
-    ] = None,
-    data: Annotated[str | None, Option(metavar="FILE", help="Score on a labelled file.")] = None,
-    limit: Annotated[
-        int | None, Option(metavar="N", min=1, help="Score the first N rows only.")
-    ] = None,
+    task: Task = None,
+    data: Data = None,
+    limit: Limit = None,
     device: Device = "auto",
+    trust: Trust = False,
+    plugin: Plugins = None,
     json: Json = False,
 ) -> None:
     """Score a model. Overrides are `data` keys: data.label=stars."""
     if (task is None) == (data is None):
         raise UserError("Give either --task TASK (a benchmark) or --data FILE (your own rows).")
-    from nlptrials.config.document import override
-    from nlptrials.inference.evaluation import evaluate
+    settings = data_keys(overrides)
+    plugins.load(plugin or ())
+    from nlptrials.inference.evaluation import read_exam
+    from nlptrials.inference.predictor import load
 
-    settings = override({"data": {}}, overrides or ())
-    if list(settings) != ["data"] or not isinstance(settings["data"], dict):
-        raise UserError("evaluate takes only overrides of `data` keys, such as data.label=stars.")
-    result = evaluate(model, task, data, settings["data"], limit, device)
+    predictor = functools.cache(lambda: load(model, device, trust=trust))
+    exam = read_exam(task, data, settings, limit, predictor)
+    rows, metrics = len(exam.splits[""]), exam.metrics(predictor())
     if json:
-        print_json(result)
+        print_json({"rows": rows, "metrics": metrics})
     else:
-        print_table(["rows", str(result["rows"])], result["metrics"].items())
+        print_table(["rows", str(rows)], metrics.items())

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from nlptrials.cli.options import Json
+from nlptrials import plugins
+from nlptrials.cli.options import Json, Plugins
 from nlptrials.cli.output import print_json, print_table
 
 
-def command(json: Json = False) -> None:
-    """List the families, tasks and benchmarks."""
+def command(plugin: Plugins = None, json: Json = False) -> None:
+    """List the families, tasks and benchmarks, plug-ins included."""
+    plugins.load(plugin or ())
     from nlptrials.data.benchmarks import BENCHMARKS
     from nlptrials.families.catalogue import FAMILIES
     from nlptrials.tasks import TASKS
@@ -25,10 +27,22 @@ def command(json: Json = False) -> None:
             for b in BENCHMARKS.values()
         ],
     }
+    titles = {
+        "family": "families",
+        "task": "tasks",
+        "benchmark": "benchmarks",
+        "head": "heads",
+        "loss": "losses",
+    }
+    for role, title in titles.items():
+        for name, each in plugins.of_role(role).items():
+            row = {"name": name, "description": each.description, "plugin": True}
+            sections.setdefault(title, []).append(row)
     if json:
         print_json(sections)
         return
     for title, rows in sections.items():
-        print_table([title, *list(rows[0])[1:]], [list(row.values()) for row in rows])
+        keys = list({key: None for row in rows for key in row})
+        print_table([title, *keys[1:]], [[row.get(key) for key in keys] for row in rows])
         print()
     print("Any other transformers encoder, such as ELECTRA, DeBERTa or ModernBERT, trains too.")

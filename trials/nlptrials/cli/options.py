@@ -1,9 +1,11 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from nlptrials.errors import UserError
 
 Config = Annotated[Path, Argument(metavar="CONFIG", help="An experiment YAML.")]
 Overrides = Annotated[
@@ -12,7 +14,30 @@ Overrides = Annotated[
 ]
 Model = Annotated[
     str,
-    Argument(metavar="MODEL", help="A run folder, model folder, checkpoint or hub name."),
+    Argument(metavar="MODEL", help="A run folder, model folder, checkpoint, export or hub name."),
 ]
 Device = Annotated[str, Option("--device", metavar="D", help="auto, cpu, cuda or cuda:N.")]
+Task = Annotated[
+    str | None, Option("--task", metavar="TASK", help="Score on a benchmark's dev set.")
+]
+Data = Annotated[str | None, Option("--data", metavar="FILE", help="Score on a labelled file.")]
+Limit = Annotated[
+    int | None, Option("--limit", metavar="N", min=1, help="Score the first N rows only.")
+]
+Trust = Annotated[
+    bool, Option("--trust", help="Open a TorchScript or pt2 export, which is a program.")
+]
+Plugins = Annotated[
+    list[str] | None,
+    Option("--plugin", metavar="FILE", help="A plug-in's .py file or module. Repeat it for more."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+
+
+def data_keys(overrides: list[str] | None) -> dict[str, Any]:
+    from nlptrials.config.document import override
+
+    settings = override({"data": {}}, overrides or ())
+    if list(settings) != ["data"] or not isinstance(settings["data"], dict):
+        raise UserError("This command takes only overrides of `data` keys: data.label=stars.")
+    return settings["data"]

@@ -1,12 +1,13 @@
 """`nlptrials predict`"""
 
+import functools
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from nlptrials import console
-from nlptrials.cli.options import Device, Json, Model
+from nlptrials.cli.options import Device, Json, Model, Plugins, Trust, data_keys
 from nlptrials.cli.output import print_json
 from nlptrials.errors import UserError
 
@@ -21,7 +22,9 @@ def command(
         ),
     ] = None,
     text: Annotated[str | None, Option("--text", metavar="TEXT", help="One text.")] = None,
-    pair: Annotated[str | None, Option(metavar="TEXT", help="The second text of a pair.")] = None,
+    pair: Annotated[
+        str | None, Option(metavar="TEXT", help="The second text of a pair, or the context.")
+    ] = None,
     task: Annotated[
         str | None, Option("--task", metavar="TASK", help="Write a GLUE submission.")
     ] = None,
@@ -30,6 +33,8 @@ def command(
     ] = None,
     logits: Annotated[bool, Option("--logits", help="Add the model's raw outputs.")] = False,
     device: Device = "auto",
+    trust: Trust = False,
+    plugin: Plugins = None,
     json: Json = False,
 ) -> None:
     """Predict, with one result for each row, in order."""
@@ -46,18 +51,18 @@ def command(
         raise UserError("`data` keys say how to read a file, and --text is none. Remove them.")
     if task is not None and (logits or (json and not out)):
         raise UserError("A submission is a TSV file of labels. Leave out --logits and --json.")
-    from nlptrials.config.document import override
     from nlptrials.inference import streaming
     from nlptrials.inference.predictor import load
     from nlptrials.inference.results import Destination
 
-    settings = override({"data": {}}, overrides)["data"]
+    settings = data_keys(overrides)
+    opened = functools.partial(load, model, device, trust=trust, plugins=plugin or ())
     if task is not None:
-        written = streaming.write_submission(model, task, settings, out, device)
+        written = streaming.write_submission(opened, task, settings, out)
     else:
         destination = Destination(out, json, logits)
         destination.check(files[0] if files else None)
-        predictor = load(model, device)
+        predictor = opened()
         if files:
             rows = streaming.predict_file(predictor, files[0], settings, destination)
         else:

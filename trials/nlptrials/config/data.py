@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from nlptrials.config.section import Section
+from nlptrials.config.section import Section, built_in_or_plugged
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Column = Annotated[int, Field(ge=0, strict=True)] | str  # A position from 0, or a name.
 Quote = Literal["double", "single", "backslash", "none"]
 
+KIND_NAMES = ("classification", "regression", "multi_label", "question_answering")
 PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test", "unlabeled")
 
 
@@ -49,11 +50,16 @@ class Reading(Layout):
 
     text: Column | list[Column | list[Column]] | None = None
     label: Column | list[Column] | None = None
-    kind: Literal["classification", "regression", "multi_label"] | None = None
+    kind: str | None = None
     labels: list[str] | None = None
     positive_label: str | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
     decimal: Literal["point", "comma"] | None = None
+
+    @field_validator("kind")
+    @classmethod
+    def _known_kind(cls, name: str | None) -> str | None:
+        return built_in_or_plugged("task", name, KIND_NAMES)
 
     @field_validator("labels", "positive_label", mode="before")
     @classmethod

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from nlptrials import plugins
 from nlptrials.config.data import PATH_KEYS, DataConfig
 from nlptrials.config.document import Document, Overrides, override, read_document
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, Hyperparameters
@@ -103,6 +104,10 @@ def parse_experiment(
     if settings.get("embeddings", "random") not in ("teacher", "random"):
         settings["embeddings"] = _resolve(settings["embeddings"], beside)
 
+    if "plugins" in settings:
+        settings["plugins"] = _plugin_files(settings["plugins"], beside)
+        plugins.load(settings["plugins"])
+
     values, space = _split_ranges(settings)
     first = values | {name: searched.examples()[0] for name, searched in space.items()}
     hyperparameters = Hyperparameters.parse("hyperparameters", first)
@@ -160,6 +165,21 @@ def _resolve(value: Any, beside: Path | None) -> Any:
         if os.path.exists(path):
             return str(path.resolve())
     return os.fspath(value)
+
+
+def _plugin_files(given: Any, beside: Path | None) -> list[str]:
+    """A file may also lie in trials/, which is the working directory on a cluster."""
+    given = given.get("val") if isinstance(given, Mapping) else given
+    names = given if isinstance(given, list) else [given]
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        raise UserError("hyperparameters.plugins must list .py files or modules: [text_cnn.py].")
+    found = []
+    for name in map(os.fspath, names):
+        if name.endswith(".py"):
+            for folder in (beside, (beside or Path()) / ".." / "trials", Path("trials")):
+                name = _resolve(name, folder)
+        found.append(name)
+    return found
 
 
 def _split_ranges(settings: Document) -> tuple[Document, dict[str, Range]]:

@@ -1,13 +1,24 @@
 """The `hyperparameters` section, with one value for each setting."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    create_model,
+)
 from pydantic import field_validator as validator
 
-from nlptrials.config.section import Section
+from nlptrials import plugins
+from nlptrials.config.section import Section, built_in_or_plugged
 
 DEFAULT_EPOCHS = 3
+LOSSES = ("cross_entropy", "mse", "kl_div")
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Truncation = Literal["head", "head_tail", "windows"]
@@ -16,9 +27,13 @@ Truncation = Literal["head", "head_tail", "windows"]
 class Hyperparameters(Section):
     """docs/configuration.md explains each key. A family may have other defaults."""
 
+    model_config = ConfigDict(extra="allow")  # For plug-ins' keys, which `parse` checks.
+
+    plugins: list[str] | None = None
     model_name_or_path: str | None = None
     tokenizer_name: str | None = None
     model_type: str | None = None
+    head: str | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     embeddings: str | None = None
     embedding_size: PositiveInt | None = None
@@ -27,6 +42,7 @@ class Hyperparameters(Section):
     max_seq_length: Annotated[int, Field(ge=4)] = 128
     truncation: Truncation = "head"
     max_windows: PositiveInt = 16
+    doc_stride: NonNegativeInt | None = None
 
     global_batch_size: PositiveInt = 32
     gradient_accumulation_steps: PositiveInt = 1
@@ -52,7 +68,7 @@ class Hyperparameters(Section):
     patience: PositiveInt | None = None
 
     teacher: str | None = None
-    loss: Literal["cross_entropy", "mse", "kl_div"] | None = None
+    loss: str | None = None
     temperature: PositiveFloat | None = None
     alpha: Annotated[float, Field(ge=0, le=1)] | None = None
     augment: Annotated[float, Field(ge=0, le=1000)] | None = None
@@ -61,6 +77,31 @@ class Hyperparameters(Section):
     backend: Literal["eager", "compile", "lazy"] = "eager"
     kernel: Literal["auto", "native", "onednn"] = "auto"
     remove_padding: bool = True
+
+    @classmethod
+    def parse(cls, where: str, values: Any) -> Self:
+        if not isinstance(values, Mapping) or values.keys() <= cls.model_fields.keys():
+            return super().parse(where, values)
+        fields: dict[str, Any] = {
+            key: (Any if default is None else type(default), default)
+            for key, default in plugins.declared().items()
+            if key not in cls.model_fields
+        }
+        cls.refuse_unknown(where, values, [*cls.model_fields, *fields])
+        theirs = {key: value for key, value in values.items() if key in fields}
+        checked = create_model("Plugged", __base__=Section, **fields).parse(where, theirs)
+        ours = super().parse(where, {key: values[key] for key in values if key not in fields})
+        return ours.model_copy(update=checked.model_dump(exclude_unset=True))
+
+    @validator("loss")
+    @classmethod
+    def _known_loss(cls, name: str | None) -> str | None:
+        return built_in_or_plugged("loss", name, LOSSES)
+
+    @validator("head")
+    @classmethod
+    def _known_head(cls, name: str | None) -> str | None:
+        return built_in_or_plugged("head", name, ("default",))
 
     @validator("class_weights", mode="before")
     @classmethod

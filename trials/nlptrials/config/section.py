@@ -1,7 +1,7 @@
 """A validated section of the experiment, whose errors name the key and the fix."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 from pydantic import (
@@ -12,6 +12,7 @@ from pydantic import (
     field_validator,
 )
 
+from nlptrials import plugins
 from nlptrials.errors import UserError
 
 
@@ -37,9 +38,7 @@ class Section(BaseModel):
         """Validate the map found at the dotted key `where`."""
         if not isinstance(values, Mapping):
             raise UserError(f"{where} must be a map of settings, not {values!r}.")
-        for key in values:
-            if key not in cls.model_fields:
-                raise UserError(f"{where}.{key} is not a setting. {suggest(key, cls.model_fields)}")
+        cls.refuse_unknown(where, values, cls.model_fields)
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -50,6 +49,19 @@ class Section(BaseModel):
             key = first["loc"][0]
             given = f" is {values[key]!r}" if key in values else ""
             raise UserError(f"{where}.{key}{given}: {reason}.") from None
+
+    @staticmethod
+    def refuse_unknown(where: str, keys: Iterable[str], known: Collection[str]) -> None:
+        for key in keys:
+            if key not in known:
+                raise UserError(f"{where}.{key} is not a setting. {suggest(key, known)}")
+
+
+def built_in_or_plugged(role: str, name: str | None, ours: Collection[str]) -> str | None:
+    """For a validator. Installed plug-ins are slow to import, so ours are tried first."""
+    if name is None or name in ours or name in plugins.of_role(role):
+        return name
+    raise ValueError(f"{suggest(name, [*ours, *plugins.of_role(role)])} {plugins.HINT}")
 
 
 def suggest(given: object, known: Iterable[str]) -> str:

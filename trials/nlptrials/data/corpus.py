@@ -8,11 +8,13 @@ from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.plugged import as_files
 from nlptrials.data.unlabeled import load_unlabeled
 from nlptrials.data.user_files import load_files
 
 
 def load_corpus(data: DataConfig, cache: Cache) -> Corpus:
+    data = as_files(data)
     corpus = load_benchmark(data, cache) if data.task else load_files(data, cache)
     if data.unlabeled:
         unlabeled, notes = load_unlabeled(data, corpus.schema, cache)

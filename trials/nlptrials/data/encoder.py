@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -29,8 +30,10 @@ class TextEncoder:
     truncation: Truncation = "head"
     max_windows: int = 16
 
+    columns: ClassVar[pa.Schema] = COLUMNS
+
     @classmethod
-    def of(cls, tokenizer: Tokenizer, settings: Hyperparameters) -> "TextEncoder":
+    def of(cls, tokenizer: Tokenizer, settings: Hyperparameters) -> Self:
         return cls(tokenizer, settings.max_seq_length, settings.truncation, settings.max_windows)
 
     @cached_property
@@ -39,7 +42,8 @@ class TextEncoder:
         return hashlib.sha256(repr(settings).encode()).hexdigest()
 
     @cached_property
-    def _truncating(self) -> Tokenizer:
+    def truncating(self) -> Tokenizer:
+        """A tokenizer that cuts a long text by itself, to its head."""
         tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
         tokenizer.enable_truncation(self.max_length)
         return tokenizer
@@ -50,7 +54,7 @@ class TextEncoder:
             columns = [column[start : start + CHUNK_ROWS].to_pylist() for column in examples.texts]
             texts = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
             if self.truncation == "head":
-                encodings = self._truncating.encode_batch_fast(texts)
+                encodings = self.truncating.encode_batch_fast(texts)
                 rows = [([e.ids], [e.type_ids]) for e in encodings]
             else:
                 rows = [self._cut(e) for e in self.tokenizer.encode_batch(texts)]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -20,19 +21,30 @@ CHUNK_ROWS = 8192
 class Schema:
     """What the rows mean. A trained model remembers it, as JSON."""
 
-    kind: str  # classification, regression or multi_label
+    kind: str  # classification, regression, multi_label, question_answering or a plug-in's
     labels: Sequence[str] = ()  # In the order of the targets. Empty for regression.
     codes: Sequence[str] = ()  # Another name for each label: SST-2's files say 0 for negative.
     positive_label: str | None = None  # With two classes, the one whose F1 is reported.
     thresholds: Sequence[float] = ()  # Multi-label: the probability that each label needs.
     pairs: bool | None = False  # None for a model that does not say what it was trained on.
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # `data` keys of a file.
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # The task's own.
+
+
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """The target of a question."""
+
+    context: str
+    texts: tuple[str, ...]  # Each is right. With none, the context does not answer the question.
+    span: tuple[int, int] = (0, 0)  # The characters of the one that is trained on.
 
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
     texts: tuple[pa.Array, ...]  # One large_string column without nulls, or two for pairs.
     # Classification: int64 [rows]. Regression: float32 [rows]. Multi-label: bool [rows, labels].
+    # Questions: Answers [rows].
     targets: NDArray[Any] | None = None
 
     @classmethod
@@ -63,8 +75,12 @@ class Examples:
 
     @cached_property
     def digest(self) -> str:
-        targets = b"" if self.targets is None else self.targets.tobytes()
-        return hashlib.sha256(self.text_digest.encode() + targets).hexdigest()
+        digest = hashlib.sha256(self.text_digest.encode())
+        if self.targets is not None and self.targets.dtype == object:
+            digest.update(json.dumps([(each.texts, each.span) for each in self.targets]).encode())
+        elif self.targets is not None:
+            digest.update(self.targets.tobytes())
+        return digest.hexdigest()
 
 
 @dataclasses.dataclass(frozen=True)

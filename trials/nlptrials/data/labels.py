@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.user_files.kinds import read_as
 from nlptrials.errors import UserError
 
 
@@ -27,7 +28,7 @@ def find_label(schema: Schema, name: str) -> int | None:
 
 def match_labels(model: Schema, data: Schema) -> list[int]:
     """For each of the data's labels, the model's output that has its name."""
-    if model.kind != data.kind:
+    if read_as(model.kind) != read_as(data.kind):
         raise UserError(
             f"The model was trained for {model.kind}, and the data is for {data.kind}. "
             "Use a model and data of one kind."

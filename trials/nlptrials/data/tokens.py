@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from nlptrials import console
 from nlptrials.data.cache import Cache
-from nlptrials.data.encoder import COLUMNS, TextEncoder
+from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Examples
 
 Ints = NDArray[np.int64]
@@ -26,10 +26,22 @@ class Batch:
     lengths: Ints  # [sequences]
     windows: Ints  # [rows] How many sequences each row has.
     rows: Ints  # [rows] Their numbers in the data set.
+    characters: Ints | None = None  # [tokens, 2] For questions: each token's place in the context.
 
     @property
     def offsets(self) -> Ints:  # [sequences + 1]
         return offsets_of(self.lengths)
+
+    @property
+    def real(self) -> NDArray[np.bool_]:  # [sequences, longest] False where padding would be.
+        return np.arange(self.lengths.max()) < self.lengths[:, None]
+
+    def padded(self, values: Ints, padding: int = 0) -> Ints:
+        """A value for each token, as [sequences, longest]."""
+        real = self.real
+        table = np.full(real.shape, padding)
+        table[real] = values
+        return table
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -46,12 +58,11 @@ class Tokens:
     """Holds Arrow's buffers as they are, so a memory-mapped file is never copied."""
 
     def __init__(self, chunks: Iterable[pa.RecordBatch]) -> None:
-        self._ids, self._segments, self._starts = [], [], []
+        self._columns, self._starts = [], []  # Of each chunk.
         lengths, windows = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
         for chunk in chunks:
             ids = chunk["ids"]
-            self._ids.append(ids.values.values.to_numpy())
-            self._segments.append(chunk["segments"].values.values.to_numpy())
+            self._columns.append([column.values.values.to_numpy() for column in chunk.columns])
             self._starts.append(ids.values.offsets.to_numpy()[ids.offsets.to_numpy()])
             lengths.append(np.diff(ids.values.offsets.to_numpy()))
             windows.append(np.diff(ids.offsets.to_numpy()))
@@ -64,19 +75,20 @@ class Tokens:
         return len(self.sizes)
 
     def batch(self, rows: Ints) -> Batch:
-        ids, segments = [], []
+        parts = []
         chunks = np.searchsorted(self._first_rows, rows, side="right") - 1
         for chunk, row in zip(chunks, rows - self._first_rows[chunks], strict=True):
             start, end = self._starts[chunk][row : row + 2]
-            ids.append(self._ids[chunk][start:end])
-            segments.append(self._segments[chunk][start:end])
+            parts.append([column[start:end] for column in self._columns[chunk]])
+        ids, segments, *ends = (np.concatenate(p, dtype=np.int64) for p in zip(*parts, strict=True))
         windows = self._windows[rows]
         return Batch(
-            ids=np.concatenate(ids, dtype=np.int64),
-            segments=np.concatenate(segments, dtype=np.int64),
+            ids=ids,
+            segments=segments,
             lengths=self._lengths[spans(self._first_sequences[rows], windows)],
             windows=windows,
             rows=rows,
+            characters=np.stack(ends, 1) if ends else None,
         )
 
 
@@ -85,13 +97,15 @@ def cached_tokens(examples: Examples, encoder: TextEncoder, cache: Cache) -> Tok
 
     def build(folder: Path) -> None:
         with (
-            pa.ipc.new_file(str(folder / "tokens.arrow"), COLUMNS) as writer,
+            pa.ipc.new_file(str(folder / "tokens.arrow"), encoder.columns) as writer,
             console.progress("Tokenising", len(examples), "rows") as progress,
         ):
             for chunk in encoder.encode(examples):
                 writer.write(chunk)
                 progress.advance(len(chunk))
 
-    key = hashlib.sha256(f"{COLUMNS} {encoder.digest} {examples.text_digest}".encode()).hexdigest()
+    key = hashlib.sha256(
+        f"{encoder.columns} {encoder.digest} {examples.text_digest}".encode()
+    ).hexdigest()
     file = pa.ipc.open_file(pa.memory_map(str(cache.entry("tokens", key, build) / "tokens.arrow")))
     return Tokens(file.get_batch(index) for index in range(file.num_record_batches))

@@ -1,22 +1,25 @@
 """Everything that is decided and checked before a model's weights are loaded."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from nlptrials import console
+from nlptrials import console, plugins
 from nlptrials.config.experiment import Experiment
-from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.config.hyperparameters import LOSSES, Hyperparameters
 from nlptrials.config.searcher import Searcher
+from nlptrials.data.benchmarks import BENCHMARKS
 from nlptrials.data.cache import Cache
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.errors import UserError
+from nlptrials.families.catalogue import FAMILIES
 from nlptrials.families.sources import find_source
 from nlptrials.families.teaching import TEACHING_DEFAULTS, Teaching
 from nlptrials.families.timetable import Timetable, make_timetable
 from nlptrials.models.base import Source
-from nlptrials.tasks import Task, smaller_is_better, task_for
+from nlptrials.tasks import TASKS, Task, smaller_is_better, task_for
 from nlptrials.tasks.base import Array
 
 METRIC_ALIASES: Mapping[str, str] = {"acc": "accuracy"}  # From bert_glue_pytorch.
@@ -49,8 +52,10 @@ class Plan:
 
 def prepare(experiment: Experiment, family: str | None = None) -> Plan:
     """`family` is that of a trial class that the user picked."""
+    given = experiment.hyperparameters
+    _load_plugins(given)
     cache = Cache.open(experiment.data.cache)
-    corpus = load_corpus(experiment.data, cache)
+    corpus = _with_task_settings(load_corpus(experiment.data, cache), given)
     task = task_for(corpus.schema)
     metric = _metric(experiment.searcher, corpus, task)
     weights = experiment.hyperparameters.class_weights
@@ -61,14 +66,12 @@ def prepare(experiment: Experiment, family: str | None = None) -> Plan:
     )
     source, found = find_source(experiment.hyperparameters, family, texts, teacher, cache)
     training = teaching.rows_for(source.mask_token) if teaching else corpus.train
-    length = min(Hyperparameters().max_seq_length, source.max_length or 1 << 30)
-    defaults = {
-        "max_seq_length": length,
-        **source.defaults,
-        **(TEACHING_DEFAULTS if teaching else {}),
-    }
+    defaults = {"max_seq_length": Hyperparameters().max_seq_length, **task.defaults}
+    defaults["max_seq_length"] = min(defaults["max_seq_length"], source.max_length or 1 << 30)
+    defaults |= {**_plugged_defaults(given, source), **(TEACHING_DEFAULTS if teaching else {})}
     experiment = experiment.with_defaults(defaults | found)
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
+    _check_parts(experiment.hyperparameters, source, task)
     if experiment.searcher.metric is None:
         chosen = {"metric": metric, "smaller_is_better": smaller_is_better(metric)}
         searcher = experiment.searcher.model_copy(update=chosen)
@@ -81,11 +84,59 @@ def prepare(experiment: Experiment, family: str | None = None) -> Plan:
         metric=metric,
         label_weights=label_weights,
         source=source,
-        encoder=TextEncoder.of(source.tokenizer, experiment.hyperparameters),
+        encoder=task.encoder.of(source.tokenizer, experiment.hyperparameters),
         timetable=make_timetable(experiment, len(training)),
         training=training,
         teaching=teaching,
     )
+
+
+def _load_plugins(settings: Hyperparameters) -> None:
+    """Again, as a rank or a worker gets its experiment already parsed."""
+    plugins.load(settings.plugins or ())
+    ours: dict[str, Iterable[str]] = {
+        "family": FAMILIES,
+        "task": TASKS,
+        "benchmark": BENCHMARKS,
+        "loss": LOSSES,
+    }
+    for role, names in ours.items() if settings.plugins else ():
+        if taken := sorted(plugins.of_role(role).keys() & {*names}):
+            raise UserError(f"There is a built-in {role} called {taken[0]}. Rename the plug-in's.")
+
+
+def _with_task_settings(corpus: Corpus, settings: Hyperparameters) -> Corpus:
+    """A plug-in task's hyperparameters go into the schema, which a trained model keeps."""
+    schema = corpus.schema
+    if schema.kind in TASKS:
+        return corpus
+    given = settings.model_dump(exclude_unset=True, exclude_none=True)
+    own = plugins.settings_of(plugins.find("task", schema.kind), given)
+    schema = dataclasses.replace(schema, options={**schema.options, **own})
+    return dataclasses.replace(corpus, schema=schema)
+
+
+def _plugged_defaults(settings: Hyperparameters, source: Source) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    if settings.head not in (None, "default"):
+        defaults |= plugins.find("head", str(settings.head)).defaults
+    if settings.loss not in (None, *LOSSES):
+        defaults |= plugins.find("loss", str(settings.loss)).defaults
+    return defaults | dict(source.defaults)
+
+
+def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:
+    headed = settings.head not in (None, "default")
+    if (task.per_token or headed) and not source.reads_tokens:
+        what = "hyperparameters.head" if headed else task.name
+        raise UserError(f"{what} needs a transformer, and {source.name} is none. Name one.")
+    if headed and (task.per_token or settings.backend == "lazy"):
+        what = task.name if task.per_token else "backend: lazy"
+        raise UserError(f"{what} takes no other head. Remove hyperparameters.head.")
+    if settings.doc_stride is not None and not task.per_token:
+        raise UserError("hyperparameters.doc_stride applies to questions alone. Remove it.")
+    if settings.class_weights and settings.loss not in (None, *LOSSES):
+        raise UserError(f"The loss {settings.loss} takes no class_weights. Remove one of the two.")
 
 
 def _teaching(experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) -> Teaching | None:
@@ -93,7 +144,7 @@ def _teaching(experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) 
     if settings.teacher:
         return Teaching.of(experiment, corpus, task, cache)
     idle = [key for key in TEACHING_DEFAULTS if getattr(settings, key) is not None]
-    if settings.loss == task.own_loss:
+    if settings.loss == task.own_loss or settings.loss not in (None, *LOSSES):
         idle.remove("loss")
     if idle := idle + ["data.unlabeled"] * bool(experiment.data.unlabeled):
         console.warn(
@@ -104,7 +155,7 @@ def _teaching(experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) 
 
 def _metric(searcher: Searcher, corpus: Corpus, task: Task) -> str:
     if searcher.metric is None:
-        return corpus.metric
+        return corpus.metric if corpus.metric in task.metric_names else task.metric_names[0]
     metric = METRIC_ALIASES.get(searcher.metric, searcher.metric)
     suffixes = ["", *(f"_{name}" for name in corpus.also_validation)]
     known = [name + suffix for suffix in suffixes for name in task.metric_names]
@@ -136,6 +187,8 @@ def _check_fit(settings: Hyperparameters, source: Source, pairs: bool) -> None:
             f"hyperparameters.max_seq_length is {length}, which special tokens would fill. "
             f"Set it to {shortest} or more."
         )
+    if not source.backends:
+        raise UserError(f"{source.name} is an export. Name the run that it was made from.")
     if settings.backend not in source.backends:
         raise UserError(
             f"hyperparameters.backend: {settings.backend} cannot train {source.model_type} models. "

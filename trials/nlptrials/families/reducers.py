@@ -44,13 +44,21 @@ class ScoreReducer(pytorch.MetricReducer):
         self.reset()
 
     def reset(self) -> None:
-        self._parts: list[tuple[str, Array, Tensor]] = []
+        self._parts: list[tuple[str, Array, Tensor | Array]] = []
 
     def update(self, part: Pass, logits: Tensor) -> None:
-        self._parts.append((part.split, part.batch.rows, logits))
+        """Logits stay on their device, unless they need the batch's tokens to be read."""
+        kept = (
+            self.task.row_logits(logits.cpu().numpy(), part.batch)
+            if self.task.per_token
+            else logits
+        )
+        self._parts.append((part.split, part.batch.rows, kept))
 
     def per_slot_reduce(self) -> list[tuple[str, Array, Array]]:
-        return [(split, rows, logits.cpu().numpy()) for split, rows, logits in self._parts]
+        return [
+            (split, rows, torch.as_tensor(kept).cpu().numpy()) for split, rows, kept in self._parts
+        ]
 
     def cross_slot_reduce(self, per_slot_metrics: list[Any]) -> dict[str, float]:
         parts = [part for rank in per_slot_metrics for part in rank]
@@ -58,7 +66,7 @@ class ScoreReducer(pytorch.MetricReducer):
         self.finite = all(np.isfinite(values).all() for _, _, values in parts)
         if not (self.complete and self.finite):
             return {}
-        width = self.task.outputs
+        width = parts[0][2].shape[1]
         logits = {s: np.empty((len(rows), width), np.float32) for s, rows in self.splits.items()}
         for split, rows, values in parts:
             logits[split][rows] = values

@@ -1,9 +1,11 @@
-"""Finds the model that the hyperparameters name, or sets up a new BiLSTM."""
+"""Finds the model that the hyperparameters name, or sets up a new one."""
 
 import functools
 from pathlib import Path
 
-from nlptrials import console
+from tokenizers import Tokenizer
+
+from nlptrials import console, plugins
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.section import suggest
 from nlptrials.data.cache import Cache
@@ -12,9 +14,12 @@ from nlptrials.errors import UserError
 from nlptrials.families.catalogue import DEFAULT_FAMILY, FAMILIES, family_of
 from nlptrials.inference.teacher import Teacher
 from nlptrials.models.base import Source
+from nlptrials.models.exported import ExportSource
 from nlptrials.models.folder import find_tokenizer, open_source
-from nlptrials.models.lstm import DEFAULT_WIDTH, LSTMSource, learn_words
+from nlptrials.models.lstm import DEFAULT_WIDTH, LSTMSource
+from nlptrials.models.plugged import FamilySource
 from nlptrials.models.vectors import read_vectors
+from nlptrials.models.words import learn_words, with_start_marks
 
 Named = dict[str, str | None]  # The hyperparameters that were left out, as they turned out.
 
@@ -27,15 +32,20 @@ def find_source(
     cache: Cache,
 ) -> tuple[Source, Named]:
     wanted = family or settings.model_type
-    name = settings.model_name_or_path or _default_model(wanted)
+    from_nothing = wanted == LSTMSource.model_type or _is_plugged(wanted)
+    name = settings.model_name_or_path or (None if from_nothing else _default_model(wanted))
     borrowed = find_tokenizer(settings.tokenizer_name, cache) if settings.tokenizer_name else None
     source = open_source(name, cache, borrowed) if name else None
     named: Named = {"model_name_or_path": name}
-    if source is None or (wanted == LSTMSource.model_type != source.model_type):
-        named["embeddings"] = settings.embeddings or ("teacher" if teacher else "random")
-        source = _new_lstm(
-            settings, str(named["embeddings"]), source, borrowed, texts, teacher, cache
-        )
+    if source is None or (from_nothing and wanted != source.model_type):
+        tokenizer = _borrowed_tokenizer(source, borrowed)
+        if wanted == LSTMSource.model_type:
+            has_vectors = teacher and not isinstance(teacher.source, ExportSource)
+            named["embeddings"] = settings.embeddings or ("teacher" if has_vectors else "random")
+            source = _new_lstm(settings, str(named["embeddings"]), tokenizer, texts, teacher, cache)
+            return source, named | {"model_type": wanted}
+        words = with_start_marks(tokenizer or learn_words(texts, cache))
+        source = FamilySource(str(wanted), f"a new {wanted}", words)
     elif wanted and (family_of(wanted) or wanted) != (
         family_of(source.model_type) or source.model_type
     ):
@@ -43,14 +53,32 @@ def find_source(
         raise UserError(
             f"{name} is a {source.model_type} model, not {wanted}. {fix}, or name a {wanted} model."
         )
-    elif keys := [
-        k for k in ("embeddings", "embedding_size", "hidden_size") if getattr(settings, k)
-    ]:
+    given = [k for k in ("embeddings", "embedding_size", "hidden_size") if getattr(settings, k)]
+    if keys := [key for key in given if key not in plugins.declared()]:
         raise UserError(
-            f"hyperparameters.{keys[0]} sets up a new BiLSTM, and {name} has its own weights. "
+            f"hyperparameters.{keys[0]} sets up a new BiLSTM, and {source.name} has no use for it. "
             "Remove it, or set model_type: lstm in place of the model's name."
         )
     return source, named | {"model_type": source.model_type}
+
+
+def _is_plugged(model_type: str | None) -> bool:
+    return (
+        bool(model_type) and not family_of(model_type) and model_type in plugins.of_role("family")
+    )
+
+
+def _borrowed_tokenizer(named_model: Source | None, folder: Path | None) -> Tokenizer | None:
+    if named_model:
+        console.say(
+            f"model_type names a new model, so only the tokenizer of {named_model.name} is used."
+        )
+        return named_model.tokenizer
+    if folder:
+        from nlptrials.models.transformer import open_tokenizer  # Takes seconds to import.
+
+        return open_tokenizer(folder)[1]
+    return None
 
 
 def _default_model(model_type: str | None) -> str | None:
@@ -58,7 +86,8 @@ def _default_model(model_type: str | None) -> str | None:
     if family is None:
         raise UserError(
             f"hyperparameters.model_type is {model_type}, which has no default model. "
-            f"Set hyperparameters.model_name_or_path. {suggest(model_type, FAMILIES)}"
+            f"Set hyperparameters.model_name_or_path. {suggest(model_type, FAMILIES)} "
+            + plugins.HINT
         )
     return family.default_model
 
@@ -66,8 +95,7 @@ def _default_model(model_type: str | None) -> str | None:
 def _new_lstm(
     settings: Hyperparameters,
     embeddings: str,
-    named_model: Source | None,
-    borrowed: Path | None,
+    tokenizer: Tokenizer | None,
     texts: Examples,
     teacher: Teacher | None,
     cache: Cache,
@@ -79,18 +107,10 @@ def _new_lstm(
             f"hyperparameters.embeddings: {embeddings} is not a file. "
             "Write teacher, random, or the path of a GloVe or fastText text file."
         )
-    if named_model:
-        console.say(f"model_type is lstm, so only the tokenizer of {named_model.name} is used.")
-        tokenizer = named_model.tokenizer
-    elif borrowed:
-        from nlptrials.models.transformer import open_tokenizer  # Takes seconds to import.
-
-        tokenizer = open_tokenizer(borrowed)[1]
-    elif teacher and embeddings == "teacher":
-        tokenizer = teacher.source.tokenizer
-    else:
-        tokenizer = learn_words(texts, cache)
-    source, width = LSTMSource.new(tokenizer), settings.embedding_size
+    if teacher and embeddings == "teacher":
+        tokenizer = tokenizer or teacher.source.tokenizer
+    source = LSTMSource("a new BiLSTM", with_start_marks(tokenizer or learn_words(texts, cache)))
+    width = settings.embedding_size
     if teacher and embeddings == "teacher":
         source.vectors = functools.partial(teacher.vectors, width or DEFAULT_WIDTH)
     elif embeddings != "random":

@@ -116,7 +116,7 @@ class Updater(pytorch.PyTorchCallback):
     def _loss(self, part: Pass) -> Tensor:
         with autocast(self.device, self.compute.precision):
             logits = self.wrapped(part.batch)
-        loss = self.objective.losses(logits, part.batch.rows).sum()
+        loss = self.objective.losses(logits, part.batch).sum()
         return loss * 0.0 if part.filler else loss
 
     def _synchronising(self, last: bool) -> contextlib.AbstractContextManager[Any]:
@@ -143,7 +143,7 @@ class Updater(pytorch.PyTorchCallback):
 
 
 def _freeze_unused(model: nn.Module, probe: Batch) -> None:
-    """DDP fails on a weight that gets no gradient, such as XLNet's mask embedding."""
+    """DDP fails on a weight that gets no gradient, such as a pooler that no head reads."""
     model(probe).sum().backward()
     for weight in model.parameters():
         weight.requires_grad_(weight.grad is not None)

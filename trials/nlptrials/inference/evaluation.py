@@ -1,6 +1,7 @@
 """Scores a model on a benchmark's dev set or on the user's labelled file."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,34 +9,45 @@ import numpy as np
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_dev
 from nlptrials.data.cache import Cache
+from nlptrials.data.corpus import load_corpus
+from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.plugged import is_plugged
 from nlptrials.data.user_files import load_scored
-from nlptrials.inference.predictor import load
+from nlptrials.inference.predictor import Predictor
 
 
-def evaluate(
-    model: str,
+@dataclasses.dataclass(frozen=True)
+class Exam:
+    """Labelled rows. The main split has the key "", and the others' metrics carry their names."""
+
+    schema: Schema
+    splits: Mapping[str, Examples]
+
+    def metrics(self, predictor: Predictor) -> dict[str, float]:
+        return {
+            f"{name}_{split}" if split else name: value
+            for split, rows in self.splits.items()
+            for name, value in predictor.score(rows, self.schema).items()
+        }
+
+
+def read_exam(
     task: str | None,
     file: str | None,
     settings: Mapping[str, Any],
     limit: int | None,
-    device: str,
-) -> dict[str, Any]:
-    """`settings` are `data` keys."""
+    model: Callable[[], Predictor],
+) -> Exam:
+    """`settings` are `data` keys. Only a file needs the model, which remembers its columns."""
     cache = Cache.open("shared")
-    if file is None:
-        schema, splits = load_dev(DataConfig.parse("data", {**settings, "task": task}), cache)
-        predictor = load(model, device)
-    else:
-        predictor = load(model, device)
-        schema, examples = load_scored(file, predictor.schema, cache, settings)
+    if file is not None:
+        schema, examples = load_scored(file, model().schema, cache, settings)
         splits = {"": examples}
-    if limit:
-        splits = {
-            name: rows.take(np.arange(min(limit, len(rows)))) for name, rows in splits.items()
-        }
-    metrics = {
-        f"{name}_{split}" if split else name: value
-        for split, rows in splits.items()
-        for name, value in predictor.score(rows, schema).items()
-    }
-    return {"rows": len(splits[""]), "metrics": metrics}
+    elif is_plugged(task):
+        corpus = load_corpus(DataConfig.parse("data", {**settings, "task": task}), cache)
+        schema, splits = corpus.schema, {"": corpus.validation}
+    else:
+        schema, splits = load_dev(DataConfig.parse("data", {**settings, "task": task}), cache)
+    return Exam(
+        schema, {name: rows.take(np.arange(len(rows))[:limit]) for name, rows in splits.items()}
+    )

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 
 from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.batching import scoring_batches
 from nlptrials.data.cache import Cache
-from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import match_labels, relabel
 from nlptrials.data.tokens import Tokens
@@ -21,6 +21,8 @@ from nlptrials.models.base import TextModel
 from nlptrials.models.devices import choose_device, reusing_memory, scoring_budget
 from nlptrials.models.folder import open_source
 from nlptrials.models.kernels import fastest_kernel
+from nlptrials.plugins import find as find_plugin
+from nlptrials.plugins import load as load_plugins
 from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Prediction
 
@@ -28,18 +30,26 @@ USUAL_MAX_LENGTH = 512  # For a model that has no limit and was not trained here
 
 
 class Predictor:
-    """Runs in fp32, on rows sorted by length, and answers in the order that it was asked."""
+    """Runs on rows sorted by length, and answers in the order that it was asked."""
 
-    def __init__(self, model: TextModel, encoder: TextEncoder, schema: Schema) -> None:
-        self.model, self.encoder, self.schema = model.eval(), encoder, schema
-        self.task = task_for(schema)
+    def __init__(
+        self, model: TextModel, tokenizer: Tokenizer, schema: Schema, settings: Hyperparameters
+    ) -> None:
+        self.model, self.schema, self.task = model.eval(), schema, task_for(schema)
+        self.encoder = self.task.encoder.of(tokenizer, settings)
+        self.reading = settings.model_dump(exclude_unset=True)
 
     def predict(
         self, texts: Any, pairs: Iterable[str] | None = None, logits: bool = False
     ) -> list[Prediction]:
         """One result for each text. Give pairs as (text, pair) tuples, or as a second list."""
-        scores = self.logits(_examples(texts, pairs))
-        predictions = self.task.predictions(scores)
+        return self.predictions(_examples(texts, pairs), logits)
+
+    def predictions(self, examples: Examples, logits: bool = False) -> list[Prediction]:
+        if not len(examples):
+            return []
+        scores = self.logits(examples)
+        predictions = self.task.predictions(scores, examples)
         if logits:
             for prediction, row in zip(predictions, scores.tolist(), strict=True):
                 prediction["logits"] = row
@@ -48,18 +58,19 @@ class Predictor:
     @torch.inference_mode()
     def logits(self, examples: Examples) -> Array:
         pairs = len(examples.texts) == 2
-        if len(examples) and self.schema.pairs not in (None, pairs):
+        if self.schema.pairs not in (None, pairs):
             forms = ("single texts", "pairs of texts")
             raise UserError(
                 f"The model was trained on {forms[not pairs]}, and was given {forms[pairs]}. "
                 f"Give it {forms[not pairs]}."
             )
         tokens = Tokens(self.encoder.encode(examples))
-        logits = np.empty((len(tokens), self.task.outputs), np.float32)
+        batches, found = scoring_batches(tokens.sizes, scoring_budget(self.model.device)), []
         with reusing_memory(), console.progress("Predicting", len(tokens), "rows") as progress:
-            for rows in scoring_batches(tokens.sizes, scoring_budget(self.model.device)):
-                logits[rows] = self.model(tokens.batch(rows)).cpu().numpy()
-                progress.advance(len(rows))
+            for batch in map(tokens.batch, batches):
+                found.append(self.task.row_logits(self.model(batch).cpu().numpy(), batch))
+                progress.advance(len(batch.rows))
+        logits: Array = np.concatenate(found)[np.concatenate(batches).argsort()]
         return logits
 
     def score(self, examples: Examples, schema: Schema) -> dict[str, float]:
@@ -67,29 +78,53 @@ class Predictor:
         order, positive = match_labels(self.schema, schema), self.schema.positive_label
         if schema.positive_label and (schema.codes or not positive):
             positive = self.schema.labels[order[list(schema.labels).index(schema.positive_label)]]
-        task = task_for(dataclasses.replace(self.schema, positive_label=positive))
+        options = {**schema.options, **self.schema.options}
+        task = task_for(dataclasses.replace(self.schema, positive_label=positive, options=options))
         return task.metrics(self.logits(examples), relabel(examples, schema, self.schema).gold)
 
 
-def load(model: str | os.PathLike[str], device: str = "auto") -> Predictor:
-    """Open a run folder, a model folder, a Determined checkpoint or a hub model."""
-    return open_predictor(os.fspath(model), device, Cache.open("shared"))
+def load(
+    model: str | os.PathLike[str],
+    device: str = "auto",
+    *,
+    trust: bool = False,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+) -> Predictor:
+    """Open a run folder, a model folder, a Determined checkpoint, an export or a hub model.
+
+    A TorchScript or pt2 export is a program, and needs `trust`. `plugins` are files or modules.
+    """
+    load_plugins(plugins)
+    return open_predictor(os.fspath(model), device, Cache.open("shared"), trust)
 
 
-def open_predictor(name: str, device: str, cache: Cache) -> Predictor:
+def open_predictor(
+    name: str, device: str, cache: Cache, trust: bool = False, **settings_changed: Any
+) -> Predictor:
     chosen = choose_device(device)
-    source = open_source(name, cache)
+    source = open_source(name, cache, trust=trust)
+    if source.device:
+        if device != "auto" and chosen.type != source.device:
+            raise UserError(
+                f"{name} was exported for the {source.device}. Leave out --device, or export a "
+                f"torch format with --device {chosen.type}."
+            )
+        chosen = choose_device(source.device)
     if source.schema is None:
         raise UserError(
-            f"{name} has no trained classification head, so it would answer at random. "
+            f"{name} has no trained head, so it would answer at random. "
             "Fine-tune it first, with `nlptrials run`."
         )
-    reading = source.reading or {"max_seq_length": source.max_length or USUAL_MAX_LENGTH}
-    settings = Hyperparameters.parse(f"{name}: reading", reading)
-    network = source.build(task_for(source.schema), settings).to(chosen)
+    task, longest = task_for(source.schema), source.max_length or USUAL_MAX_LENGTH
+    length = min(task.defaults.get("max_seq_length", longest), longest)
+    reading = source.reading or {**task.defaults, "max_seq_length": length}
+    if "head" in reading:
+        find_plugin("head", reading["head"])
+    settings = Hyperparameters.parse(f"{name}: reading", {**reading, **settings_changed})
+    network = source.build(task, settings).to(chosen)
     if chosen.type == "cpu" and network.has_kernel_choice:
         network.kernel = fastest_kernel(cache)
-    return Predictor(network, TextEncoder.of(source.tokenizer, settings), source.schema)
+    return Predictor(network, source.tokenizer, source.schema, settings)
 
 
 def _examples(texts: Any, pairs: Iterable[str] | None) -> Examples:

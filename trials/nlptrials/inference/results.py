@@ -128,7 +128,11 @@ def _spreadsheet(path: Path, table: Table, task: Task, logits: bool) -> Iterator
     separator = task.schema.columns.get("label_separator", "|")
     fraction = re.compile(r"-?\d+,\d{1,2}")
     commas = not is_workbook and any(map(fraction.fullmatch, itertools.chain(*table.sample)))
-    added = ["prediction", *["confidence"] * bool(task.schema.labels), *["logits"] * logits]
+    added = [
+        "prediction",
+        *["confidence"] * (bool(task.schema.labels) or task.per_token),
+        *["logits"] * logits,
+    ]
 
     def shown(value: Any) -> Any:
         if isinstance(value, list):

@@ -1,6 +1,6 @@
 """Predicts on a file of any size, a chunk at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,14 @@ from nlptrials import console
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import find_benchmark, load_test, submission_lines
 from nlptrials.data.cache import Cache
+from nlptrials.data.examples import Examples
 from nlptrials.data.labels import match_labels
 from nlptrials.data.tables.table import Table
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.remembered import open_texts
 from nlptrials.data.user_files.rows import chunks
 from nlptrials.errors import UserError
-from nlptrials.inference.predictor import Predictor, load
+from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.results import Destination, result_writer, text_output
 
 
@@ -48,19 +49,17 @@ def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Dest
         console.progress("Predicting", None, "rows") as progress,
     ):
         for chunk in chunks(table, texts):
+            # An answer's characters are counted in the text as the user has it.
+            rows = Examples.of(*chunk.texts) if predictor.task.per_token else chunk.examples()
             with console.muted():
-                logits = predictor.logits(chunk.examples())
-            predictions = predictor.task.predictions(logits)
-            if destination.logits:
-                for prediction, row in zip(predictions, logits.tolist(), strict=True):
-                    prediction["logits"] = row
+                predictions = predictor.predictions(rows, destination.logits)
             write(chunk, predictions)
             progress.advance(len(predictions))
     return progress.done
 
 
 def write_submission(
-    model: str, task: str, settings: Mapping[str, Any], out: Path | None, device: str
+    load: Callable[[], Predictor], task: str, settings: Mapping[str, Any], out: Path | None
 ) -> dict[str, int]:
     """GLUE's files for a benchmark's test sets. Returns the rows of each file written."""
     benchmark = find_benchmark(task)
@@ -73,14 +72,14 @@ def write_submission(
     if out and not to_folder and out.suffix.lower() not in (".tsv", ".txt"):
         raise UserError(f"A submission is a TSV file, and --out is {out}. Name a .tsv or a folder.")
     tests = load_test(DataConfig.parse("data", {**settings, "task": task}), Cache.open())
-    predictor = load(model, device)
+    predictor = load()
     order = match_labels(predictor.schema, benchmark.schema)
     names = {
         predictor.schema.labels[own]: benchmark.schema.labels[at] for at, own in enumerate(order)
     }
     written = {}
     for name, examples in tests.items():
-        predictions = predictor.task.predictions(predictor.logits(examples))
+        predictions = predictor.predictions(examples)
         answers = (names[p["label"]] if names else p["value"] for p in predictions)
         path = out / name if out and to_folder else out
         with text_output(path) as file:

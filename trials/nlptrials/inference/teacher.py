@@ -16,12 +16,11 @@ from nlptrials import console
 from nlptrials.data.cache import Cache
 from nlptrials.data.download import file_sha256
 from nlptrials.data.examples import Examples, Schema
-from nlptrials.data.hub import model_files
 from nlptrials.data.labels import match_labels
 from nlptrials.errors import UserError
 from nlptrials.inference.predictor import Predictor, open_predictor
 from nlptrials.models.devices import autocast, choose_device, fastest_precision
-from nlptrials.models.folder import RECORD, find_model, open_source
+from nlptrials.models.folder import files_of, find_model, open_source
 from nlptrials.models.vectors import Vectors, narrowed
 from nlptrials.tasks.base import Array
 
@@ -53,7 +52,7 @@ class Teacher:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return open_predictor(self.name, self.device, self.cache)
+        return open_predictor(self.name, self.source.device or self.device, self.cache)
 
     def release(self) -> None:
         """Free its weights, before the student needs the memory."""
@@ -98,7 +97,12 @@ class Teacher:
         """Its word embeddings, reduced to at most `width` columns."""
 
         def reduce() -> Array:
-            return narrowed(self._predictor.model.word_embeddings.weight.numpy(force=True), width)
+            if (table := self._predictor.model.word_embeddings) is None:
+                raise UserError(
+                    f"The embeddings of {self.name} cannot be read. "
+                    "Set hyperparameters.embeddings to random, or to a file of vectors."
+                )
+            return narrowed(table.weight.numpy(force=True), width)
 
         return Vectors(self.source.tokenizer.get_vocab(), self._cached(f"vectors {width}", reduce))
 
@@ -110,10 +114,6 @@ class Teacher:
         where = f"{platform.node()} {choose_device(self.device)} {torch.get_num_threads()}"
         folder = self.cache.entry("teacher", f"{self.digest} {rows.text_digest} {where}", build)
         return dict(json.loads((folder / "figures.json").read_text()))
-
-
-def files_of(folder: Path) -> list[Path]:
-    return [folder / name for name in (*model_files(folder), RECORD) if (folder / name).is_file()]
 
 
 def measure(predictor: Predictor, folder: Path, rows: Examples) -> dict[str, Any]:

@@ -1,29 +1,51 @@
 """What every network provides, and what it is built from."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
 from nlptrials.data.tokens import Batch
+from nlptrials.errors import UserError
 from nlptrials.models.devices import to_device
 from nlptrials.tasks import Task
+
+NEVER = -1e4  # A logit that softmax gives nothing, and that half precision can hold.
+
+# From ids, mask and segments, each [batch, length] and padded on the right, to logits.
+Graph = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class TextModel(nn.Module, abc.ABC):
     kernel = "native"  # How fp32 matrices are multiplied on a CPU, for a model with a choice.
     scale, shift = 1.0, 0.0  # Applied to the outputs in training, and folded in when saved.
+    reads_segments = False
+    padding_id = 0
 
     @abc.abstractmethod
     def sequence_logits(self, batch: Batch) -> Tensor:
-        """[sequences, outputs]"""
+        """[sequences, outputs], or [sequences, longest, outputs] for a task of tokens."""
+
+    @abc.abstractmethod
+    def graph(self, remove_padding: bool) -> Graph:
+        """The same in tensor operations alone, with no shape fixed, for an export to trace."""
+
+    def refusal(self, form: str, remove_padding: bool) -> str | None:
+        """Why it cannot be exported in this form, if it cannot."""
+        return (
+            "only BERT, RoBERTa and DistilBERT have a padding-free encoder"
+            if remove_padding
+            else None
+        )
 
     @property
     @abc.abstractmethod
@@ -31,7 +53,7 @@ class TextModel(nn.Module, abc.ABC):
 
     @property
     @abc.abstractmethod
-    def word_embeddings(self) -> nn.Embedding: ...
+    def word_embeddings(self) -> nn.Embedding | None: ...
 
     @abc.abstractmethod
     def write(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
@@ -46,14 +68,25 @@ class TextModel(nn.Module, abc.ABC):
         return False
 
     def forward(self, batch: Batch) -> Tensor:
-        """[rows, outputs] in fp32: the mean over each row's windows."""
+        """[rows, outputs] in fp32: the mean over each row's windows. Tokens' logits stay apart."""
         logits = self.sequence_logits(batch).float()
+        if logits.ndim == 3:
+            return logits.masked_fill(to_device(~batch.real[..., None], self.device), NEVER)
         if len(batch.lengths) != len(batch.rows):
             owners = np.repeat(np.arange(len(batch.rows)), batch.windows)
             shares = (owners == np.arange(len(batch.rows))[:, None]) / batch.windows[:, None]
             with torch.autocast("cuda" if logits.is_cuda else "cpu", enabled=False):
                 logits = to_device(shares.astype(np.float32), self.device) @ logits
         return logits * self.scale + self.shift
+
+    def padded_inputs(self, batch: Batch) -> list[Tensor]:
+        """What a `Graph` takes."""
+        tables = (
+            batch.padded(batch.ids, self.padding_id),
+            batch.real,
+            batch.padded(batch.segments),
+        )
+        return [to_device(table.astype(np.int64), self.device) for table in tables]
 
     def saved_weights(self) -> dict[str, Tensor]:
         """On the CPU, with the output scale folded into the last layer."""
@@ -68,13 +101,15 @@ class TextModel(nn.Module, abc.ABC):
 class Source(abc.ABC):
     """A model's tokenizer and description. No weights are read until `build`."""
 
-    defaults: ClassVar[Mapping[str, Any]] = {}  # Hyperparameters that suit this kind of model.
+    reads_tokens: ClassVar[bool] = False  # Whether it can have a head for each token.
     backends: ClassVar[tuple[str, ...]] = ("eager",)
 
     name: str
+    defaults: Mapping[str, Any] = {}  # Hyperparameters that suit this model.
     model_type: str
     tokenizer: Tokenizer
     mask_token: str  # Or the token for an unknown word, if it has none.
+    device: str | None = None  # The only kind that it runs on, if there is one.
     max_length: int | None = None  # The longest sequence that it can read.
     schema: Schema | None = None  # What its head was trained for, if it has one.
     reading: Mapping[str, Any] | None = None  # How we cut its texts, if we trained it.
@@ -82,3 +117,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
         """The network, with an output layer of the task's size."""
+
+
+def read_weights(file: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(file)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"Cannot read the weights in {file}: {error}. Restore it.") from error

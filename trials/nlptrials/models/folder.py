@@ -7,17 +7,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from nlptrials import plugins
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Schema
-from nlptrials.data.hub import model_folder
+from nlptrials.data.hub import model_files, model_folder
 from nlptrials.errors import UserError
 from nlptrials.files import read_record, write_record
 from nlptrials.models.base import Source, TextModel
+from nlptrials.models.exported import FILES, MANIFEST, ExportSource
 from nlptrials.models.lstm import LSTMSource
+from nlptrials.models.plugged import HEAD_FILE, FamilyModel, FamilySource
+from nlptrials.models.words import read_tokenizer
+from nlptrials.tasks import task_for
 
 RECORD = "nlptrials.json"
-READING_KEYS = {"max_seq_length", "truncation", "max_windows", "remove_padding"}
+READING_KEYS = {"max_seq_length", "truncation", "max_windows", "doc_stride", "remove_padding"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,12 +32,13 @@ class Record:
     model_type: str
     schema: Schema
     reading: Mapping[str, Any]  # The hyperparameters that prediction has to repeat.
+    plugged: bool = False  # Whether `model_type` is a plug-in's family.
 
 
 def find_model(name: str, cache: Cache, weights: bool = True) -> Path:
-    """The folder of a hub name, a model folder, a run folder or a Determined checkpoint."""
+    """The folder of a hub name, a model folder, a run folder, a checkpoint or an export."""
     folder = model_folder(name, cache, weights=weights)
-    if (folder / "config.json").is_file():
+    if (folder / "config.json").is_file() or (folder / MANIFEST).is_file():
         return folder
     if (folder / "model" / "config.json").is_file():
         return folder / "model"
@@ -49,22 +55,43 @@ def find_tokenizer(name: str, cache: Cache) -> Path:
     return folder / "model" if (folder / "model").is_dir() else folder
 
 
+def files_of(folder: Path, weights: bool = True) -> list[Path]:
+    """All that opening a model reads."""
+    names = [
+        *model_files(folder, weights),
+        RECORD,
+        *[HEAD_FILE, MANIFEST, *FILES.values()] * weights,
+    ]
+    return [folder / name for name in names if (folder / name).is_file()]
+
+
 def _read_record(folder: Path) -> Record | None:
     if not (folder / RECORD).is_file():
         return None
     found = read_record(folder / RECORD)
     try:
-        return Record(found["model_type"], Schema(**found["schema"]), found["reading"])
-    except (KeyError, TypeError) as error:
+        reading = {key: value for key, value in found["reading"].items() if key != "plugins"}
+        return Record(
+            found["model_type"], Schema(**found["schema"]), reading, found.get("plugged", False)
+        )
+    except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{folder / RECORD} is damaged ({error!r}). Restore it.") from error
 
 
-def open_source(name: str, cache: Cache, tokenizer_folder: Path | None = None) -> Source:
+def open_source(
+    name: str, cache: Cache, tokenizer_folder: Path | None = None, trust: bool = False
+) -> Source:
     folder = find_model(name, cache, weights=False)
     record = _read_record(folder)
     source: Source
-    if record and record.model_type == LSTMSource.model_type:
-        source = LSTMSource.open(name, find_model(name, cache))
+    if (folder / MANIFEST).is_file():
+        source = ExportSource(name, folder, trust)
+    elif record and record.plugged:
+        source = FamilySource(
+            record.model_type, name, read_tokenizer(folder), find_model(name, cache)
+        )
+    elif record and record.model_type == LSTMSource.model_type:
+        source = LSTMSource(name, read_tokenizer(folder), find_model(name, cache))
     else:
         from nlptrials.models.transformer import TransformerSource  # Takes seconds to import.
 
@@ -72,6 +99,8 @@ def open_source(name: str, cache: Cache, tokenizer_folder: Path | None = None) -
         source = TransformerSource(name, folder, tokenizer_folder or folder, weights)
     if record:
         source.schema, source.reading = record.schema, record.reading
+        built = {key: value for key, value in record.reading.items() if key not in READING_KEYS}
+        source.defaults = {**source.defaults, **built}  # A plug-in's sizes, to train on from.
     return source
 
 
@@ -85,7 +114,13 @@ def save_model(
     """`metrics` are the validation scores of these very weights, if they have any."""
     folder.mkdir()
     model.write(folder, model.saved_weights(), settings.max_seq_length)
-    record = Record(str(settings.model_type), schema, settings.model_dump(include=READING_KEYS))
+    values = settings.model_dump(exclude_none=True)
+    reading = {key: values[key] for key in sorted(READING_KEYS & values.keys())}
+    if isinstance(part := getattr(model, "features", None), plugins.Plugin):
+        reading |= plugins.settings_of(part, values) | (
+            {"head": part.name} if part.role == "head" else {}
+        )
+    record = Record(str(settings.model_type), schema, reading, isinstance(model, FamilyModel))
     write_record(folder / RECORD, dataclasses.asdict(record))
     (folder / "README.md").write_text(_card(schema, settings, metrics), encoding="utf-8")
 
@@ -101,5 +136,6 @@ def _card(schema: Schema, settings: Hyperparameters, metrics: Mapping[str, float
         "Validation scores": block(metrics) if metrics else "These weights were not validated.",
         "Hyperparameters": block(settings.model_dump(exclude_none=True)),
     }
-    head = "---\npipeline_tag: text-classification\n---\n\n# A model trained with nlptrials\n"
+    tag = "question-answering" if task_for(schema).per_token else "text-classification"
+    head = f"---\npipeline_tag: {tag}\n---\n\n# A model trained with nlptrials\n"
     return head + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())

@@ -5,9 +5,18 @@ The names are those of the checkpoints' tensors, which outlast transformers' cod
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_new": partial(functional.gelu, approximate="tanh"),
+    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Layout:
     norm: nn.LayerNorm
     layers: list[Layer]
     head: Callable[[Tensor], Tensor]  # From first tokens [sequences, hidden] to logits.
+    heads: int
     activation: str
     hidden_dropout: float
     attention_dropout: float
@@ -57,6 +67,7 @@ def _bert_like(network: Any, head: Callable[[Tensor], Tensor]) -> Layout:
             for layer in network.base_model.encoder.layer
         ],
         head=head,
+        heads=config.num_attention_heads,
         activation=config.hidden_act,
         hidden_dropout=config.hidden_dropout_prob,
         attention_dropout=config.attention_probs_dropout_prob,
@@ -65,8 +76,10 @@ def _bert_like(network: Any, head: Callable[[Tensor], Tensor]) -> Layout:
 
 
 def bert(network: Any) -> Layout:
-    pool = network.bert.pooler.dense
-    return _bert_like(network, lambda x: network.classifier(network.dropout(pool(x).tanh())))
+    def head(first: Tensor) -> Any:
+        return network.classifier(network.dropout(network.bert.pooler.dense(first).tanh()))
+
+    return _bert_like(network, head)
 
 
 def roberta(network: Any) -> Layout:
@@ -74,7 +87,7 @@ def roberta(network: Any) -> Layout:
 
 
 def distilbert(network: Any) -> Layout:
-    embeddings, config = network.distilbert.embeddings, network.config
+    embeddings, config = network.base_model.embeddings, network.config
     return Layout(
         words=embeddings.word_embeddings,
         positions=embeddings.position_embeddings,
@@ -91,9 +104,10 @@ def distilbert(network: Any) -> Layout:
                 contract=layer.ffn.lin2,
                 output_norm=layer.output_layer_norm,
             )
-            for layer in network.distilbert.transformer.layer
+            for layer in network.base_model.transformer.layer
         ],
         head=lambda x: network.classifier(network.dropout(network.pre_classifier(x).relu())),
+        heads=config.n_heads,
         activation=config.activation,
         hidden_dropout=config.dropout,
         attention_dropout=config.attention_dropout,

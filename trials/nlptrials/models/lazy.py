@@ -51,7 +51,8 @@ class LazyModel(PaddedModel):
     def sequence_logits(self, batch: Batch) -> Tensor:
         sequences, longest = len(batch.lengths), int(batch.lengths.max())
         length = min(max(_power_of_two(longest), SHORTEST_BUCKET), self.max_length)
-        return self.padded_logits(batch, _power_of_two(sequences), length)[:sequences]
+        logits = self.padded_logits(batch, _power_of_two(sequences), length)
+        return logits[:sequences, :longest] if self.per_token else logits[:sequences]
 
 
 def clip_gradients(weights: Iterable[Tensor], limit: float) -> None:

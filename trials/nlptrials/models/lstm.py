@@ -1,32 +1,29 @@
 """A bidirectional LSTM over words, for single texts and pairs."""
 
 import dataclasses
-import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+from safetensors.torch import save_file
+from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.cache import Cache
-from nlptrials.data.examples import CHUNK_ROWS, Examples
 from nlptrials.data.tokens import Batch, Ints, offsets_of
 from nlptrials.errors import UserError
-from nlptrials.models.base import Source, TextModel
+from nlptrials.models.base import Graph, Source, TextModel, read_weights
 from nlptrials.models.devices import to_device
 from nlptrials.models.kernels import dropout
+from nlptrials.models.traceable import columns_of
 from nlptrials.models.vectors import Vectors
+from nlptrials.models.words import mask_token_of
 from nlptrials.tasks import Task
 
-START, UNKNOWN = "[START]", "[UNK]"
-MOST_WORDS = 30_000
 DEFAULT_WIDTH = 128
 VECTOR_SPREAD = 0.3  # Given vectors are scaled to it, so that one learning rate suits them all.
 
@@ -44,6 +41,7 @@ class BiLSTM(TextModel):
     def __init__(self, shape: Shape, rate: float, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.shape, self.rate, self.tokenizer = shape, rate, tokenizer
+        self.reads_segments = shape.pairs
         self.words = nn.Embedding(shape.vocab_size, shape.embedding_size)
         nn.init.normal_(self.words.weight, std=0.1)
         # Two one-way LSTMs: packed sequences are slow on a CPU, and do not export.
@@ -74,10 +72,13 @@ class BiLSTM(TextModel):
         if self.shape.pairs:
             second = np.add.reduceat(batch.segments, batch.offsets[:-1])
             texts = self._read(batch.ids, np.stack([batch.lengths - second, second], 1).ravel())
-            one, other = texts[0::2], texts[1::2]
-            features = torch.cat([one, other, one * other, (one - other).abs()], 1)
-        else:
-            features = self._read(batch.ids, batch.lengths)
+            return self._head(texts[0::2], texts[1::2])
+        return self._head(self._read(batch.ids, batch.lengths))
+
+    def _head(self, one: Tensor, other: Tensor | None = None) -> Tensor:
+        features = (
+            one if other is None else torch.cat([one, other, one * other, (one - other).abs()], 1)
+        )
         logits: Tensor = self.output(self.hidden(self._drop(features)).relu())
         return logits
 
@@ -95,6 +96,28 @@ class BiLSTM(TextModel):
             pooled.append(states.masked_fill(padding, -1.0).max(1).values)  # States exceed -1.
         return torch.cat(pooled, 1)
 
+    def graph(self, remove_padding: bool) -> Graph:
+        def read(ids: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
+            columns = columns_of(ids)
+            real, pooled = columns < lengths, []
+            for lstm, order in ((self.rightward, columns), (self.leftward, lengths - 1 - columns)):
+                states, _ = lstm(self.words(ids.gather(1, (starts + order) * real.long())))
+                pooled.append(states.masked_fill(~real[..., None], -1.0).amax(1))
+            return torch.cat(pooled, 1)
+
+        def logits(ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
+            second = (segments * mask).sum(1, keepdim=True)
+            first = mask.sum(1, keepdim=True) - second
+            one = read(ids, torch.zeros_like(first), first)
+            return self._head(one, read(ids, first, second) if self.shape.pairs else None)
+
+        return logits
+
+    def refusal(self, form: str, remove_padding: bool) -> str | None:
+        if form == "pt2":
+            return "torch.export fixes the length of an LSTM's input"
+        return super().refusal(form, remove_padding)
+
     def _drop(self, inputs: Tensor) -> Tensor:
         return dropout(inputs, self.rate if self.training else 0.0)
 
@@ -108,7 +131,7 @@ class BiLSTM(TextModel):
 
 class LSTMSource(Source):
     model_type = "lstm"
-    defaults: ClassVar[Mapping[str, Any]] = {
+    defaults: Mapping[str, Any] = {
         "learning_rate": 2e-3,
         "dropout": 0.3,
         "group_by_length": True,
@@ -118,33 +141,11 @@ class LSTMSource(Source):
 
     def __init__(self, name: str, tokenizer: Tokenizer, saved: Path | None = None) -> None:
         self.name, self.tokenizer, self.saved = name, tokenizer, saved
-        masks = (
-            token for token in ("[MASK]", "<mask>") if tokenizer.token_to_id(token) is not None
-        )
-        self.mask_token = next(masks, UNKNOWN)
+        self.mask_token = mask_token_of(tokenizer)
         self.vectors: Callable[[], Vectors] | None = None  # For the embeddings to start from.
 
-    @classmethod
-    def new(cls, tokenizer: Tokenizer) -> "LSTMSource":
-        # Each text starts with a mark, so none is empty, and segment ids tell a pair's two apart.
-        tokenizer = Tokenizer.from_str(tokenizer.to_str())
-        tokenizer.add_special_tokens([START])
-        tokenizer.post_processor = processors.TemplateProcessing(
-            single=f"{START} $A",
-            pair=f"{START} $A {START}:1 $B:1",
-            special_tokens=[(START, tokenizer.token_to_id(START))],
-        )
-        return cls("a new BiLSTM", tokenizer)
-
-    @classmethod
-    def open(cls, name: str, folder: Path) -> "LSTMSource":
-        try:
-            return cls(name, Tokenizer.from_file(str(folder / "tokenizer.json")), folder)
-        except Exception as error:  # The library raises nothing narrower.
-            raise UserError(f"{folder}/tokenizer.json: {error}. Restore the file.") from error
-
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
-        weights = self._saved_weights()
+        weights = read_weights(self.saved / "model.safetensors") if self.saved else {}
         with torch.random.fork_rng(devices=[]):  # A teacher that is not cached draws as it loads.
             vectors = self.vectors() if self.vectors else None
         embedding = vectors.table.shape[1] if vectors else settings.embedding_size or DEFAULT_WIDTH
@@ -166,31 +167,3 @@ class LSTMSource(Source):
         if vectors:
             model.start_from(vectors)
         return model
-
-    def _saved_weights(self) -> dict[str, Tensor]:
-        try:
-            return load_file(self.saved / "model.safetensors") if self.saved else {}
-        except Exception as error:
-            raise UserError(f"Cannot read the weights of {self.name}: {error}.") from error
-
-
-def learn_words(train: Examples, cache: Cache) -> Tokenizer:
-    """A lower-case vocabulary. Words seen once stay unknown, so that [UNK] is trained too."""
-
-    def texts() -> Iterator[list[str]]:
-        for column in train.texts:
-            for start in range(0, len(column), CHUNK_ROWS):
-                yield column[start : start + CHUNK_ROWS].to_pylist()
-
-    def build(folder: Path) -> None:
-        tokenizer = Tokenizer(models.WordLevel(unk_token=UNKNOWN))
-        tokenizer.normalizer = normalizers.BertNormalizer(strip_accents=False)
-        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-        trainer = trainers.WordLevelTrainer(
-            vocab_size=MOST_WORDS, min_frequency=2, special_tokens=[UNKNOWN], show_progress=False
-        )
-        tokenizer.train_from_iterator(texts(), trainer)
-        tokenizer.save(str(folder / "tokenizer.json"))
-
-    key = hashlib.sha256(f"{MOST_WORDS} {train.text_digest}".encode()).hexdigest()
-    return Tokenizer.from_file(str(cache.entry("words", key, build) / "tokenizer.json"))

@@ -1,27 +1,22 @@
 """The padding-free encoder: BERT's forward pass over flat tokens, on transformers' weights."""
 
-from collections.abc import Callable, Container
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from nlptrials.data.tokens import Batch, Ints, offsets_of, spans
+from nlptrials.models import traceable
 from nlptrials.models.attention import Attention
+from nlptrials.models.base import Graph
 from nlptrials.models.devices import to_device
 from nlptrials.models.kernels import dropout, linear
-from nlptrials.models.layouts import LAYOUTS, Layer
+from nlptrials.models.layouts import ACTIVATIONS, LAYOUTS, Layer
 from nlptrials.models.padded import PaddedModel
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": functional.gelu,
-    "gelu_new": partial(functional.gelu, approximate="tanh"),
-    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
-    "relu": functional.relu,
-}
 TOKEN_MULTIPLE = 16  # Matrix libraries prepare a kernel for each new shape.
 NARROWEST_FOR_ONEDNN = 256
 
@@ -60,25 +55,53 @@ class PackedModel(PaddedModel):
         self.finish = torch.compile(self._finish_layer, dynamic=True)
 
     def sequence_logits(self, batch: Batch) -> Tensor:
+        if self.per_token:
+            return self._token_head(self.token_states(batch))
         layout, device = self.layout, self.device
+        states, attention, starts = self._encode(batch, layout.layers[:-1])
+        # The head reads first tokens only, so the others give the last layer just keys and values.
+        layer, rate = layout.layers[-1], self._rate(layout.attention_dropout)
+        key, value = self._linears(states, layer.key, layer.value)
+        states = states.index_select(0, to_device(np.sort(starts), device))
+        query = self._linear(states, layer.query)
+        states = self._finish_layer(layer, states, attention.first_tokens(query, key, value, rate))
+        return layout.head(states).index_select(0, to_device(starts.argsort().argsort(), device))
+
+    def token_states(self, batch: Batch) -> Tensor:
+        states, _, starts = self._encode(batch, self.layout.layers)
+        places = batch.padded(spans(starts, batch.lengths))
+        return states.index_select(0, to_device(places.ravel(), self.device)).view(
+            *places.shape, -1
+        )
+
+    def _encode(self, batch: Batch, layers: list[Layer]) -> tuple[Tensor, Attention, Ints]:
+        """States, [tokens, hidden], with the longest sequence first; and where each one starts."""
         order = np.argsort(-batch.lengths, kind="stable")
         lengths = batch.lengths[order]
         tokens = spans(batch.offsets[order], lengths)
-        states = self._embed(batch.ids[tokens], batch.segments[tokens], lengths)  # [tokens, hidden]
-        attention = Attention(lengths, len(states), self.network.config.num_attention_heads, device)
-        rate = self._rate(layout.attention_dropout)
-
-        for layer in layout.layers[:-1]:
+        states = self._embed(batch.ids[tokens], batch.segments[tokens], lengths)
+        attention = Attention(lengths, len(states), self.layout.heads, self.device)
+        rate = self._rate(self.layout.attention_dropout)
+        for layer in layers:
             query, key, value = self._linears(states, layer.query, layer.key, layer.value)
             states = self.finish(layer, states, attention.all_tokens(query, key, value, rate))
+        return states, attention, offsets_of(lengths)[np.argsort(order)]
 
-        # The head reads first tokens only, so the others give the last layer just keys and values.
-        layer = layout.layers[-1]
-        key, value = self._linears(states, layer.key, layer.value)
-        states = states.index_select(0, to_device(offsets_of(lengths)[:-1], device))
-        query = self._linear(states, layer.query)
-        states = self._finish_layer(layer, states, attention.first_tokens(query, key, value, rate))
-        return layout.head(states).index_select(0, to_device(np.argsort(order), device))
+    def _token_head(self, states: Tensor) -> Tensor:
+        rate = self._rate(getattr(self.network.config, "qa_dropout", 0.0))  # DistilBERT's.
+        logits: Tensor = self.network.qa_outputs(dropout(states, rate))
+        return logits
+
+    def graph(self, remove_padding: bool) -> Graph:
+        head = self._token_head if self.per_token else self.layout.head
+        encode = partial(traceable.encode, self.layout, remove_padding, not self.per_token)
+        return lambda *inputs: head(encode(*inputs))
+
+    def states_graph(self, remove_padding: bool) -> Graph:
+        return partial(traceable.encode, self.layout, remove_padding, False)
+
+    def refusal(self, form: str, remove_padding: bool) -> str | None:
+        return None
 
     def _embed(self, ids: Ints, segments: Ints, lengths: Ints) -> Tensor:
         def look_up(table: nn.Embedding, indices: Ints) -> Tensor:
@@ -101,8 +124,8 @@ class PackedModel(PaddedModel):
         states = layer.attention_norm(states + update)
         wide = ACTIVATIONS[layout.activation](self._linear(states, layer.expand))
         update = dropout(self._linear(wide, layer.contract), self._rate(layout.hidden_dropout))
-        states = layer.output_norm(states + update)
-        return states
+        finished: Tensor = layer.output_norm(states + update)
+        return finished
 
     def _linears(self, states: Tensor, *layers: nn.Linear) -> list[Tensor]:
         if torch.is_autocast_enabled(states.device.type):  # Cast once, not once for each layer.

@@ -1,4 +1,4 @@
-"""The adapter that runs any of transformers' own sequence classifiers, on padded batches."""
+"""The adapter that runs any of transformers' own models, on padded batches."""
 
 import contextlib
 import inspect
@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers.utils import logging
 
 from nlptrials.data.tokens import Batch, Ints
-from nlptrials.models.base import TextModel
+from nlptrials.models.base import Graph, TextModel
 from nlptrials.models.devices import to_device
+from nlptrials.models.traceable import columns_of
 
 
 @contextlib.contextmanager
@@ -40,8 +42,13 @@ class PaddedModel(TextModel):
             and "token_type_ids" in inspect.signature(network.forward).parameters
             and getattr(config, "type_vocab_size", 2) > 1
         )
+        self.padding_id = config.pad_token_id or 0
+        self.per_token = "QuestionAnswering" in type(network).__name__
         # XLNet's head reads the last position, so that must never be padding.
-        self.pads_left = getattr(config, "summary_type", None) == "last"
+        self.pads_left = getattr(config, "summary_type", None) == "last" and not self.per_token
+        if config.model_type == "xlnet":  # Only pretraining and generation use these two.
+            network.base_model.mask_emb.requires_grad_(False)
+            config.use_mems_eval = False
 
     @property
     def output_layer(self) -> nn.Linear:
@@ -68,7 +75,7 @@ class PaddedModel(TextModel):
         return self.padded_logits(batch, len(batch.lengths), int(batch.lengths.max()))
 
     def padded_logits(self, batch: Batch, sequences: int, length: int) -> Tensor:
-        """[sequences, outputs]. Any sequences beyond the batch's hold one padding token."""
+        """Any sequences beyond the batch's hold one padding token."""
         lengths = np.pad(batch.lengths, (0, sequences - len(batch.lengths)), constant_values=1)
         columns = np.arange(length)
         mask = (columns[::-1] if self.pads_left else columns) < lengths[:, None]
@@ -78,14 +85,36 @@ class PaddedModel(TextModel):
             table[np.flatnonzero(mask)[: len(values)]] = values
             return to_device(table.reshape(mask.shape), self.device)
 
-        inputs = {
-            "input_ids": padded(batch.ids, self.network.config.pad_token_id or 0),
-            "attention_mask": self.attention_mask(mask),
-        }
-        if self.reads_segments:
-            inputs["token_type_ids"] = padded(batch.segments, 0)
-        logits: Tensor = self.network(**inputs, return_dict=True).logits
-        return logits
+        ids, segments = padded(batch.ids, self.padding_id), padded(batch.segments, 0)
+        return self._logits(ids, self.attention_mask(mask), segments)
+
+    def _call(self, network: Any, ids: Tensor, mask: Tensor, segments: Tensor) -> Any:
+        more = {"token_type_ids": segments} if self.reads_segments else {}
+        return network(input_ids=ids, attention_mask=mask, **more, return_dict=True)
+
+    def _logits(self, *inputs: Tensor) -> Tensor:
+        found = self._call(self.network, *inputs)
+        return (
+            torch.stack([found.start_logits, found.end_logits], 2)
+            if self.per_token
+            else found.logits
+        )
+
+    def token_states(self, batch: Batch) -> Tensor:
+        """[sequences, longest, hidden], padded on the right."""
+        return self.states_graph(False)(*self.padded_inputs(batch))
+
+    def states_graph(self, remove_padding: bool) -> Graph:
+        return lambda *inputs: self._call(self.network.base_model, *inputs).last_hidden_state
+
+    def graph(self, remove_padding: bool) -> Graph:
+        def padded_on_the_left(ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
+            order = (columns_of(ids) + mask.sum(1, keepdim=True)) % torch.ones_like(ids).sum(
+                1, keepdim=True
+            )
+            return self._logits(*(each.gather(1, order) for each in (ids, mask, segments)))
+
+        return padded_on_the_left if self.pads_left else self._logits
 
     def attention_mask(self, real: NDArray[np.bool_]) -> Tensor:
         return to_device(real.astype(np.int64), self.device)

@@ -22,7 +22,9 @@ def starting_model(
     model.scale, model.shift = task.output_scale(targets)
     if source.schema is None:
         return model
-    last, order = model.output_layer, _same_outputs(source.schema, task.schema)
+    last, order = model.output_layer, _same_outputs(source.schema, task)
+    if (source.reading or {}).get("head", "default") != (settings.head or "default"):
+        order = None
     if order is None:
         console.say(f"{source.name} was trained for other labels, so training starts a new head.")
         last.weight.normal_(std=NEW_HEAD_SPREAD)
@@ -35,11 +37,12 @@ def starting_model(
     return model
 
 
-def _same_outputs(trained: Schema, wanted: Schema) -> list[int] | None:
+def _same_outputs(trained: Schema, task: Task) -> list[int] | None:
     """For each wanted output, the trained one that means the same, if each has one."""
+    wanted = task.schema
     if len(trained.labels) != len(wanted.labels) or trained.pairs not in (None, wanted.pairs):
         return None
     try:
-        return match_labels(trained, wanted) or [0]
+        return match_labels(trained, wanted) or list(range(task.outputs))
     except UserError:
         return None

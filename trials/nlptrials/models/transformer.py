@@ -8,7 +8,13 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer
-from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForQuestionAnswering,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 from transformers.models.auto import modeling_auto
 
 from nlptrials import console
@@ -19,7 +25,8 @@ from nlptrials.models.base import Source, TextModel
 from nlptrials.models.layouts import LAYOUTS, POSITIONS_AFTER_PADDING
 from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel, quiet_transformers
-from nlptrials.tasks import TASKS, Task
+from nlptrials.models.plugged import HEAD_FILE, HeadedModel
+from nlptrials.tasks import TASKS, QuestionAnswering, Task
 
 
 @contextlib.contextmanager
@@ -52,6 +59,7 @@ def open_tokenizer(folder: Path) -> tuple[Any, Tokenizer]:
 
 class TransformerSource(Source):
     backends = ("eager", "compile", "lazy")
+    reads_tokens = True
 
     def __init__(
         self, name: str, folder: Path, tokenizer_folder: Path, weights: Callable[[], Path]
@@ -77,6 +85,10 @@ class TransformerSource(Source):
         self.mask_token = self.wrapper.mask_token or self.wrapper.unk_token or "_"
         self.max_length = self._length_limit()
         self.schema = self._head_schema()
+        if self.model_type == "xlnet" and self.schema is None:
+            # It was pretrained with segment ids, which transformers 5's tokenizer leaves out.
+            names = ["input_ids", "token_type_ids", "attention_mask"]
+            self.wrapper.model_input_names = self.wrapper.init_kwargs["model_input_names"] = names
 
     def _read_config(self) -> Any:
         with _reading("config", self.name):
@@ -93,16 +105,22 @@ class TransformerSource(Source):
 
     def _head_schema(self) -> Schema | None:
         config = self.config
+        if any("ForQuestionAnswering" in name for name in config.architectures or ()):
+            return Schema(QuestionAnswering.name, pairs=True)
         if not any(a.endswith("ForSequenceClassification") for a in config.architectures or ()):
             return None
         if config.num_labels == 1 and config.problem_type in (None, "regression"):
             return Schema("regression", pairs=None)
-        kinds = {task.problem_type: kind for kind, task in TASKS.items()}
+        kinds = {task.problem_type: kind for kind, task in TASKS.items() if task.problem_type}
         labels = [str(config.id2label[index]) for index in range(config.num_labels)]
         return Schema(kinds.get(config.problem_type, "classification"), labels, pairs=None)
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
-        network = self._load(task, settings.dropout)
+        headed = settings.head not in (None, "default")
+        kind: Any = (
+            AutoModelForQuestionAnswering if task.per_token else AutoModelForSequenceClassification
+        )
+        network = self._load(AutoModel if headed else kind, task, settings.dropout)
         if settings.backend == "lazy":
             from nlptrials.models.lazy import LazyModel
 
@@ -114,11 +132,17 @@ class TransformerSource(Source):
         model = (PackedModel if packed else PaddedModel)(network, self.wrapper)
         if settings.backend == "compile":
             model.use_compiler()
-        return model
+        if not headed:
+            return model
+        whole = HeadedModel(model, task, settings)
+        if (self.reading or {}).get("head") == settings.head:
+            whole.restore(self.folder / HEAD_FILE)
+        return whole
 
-    def _load(self, task: Task, dropout: float | None) -> Any:
+    def _load(self, kind: Any, task: Task, dropout: float | None) -> Any:
         config = self._read_config()
-        config.id2label = dict(enumerate(task.schema.labels or ["value"]))
+        unnamed = ["start", "end"] if task.per_token else ["value"]
+        config.id2label = dict(enumerate(task.schema.labels or unnamed))
         config.label2id = {label: index for index, label in config.id2label.items()}
         config.problem_type = task.problem_type
         if getattr(config, "pad_token_id", None) is None:
@@ -129,7 +153,7 @@ class TransformerSource(Source):
                     setattr(config, name, dropout)
         folder = self._weights()
         with _reading("weights", self.name):
-            network, report = AutoModelForSequenceClassification.from_pretrained(
+            network, report = kind.from_pretrained(
                 folder,
                 config=config,
                 dtype=torch.float32,
@@ -143,11 +167,12 @@ class TransformerSource(Source):
 
     def _refuse_random_weights(self, network: Any, report: dict[str, Any]) -> None:
         """transformers fills what it cannot find with noise. Only a new head may be filled so."""
-        body = f"{network.base_model_prefix}."
+        body = "" if network.base_model is network else f"{network.base_model_prefix}."
+        keeps_head = body and type(network).__name__ in (self.config.architectures or ())
         missing = [
             key
             for key in report["missing_keys"]
-            if self.schema or (key.startswith(body) and ".pooler." not in key)
+            if keeps_head or (key.startswith(body) and "pooler." not in key)
         ]
         missing += [key for key, *_ in report["mismatched_keys"] if key.startswith(body)]
         if missing:

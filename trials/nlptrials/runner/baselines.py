@@ -23,14 +23,16 @@ def score_baselines(corpus: Corpus, task: Task) -> dict[str, Any]:
     if len(train) > MOST_ROWS:
         train = train.take(np.random.default_rng(0).permutation(len(train))[:MOST_ROWS])
     constant = np.tile(task.constant_logits(corpus.train.gold), (sum(map(len, scored.values())), 1))
-    features = _features(train, list(scored.values()), MOST_WEIGHTS // task.outputs)
-    with warnings.catch_warnings(action="ignore"):  # About convergence, which a baseline can skip.
-        linear = task.linear_logits(features[0], train.gold, features[1]) if features else constant
 
     def score(logits: Array, judged: Task) -> dict[str, Any]:
         parts = np.split(logits, [len(corpus.validation)])
         return {key: judged.metrics(parts[i], scored[key].gold) for i, key in enumerate(scored)}
 
+    if type(task).linear_logits is Task.linear_logits:  # The task has no linear model.
+        return {"majority": score(constant, task)}
+    features = _features(train, list(scored.values()), MOST_WEIGHTS // task.outputs)
+    with warnings.catch_warnings(action="ignore"):  # About convergence, which a baseline can skip.
+        linear = task.linear_logits(features[0], train.gold, features[1]) if features else constant
     # The linear model gets the same tuned thresholds that a trained model gets.
     tuned = task.tuned(linear[: len(corpus.validation)], corpus.validation.gold)
     return {"majority": score(constant, task), "tfidf": score(linear, tuned)}

@@ -112,8 +112,8 @@ def _read_scored(folder: Path) -> Scored:
     for row in rows:
         gold = sorted(row["gold"]) if isinstance(row["gold"], list) else row["gold"]
         digest.update(json.dumps([row["text"], row.get("pair"), gold]).encode())
-    logits = np.array([row["logits"] for row in rows], np.float32).reshape(len(rows), task.outputs)
-    targets = task.targets([row["gold"] for row in rows])
+    logits = np.array([row["logits"] for row in rows], np.float32).reshape(len(rows), -1)
+    targets = task.targets(rows)
     return Scored(task.tuned(logits, targets), logits, targets, digest.hexdigest())
 
 

@@ -43,7 +43,8 @@ class Display(pytorch.PyTorchCallback):
         for name, value in scores.items():
             self.writer.add_scalar(f"validation/{name}", value, history.steps)
         self.writer.flush()
-        shown = ", ".join(f"{n} {scores[n]:.4f}" for n in {self.trial.plan.metric: 0, "loss": 0})
+        names = dict.fromkeys((self.trial.plan.metric, "loss"))
+        shown = ", ".join(f"{name} {scores[name]:.4f}" for name in names if name in scores)
         best = " (best so far)" if history.best_step == history.steps else ""
         console.say(f"Step {history.steps:,}/{self.timetable.steps:,}: validation {shown}{best}")
 

@@ -12,16 +12,19 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from nlptrials import console
+from nlptrials import console, plugins
 from nlptrials.config.data import PATH_KEYS, DataConfig
 from nlptrials.config.document import Document, dump_document, override
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, parse_experiment
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.cache import Cache
+from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples
 from nlptrials.data.hub import model_folder
 from nlptrials.data.tables.sources import STDIN, display_name, is_remote
+from nlptrials.data.user_files import questions
+from nlptrials.data.user_files.kinds import read_as
 from nlptrials.data.user_files.loading import DEFAULT_VALIDATION, read_train, split_corpus
 from nlptrials.errors import UserError
 from nlptrials.families.catalogue import DEFAULT_FAMILY
@@ -57,7 +60,16 @@ class Draft:
 def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, str]:
     """The experiment, and its YAML. What `overrides` sets is kept as it is."""
     draft = Draft()
-    if os.path.isfile(source) or is_remote(source) or not _is_benchmark(source):
+    settings = {"hyperparameters": overrides.get("hyperparameters")}
+    parse_experiment(
+        {"data": {"task": source}, **settings}, one_trial=True
+    )  # Imports any plug-ins.
+    if source in plugins.of_role("benchmark"):
+        draft.set("name", source)
+        draft.set("data.task", source)
+        corpus = load_corpus(DataConfig(task=source), Cache.open())
+        _fit_training(draft, len(corpus.train), corpus.metric)
+    elif os.path.isfile(source) or is_remote(source) or not _is_benchmark(source):
         stem = re.sub(r"(\.\w{1,7})?(\.gz)?$", "", Path(display_name(source)).name, count=1)
         draft.set("name", re.sub(r"[^\w.-]+", "-", stem).strip("-.") or "experiment")
         _fit_file(draft, source, overrides)
@@ -109,7 +121,14 @@ def _fit_benchmark(draft: Draft, name: str) -> None:
     draft.set("data.task", benchmark.name, benchmark.description)
     draft.set("hyperparameters.model_name_or_path", DEFAULT_MODEL)
     draft.set("hyperparameters.max_seq_length", 128, "Longer texts are cut; `check` says how many.")
+    _leave_windows_alone(draft, benchmark.schema.kind)
     _fit_training(draft, benchmark.rows["train"], benchmark.metric)
+
+
+def _leave_windows_alone(draft: Draft, kind: str) -> None:
+    if read_as(kind) == questions.KIND:
+        draft.settings.pop("hyperparameters.truncation", None)
+        draft.set("hyperparameters.max_seq_length", 384, "A longer context is read in windows.")
 
 
 def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
@@ -124,8 +143,8 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
     draft.set("data.train", source)
     for key, value in schema.columns.items():
         draft.set(f"data.{key}", value)
-    what = f"{len(schema.labels):,} labels" if schema.labels else "scores"
-    draft.set("data.kind", schema.kind, f"{rows:,} rows, with {what}.")
+    labels = f", with {len(schema.labels):,} labels" if schema.labels else ""
+    draft.set("data.kind", schema.kind, f"{rows:,} rows{labels}.")
     if schema.positive_label:
         draft.set("data.positive_label", schema.positive_label)
     share = min(DEFAULT_VALIDATION, float(f"{ENOUGH_HELD_OUT_ROWS / rows:.1g}"))
@@ -137,6 +156,7 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
     for warning in corpus.warnings:
         console.warn(warning)
     _fit_model(draft, corpus.train, given.hyperparameters.model_name_or_path, cache)
+    _leave_windows_alone(draft, schema.kind)
     _fit_training(draft, len(corpus.train), corpus.metric)
     if corpus.metric == "f1_macro":
         draft.comments["searcher.metric"] = "The classes are imbalanced, so accuracy would flatter."

@@ -94,10 +94,10 @@ def _claim(
             found = folder.result()
         except UserError as error:
             found = error
-    found = ranks.broadcast(found)
-    if isinstance(found, UserError):
-        raise found
-    return found
+    told: dict[str, Any] | UserError = ranks.broadcast(found)
+    if isinstance(told, UserError):
+        raise told
+    return told
 
 
 @contextlib.contextmanager

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nlptrials.data.examples import CHUNK_ROWS, Corpus, Examples
 from nlptrials.families.plan import Plan
 from nlptrials.files import replacing
@@ -19,9 +21,10 @@ BASELINE_NAMES = {"majority": "majority", "tfidf": "TF-IDF"}
 def write_predictions(path: Path, examples: Examples, logits: Array, task: Task) -> None:
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         for start in range(0, len(examples), CHUNK_ROWS):
-            part = slice(start, start + CHUNK_ROWS)
-            texts = zip(*(column[part].to_pylist() for column in examples.texts), strict=True)
-            gold, predictions = task.gold(examples.gold[part]), task.predictions(logits[part])
+            numbers = np.arange(start, min(start + CHUNK_ROWS, len(examples)))
+            part = examples.take(numbers)
+            texts = zip(*(column.to_pylist() for column in part.texts), strict=True)
+            gold, predictions = task.gold(part.gold), task.predictions(logits[numbers], part)
             for index, text in enumerate(texts):
                 row = {"row": start + index, **dict(zip(("text", "pair"), text, strict=False))}
                 row |= {"gold": gold[index], **predictions[index]}
@@ -72,7 +75,8 @@ def _one_answer(predictions: Path) -> list[str]:
     answers, golds = set(), set()
     with predictions.open(encoding="utf-8") as file:
         for row in map(json.loads, file):
-            answers.add(json.dumps(row.get("label", row.get("labels", row.get("value")))))
+            fields = list(row)  # A prediction's first field, which follows `gold`, is its answer.
+            answers.add(json.dumps(row[fields[fields.index("gold") + 1]]))
             golds.add(json.dumps(row["gold"]))
     if len(answers) > 1 or len(golds) == 1:
         return []

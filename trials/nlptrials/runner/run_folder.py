@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from nlptrials.config.data import PATH_KEYS
-from nlptrials.config.document import dump_document, read_document
+from nlptrials.config.document import dump_document, override, read_document
 from nlptrials.config.experiment import Experiment, parse_experiment
 from nlptrials.errors import UserError
 from nlptrials.files import flush, read_record, remove, write_record, write_text
@@ -80,7 +80,10 @@ class RunFolder:
     def _refuse_changes(
         self, now: Experiment, current: dict[str, str], digests: dict[str, str]
     ) -> None:
-        before = parse_experiment(read_document(self.path / "experiment.yaml"), one_trial=True)
+        # A saved file never chooses code to import.
+        ours = {"hyperparameters.plugins": now.hyperparameters.plugins}
+        stored = override(read_document(self.path / "experiment.yaml"), ours)
+        before = parse_experiment(stored, one_trial=True)
         old, new = _settings(before), _settings(parse_experiment(now.filled(), one_trial=True))
         if keys := [key for key in old | new if old.get(key) != new.get(key)]:
             listed = "; ".join(f"{k} was {old.get(k)}, and is now {new.get(k)}" for k in keys)

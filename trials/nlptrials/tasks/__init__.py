@@ -1,18 +1,28 @@
 """A task turns a model's outputs into a loss, predictions and metrics."""
 
+from nlptrials import plugins
 from nlptrials.data.examples import Schema
 from nlptrials.tasks.base import Task, smaller_is_better
 from nlptrials.tasks.classification import Classification
 from nlptrials.tasks.multi_label import MultiLabel
+from nlptrials.tasks.question_answering import QuestionAnswering
 from nlptrials.tasks.regression import Regression
 
 TASKS: dict[str, type[Task]] = {
-    "classification": Classification,
-    "regression": Regression,
-    "multi_label": MultiLabel,
+    task.name: task for task in (Classification, Regression, MultiLabel, QuestionAnswering)
 }
-__all__ = ["TASKS", "Task", "smaller_is_better", "task_for"]
+__all__ = [
+    "TASKS",
+    "Classification",
+    "MultiLabel",
+    "QuestionAnswering",
+    "Regression",
+    "Task",
+    "smaller_is_better",
+    "task_for",
+]
 
 
 def task_for(schema: Schema) -> Task:
-    return TASKS[schema.kind](schema)
+    task: type[Task] = TASKS.get(schema.kind) or plugins.find("task", schema.kind)
+    return task(schema)

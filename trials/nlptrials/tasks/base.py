@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nlptrials.config.section import suggest
-from nlptrials.data.examples import Schema
+from nlptrials.data.encoder import TextEncoder
+from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import find_label
+from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
+from nlptrials.plugins import Plugin
 
 Array = NDArray[Any]
 Prediction = dict[str, Any]
@@ -20,14 +23,19 @@ ClassWeights = str | Mapping[str, float]
 
 
 def smaller_is_better(metric: str) -> bool:
-    return metric.startswith(("loss", "perplexity"))
+    return metric.startswith(("loss", "perplexity", "error"))
 
 
-class Task(abc.ABC):
+class Task(Plugin, abc.ABC):
     """Logits are [rows, outputs]. Targets are as in `Examples`."""
 
-    problem_type: ClassVar[str]  # transformers' name for the task.
-    description: ClassVar[str]
+    role = "task"
+    reads: ClassVar[str]  # The built-in kind whose targets it takes.
+    problem_type: ClassVar[str | None] = None  # transformers' name for the task.
+    encoder: ClassVar[type[TextEncoder]] = TextEncoder
+    per_token: ClassVar[bool] = False  # If so, a model gives [sequences, longest, outputs].
+    # For an export's README. `run` takes encodings, and gives each of the model's outputs.
+    example_code: ClassVar[str] = "print(run(tokenizer.encode_batch(texts)))"
     own_loss: ClassVar[str] = "cross_entropy"  # Against gold labels.
     teacher_losses: ClassVar[tuple[str, ...]] = ("mse", "kl_div", "cross_entropy")
 
@@ -37,6 +45,14 @@ class Task(abc.ABC):
     @property
     def outputs(self) -> int:
         return len(self.schema.labels)
+
+    def batch_targets(self, targets: Array, batch: Batch) -> Array:
+        """What `losses` takes for a batch's rows."""
+        return targets
+
+    def row_logits(self, outputs: Array, batch: Batch) -> Array:
+        """What is kept of a model's outputs to score and predict from: as much for each row."""
+        return outputs
 
     @property
     @abc.abstractmethod
@@ -54,23 +70,24 @@ class Task(abc.ABC):
         return {name: self.metric(name, logits, targets) for name in self.metric_names}
 
     @abc.abstractmethod
-    def predictions(self, logits: Array) -> list[Prediction]: ...
+    def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
+        """The first field of each is the answer itself."""
 
     @abc.abstractmethod
     def gold(self, targets: Array) -> list[Any]:
         """Targets as the user would write them."""
 
     @abc.abstractmethod
-    def targets(self, gold: Sequence[Any]) -> Array:
-        """The inverse of `gold`."""
+    def targets(self, saved: Sequence[Prediction]) -> Array:
+        """The inverse of `gold`, from the lines of predictions.jsonl."""
 
     @abc.abstractmethod
     def constant_logits(self, targets: Array) -> Array:
         """The best answer, [outputs], that does not read the text."""
 
-    @abc.abstractmethod
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
         """Fit a linear model on sparse features, and apply it to `scored`."""
+        raise NotImplementedError
 
     def teacher_loss(
         self, logits: Tensor, teacher: Tensor, name: str, temperature: float
@@ -104,6 +121,10 @@ class Task(abc.ABC):
         return 1.0, 0.0
 
     def label_weights(self, setting: ClassWeights, targets: Array) -> Array:
+        if not self.schema.labels:
+            raise UserError(
+                f"hyperparameters.class_weights: {self.name} has no classes. Remove it."
+            )
         if isinstance(setting, str):
             return self._balanced_weights(targets).astype(np.float32)
         weights = np.ones(self.outputs, np.float32)

@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 
+from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Prediction, Task
 from nlptrials.tasks.counts import Counts
 
@@ -17,8 +18,13 @@ NEVER = 1e-9  # A baseline's probability for a label that it has not seen.
 
 
 class Classification(Task):
+    name = reads = "classification"
     problem_type = "single_label_classification"
     description = "one label for each text or pair"
+    example_code = """\
+(logits,) = run(tokenizer.encode_batch(texts))
+for row in logits:
+    print(task["labels"][row.index(max(row))])"""
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -49,12 +55,12 @@ class Classification(Task):
         counts = Counts(*table[:, table.any(0)])  # A class that never occurs has no F1 to average.
         return counts.mcc() if name == "mcc" else counts.average_f1(name.removeprefix("f1_"))
 
-    def predictions(self, logits: Array) -> list[Prediction]:
+    def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         labels = self.schema.labels
-        rows = zip(logits.argmax(1), softmax(logits.astype(float), axis=1).tolist(), strict=True)
+        found = zip(logits.argmax(1), softmax(logits.astype(float), axis=1).tolist(), strict=True)
         return [
             {"label": labels[chosen], "probabilities": dict(zip(labels, row, strict=True))}
-            for chosen, row in rows
+            for chosen, row in found
         ]
 
     def confidence(self, prediction: Prediction) -> float:
@@ -63,9 +69,9 @@ class Classification(Task):
     def gold(self, targets: Array) -> list[Any]:
         return [self.schema.labels[target] for target in targets]
 
-    def targets(self, gold: Sequence[Any]) -> Array:
+    def targets(self, saved: Sequence[Prediction]) -> Array:
         index = {label: position for position, label in enumerate(self.schema.labels)}
-        return np.array([index[label] for label in gold], np.int64)
+        return np.array([index[row["gold"]] for row in saved], np.int64)
 
     def constant_logits(self, targets: Array) -> Array:
         return np.log(np.bincount(targets, minlength=self.outputs) / len(targets) + NEVER)

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn import functional
 
+from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Prediction, Task
 from nlptrials.tasks.counts import Counts
 
@@ -20,8 +21,14 @@ FEWEST_POSITIVES_TO_TUNE = 3
 
 
 class MultiLabel(Task):
+    name = reads = "multi_label"
     problem_type = "multi_label_classification"
     description = "any number of labels for each text or pair"
+    example_code = """\
+(logits,) = run(tokenizer.encode_batch(texts))
+for row in logits:
+    scored = zip(task["labels"], row, task["thresholds"] or [0.5] * len(row))
+    print([label for label, logit, least in scored if 1 / (1 + math.exp(-logit)) >= least])"""
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -57,7 +64,7 @@ class MultiLabel(Task):
         thresholds = np.where(targets.sum(0) >= FEWEST_POSITIVES_TO_TUNE, best, 0.5)
         return type(self)(dataclasses.replace(self.schema, thresholds=thresholds.tolist()))
 
-    def predictions(self, logits: Array) -> list[Prediction]:
+    def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         probabilities = expit(logits.astype(float)).tolist()
         return [
             {"labels": labels, "probabilities": dict(zip(self.schema.labels, row, strict=True))}
@@ -72,8 +79,10 @@ class MultiLabel(Task):
     def gold(self, targets: Array) -> list[Any]:
         return [list(itertools.compress(self.schema.labels, row)) for row in targets]
 
-    def targets(self, gold: Sequence[Any]) -> Array:
-        return np.array([[label in row for label in self.schema.labels] for row in gold], bool)
+    def targets(self, saved: Sequence[Prediction]) -> Array:
+        return np.array(
+            [[name in row["gold"] for name in self.schema.labels] for row in saved], bool
+        )
 
     def constant_logits(self, targets: Array) -> Array:
         logits: Array = logit(targets.mean(0).clip(1e-9, 1 - 1e-9))

@@ -8,13 +8,17 @@ from scipy import stats
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
-from nlptrials.errors import UserError
-from nlptrials.tasks.base import Array, ClassWeights, Prediction, Task
+from nlptrials.data.examples import Examples
+from nlptrials.tasks.base import Array, Prediction, Task
 
 
 class Regression(Task):
-    problem_type = "regression"
+    name = reads = problem_type = "regression"
     description = "one number for each text or pair"
+    example_code = """\
+(values,) = run(tokenizer.encode_batch(texts))
+for (value,) in values:
+    print(value)"""
     own_loss = "mse"
     teacher_losses = ("mse",)
 
@@ -41,14 +45,14 @@ class Regression(Task):
     def agreement(self, logits: Array, others: Array) -> float:
         return self.metric("pearson", logits, others[:, 0])
 
-    def predictions(self, logits: Array) -> list[Prediction]:
+    def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         return [{"value": value} for value in logits[:, 0].tolist()]
 
     def gold(self, targets: Array) -> list[Any]:
         return [float(str(target)) for target in targets]  # 3.8, not 3.799999952316284
 
-    def targets(self, gold: Sequence[Any]) -> Array:
-        return np.array(gold, np.float32)
+    def targets(self, saved: Sequence[Prediction]) -> Array:
+        return np.array([row["gold"] for row in saved], np.float32)
 
     def constant_logits(self, targets: Array) -> Array:
         return np.array([targets.mean(dtype=float)])
@@ -62,6 +66,3 @@ class Regression(Task):
         mean, spread = float(targets.mean(dtype=float)), float(targets.std(dtype=float))
         within_reach = abs(mean) <= 5 and 0.2 <= spread <= 3
         return (1.0, 0.0) if within_reach else (spread or 1.0, mean)
-
-    def label_weights(self, setting: ClassWeights, targets: Array) -> Array:
-        raise UserError("hyperparameters.class_weights: regression has no classes. Remove it.")

@@ -1,4 +1,4 @@
-"""The GLUE tasks and IMDB, from a local copy or a verified download."""
+"""The GLUE tasks, IMDB and SQuAD, from a local copy or a verified download."""
 
 from nlptrials.data.benchmarks.catalogue import BENCHMARKS, Benchmark, find_benchmark
 from nlptrials.data.benchmarks.load import (

@@ -10,6 +10,7 @@ from nlptrials.errors import UserError
 
 _GLUE = "https://dl.fbaipublicfiles.com/glue/data/"
 _SENTEVAL = "https://dl.fbaipublicfiles.com/senteval/senteval_data/"
+_SQUAD = "https://rajpurkar.github.io/SQuAD-explorer/dataset/"
 _PAIR = ("sentence1", "sentence2")
 
 
@@ -41,10 +42,15 @@ class Benchmark:
     # The splits without labels, by the name of the file that GLUE's server expects.
     submissions: Mapping[str, str] = dataclasses.field(default_factory=dict)
     bounds: tuple[float, float] | None = None  # Of a regression target.
+    file: str = "{}.tsv"  # A split's file, as published.
 
     @property
     def title(self) -> str:
         return self.folder.rpartition("/")[2]
+
+    @property
+    def has_questions(self) -> bool:
+        return self.folder == "squad"
 
 
 def _two(no: str, yes: str, pairs: bool, codes: tuple[str, str] = ("0", "1")) -> Schema:
@@ -54,6 +60,10 @@ def _two(no: str, yes: str, pairs: bool, codes: tuple[str, str] = ("0", "1")) ->
 def _inference(*labels: str) -> Schema:
     positive = "entailment" if len(labels) == 2 else None
     return Schema("classification", labels, labels, positive_label=positive, pairs=True)
+
+
+def _questions(no_answer: bool) -> Schema:
+    return Schema("question_answering", pairs=True, options={"no_answer": no_answer})
 
 
 _ALL = (
@@ -225,6 +235,46 @@ _ALL = (
         ),
         dev={"": "test"},
     ),
+    Benchmark(
+        name="squad",
+        description="Which words of a Wikipedia paragraph answer a question?",
+        metric="f1",
+        schema=_questions(no_answer=False),
+        folder="squad",
+        rows={"train": 87_599, "dev": 10_570},
+        urls={
+            _SQUAD + "train-v1.1.json": (
+                "3527663986b8295af4f7fcdff1ba1ff3f72d07d61a20f487cb238a6ef92fd955"
+            ),
+            _SQUAD + "dev-v1.1.json": (
+                "95aa6a52d5d6a735563366753ca50492a658031da74f301ac5238b03966972c9"
+            ),
+        },
+        hub=HubCopy(
+            "plain_text", (), "rajpurkar/squad", "7b6d24c440a36b6815f21b70d25016731768db1f"
+        ),
+        file="{}-v1.1.json",
+    ),
+    Benchmark(
+        name="squad_v2",
+        description="The same, where the paragraph may hold no answer",
+        metric="f1",
+        schema=_questions(no_answer=True),
+        folder="squad",
+        rows={"train": 130_319, "dev": 11_873},
+        urls={
+            _SQUAD + "train-v2.0.json": (
+                "68dcfbb971bd3e96d5b46c7177b16c1a4e7d4bdef19fb204502738552dede002"
+            ),
+            _SQUAD + "dev-v2.0.json": (
+                "80a5225e94905956a6446d296ca1093975c4d3b3260f1d6c8f68bc2ab77182d8"
+            ),
+        },
+        hub=HubCopy(
+            "squad_v2", (), "rajpurkar/squad_v2", "3ffb306f725f7d2ce8394bc1873b24868140c412"
+        ),
+        file="{}-v2.0.json",
+    ),
 )
 BENCHMARKS: Mapping[str, Benchmark] = {benchmark.name: benchmark for benchmark in _ALL}
 
@@ -232,6 +282,7 @@ BENCHMARKS: Mapping[str, Benchmark] = {benchmark.name: benchmark for benchmark i
 def find_benchmark(name: str) -> Benchmark:
     """Look a benchmark up in any spelling: sst2, SST-2."""
     plain = re.sub(r"[-_ ]", "", name.lower())
-    if plain not in BENCHMARKS:
-        raise UserError(f"{name!r} is not a benchmark. {suggest(plain, BENCHMARKS)}")
-    return BENCHMARKS[plain]
+    for known, benchmark in BENCHMARKS.items():
+        if known.replace("_", "") == plain:
+            return benchmark
+    raise UserError(f"{name!r} is not a benchmark. {suggest(plain, BENCHMARKS)}")

@@ -10,13 +10,14 @@ import numpy as np
 
 from nlptrials import console
 from nlptrials.config.data import DataConfig
-from nlptrials.data.benchmarks import imdb, mrpc
+from nlptrials.data.benchmarks import imdb, mrpc, squad
 from nlptrials.data.benchmarks.catalogue import Benchmark, find_benchmark
 from nlptrials.data.benchmarks.parquet import read_parquet
 from nlptrials.data.benchmarks.sources import locate
 from nlptrials.data.benchmarks.tsv import read_tsv
 from nlptrials.data.cache import Cache
-from nlptrials.data.examples import Corpus, Examples, Schema
+from nlptrials.data.examples import Answers, Corpus, Examples, Schema
+from nlptrials.data.user_files.kinds import read_as
 from nlptrials.errors import RunFailed, UserError
 
 PREVIEW_ROWS = 5
@@ -44,7 +45,7 @@ def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
     )
     if data.holdout is None:
         return corpus
-    rest, held = _hold_out(train, data.holdout, data.split_seed)
+    rest, held = _hold_out(benchmark, train, data.holdout, data.split_seed)
     return dataclasses.replace(
         corpus, train=rest, validation=held, test=dev, also_validation={}, also_test=others
     )
@@ -62,7 +63,7 @@ def load_test(data: DataConfig, cache: Cache) -> dict[str, Examples]:
     benchmark = _benchmark(data)
     if not benchmark.submissions:
         raise UserError(
-            f"{benchmark.title} takes no submissions, as its test labels are public. "
+            f"{benchmark.title} has no test set without labels to submit. "
             f"Use `nlptrials evaluate MODEL --task {benchmark.name}`."
         )
     rows = _read(benchmark, list(benchmark.submissions.values()), data, cache, console.warn)
@@ -93,12 +94,13 @@ def submission_lines(benchmark: Benchmark, predictions: Iterable[str | float]) -
 def _benchmark(data: DataConfig) -> Benchmark:
     assert data.task is not None
     benchmark = find_benchmark(data.task)
-    if data.kind not in (None, benchmark.schema.kind):
+    if data.kind and read_as(data.kind) != benchmark.schema.kind:
         raise UserError(
             f"data.kind (or data.output_mode) is {data.kind}, but {benchmark.title} is "
             f"{benchmark.schema.kind}. Remove the key."
         )
-    return benchmark
+    schema = dataclasses.replace(benchmark.schema, kind=data.kind or benchmark.schema.kind)
+    return dataclasses.replace(benchmark, schema=schema)
 
 
 def _labelled_splits(benchmark: Benchmark) -> list[str]:
@@ -116,7 +118,9 @@ def _read(
     for split, files in locate(benchmark, splits, data, cache, warn).items():
         labelled = split not in benchmark.submissions.values()
         source = next((file for file in files if file.match(imdb.ARCHIVES)), files[0])
-        if files[0].suffix == ".parquet":
+        if benchmark.has_questions:
+            rows = squad.read_squad(files[0], cache)
+        elif files[0].suffix == ".parquet":
             rows = read_parquet(benchmark, files[0], labelled)
         elif files[0].suffix == ".tsv":
             rows = read_tsv(benchmark, files[0], labelled, warn)
@@ -135,7 +139,9 @@ def _read(
     return read
 
 
-def _hold_out(rows: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
+def _hold_out(
+    benchmark: Benchmark, rows: Examples, share: float, seed: int
+) -> tuple[Examples, Examples]:
     """Draw evenly along the sorted targets, which stratifies classes and scores alike."""
     count = round(len(rows) * share)
     if not 0 < count < len(rows):
@@ -143,18 +149,26 @@ def _hold_out(rows: Examples, share: float, seed: int) -> tuple[Examples, Exampl
             f"data.holdout is {share}, which takes {count:,} of {len(rows):,} training rows. "
             "Choose a share that leaves rows on both sides."
         )
-    order = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows.gold))
     held = np.zeros(len(rows), bool)
-    held[order[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]] = True
+    if benchmark.has_questions:
+        held[squad.held_contexts(rows, count, seed)] = True
+    else:
+        order = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows.gold))
+        held[order[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]] = True
     return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
 
 
 def _preview(schema: Schema, rows: Examples) -> list[dict[str, Any]]:
+    def shown(target: Any) -> Any:
+        if isinstance(target, Answers):
+            return list(target.texts)
+        return schema.labels[target] if schema.labels else float(str(target))
+
     return [
         {
             key: column[row].as_py()
             for key, column in zip(("text", "pair"), rows.texts, strict=False)
         }
-        | {"label": schema.labels[target] if schema.labels else float(str(target))}
+        | {"label": shown(target)}
         for row, target in enumerate(rows.gold[:PREVIEW_ROWS])
     ]

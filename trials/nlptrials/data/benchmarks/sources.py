@@ -66,15 +66,15 @@ def _folders(benchmark: Benchmark, root: Path) -> list[Path]:
 def _layout(benchmark: Benchmark, splits: Sequence[str]) -> str:
     if benchmark.name == "imdb":
         return f"aclImdb_v1.tar.gz or {imdb.FOLDER}/"
-    return " and ".join(f"{split}.tsv" for split in splits)
+    return " and ".join(map(benchmark.file.format, splits))
 
 
 def _copy_in(
     benchmark: Benchmark, splits: Sequence[str], folder: Path, cache: Cache
 ) -> Copy | None:
     forms: list[Copy] = [
-        {split: (folder / f"{split}.tsv",) for split in splits if benchmark.name != "imdb"},
-        {split: (folder / parquet_name(split),) for split in splits},
+        {s: (folder / benchmark.file.format(s),) for s in splits if benchmark.name != "imdb"},
+        {s: (folder / _hub_name(benchmark, s),) for s in splits},
     ]
     if benchmark.name == "mrpc":
         ids = mrpc.find_dev_ids([folder]) or folder / mrpc.DEV_IDS[0]
@@ -83,6 +83,11 @@ def _copy_in(
         if all(file.is_file() for files in copy.values() for file in files):
             return copy
     return _raw_imdb(splits, folder, cache) if benchmark.name == "imdb" else None
+
+
+def _hub_name(benchmark: Benchmark, split: str) -> str:
+    """The two versions of SQuAD share a folder, and the hub gives their files the same names."""
+    return "v2-" * (benchmark.name == "squad_v2") + parquet_name(split)
 
 
 def _raw_imdb(splits: Sequence[str], folder: Path, cache: Cache) -> Copy | None:
@@ -176,6 +181,6 @@ def _fetch_official(benchmark: Benchmark, cache: Cache, staging: Path) -> None:
 
 def _fetch_from_hub(benchmark: Benchmark, cache: Cache, staging: Path) -> None:
     hub = benchmark.hub
-    for name in map(parquet_name, benchmark.rows):
-        file = dataset_file(hub.repo, f"{hub.folder}/{name}", cache, hub.revision)
-        shutil.copyfile(file, staging / name)
+    for split in benchmark.rows:
+        file = dataset_file(hub.repo, f"{hub.folder}/{parquet_name(split)}", cache, hub.revision)
+        shutil.copyfile(file, staging / _hub_name(benchmark, split))

@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from nlptrials.data.tables import limits
 from nlptrials.data.tables.cells import as_text, excerpt, fold_name, listing
 from nlptrials.data.tables.header import find_start
+from nlptrials.data.tables.squad import squad_rows
 from nlptrials.data.tables.table import Remarks, Request, Row, Table, head
 from nlptrials.errors import UserError
 
@@ -131,6 +132,8 @@ def _rows_inside(document: Any, request: Request) -> list[Any] | None:
     """The rows of a file that is one object, or None if that object is itself a row."""
     if not isinstance(document, dict) or not document:
         return None
+    if questions := squad_rows(document, request.source):
+        return questions
     parts = list(document.values())
     names, rows = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(rows, list):  # pandas' `split`.

@@ -9,6 +9,7 @@ PAIRS = (
     *(("sentence1", "sentence2"), ("premise", "hypothesis"), ("question1", "question2")),
     *(("text1", "text2"), ("texta", "textb"), ("sentencea", "sentenceb"), ("text", "textpair")),
     *(("text", "pair"), ("question", "sentence"), ("question", "passage"), ("query", "passage")),
+    ("question", "context"),
 )
 HEADINGS = ("subject", "title", "headline")
 BODIES = ("body", "message", "content", "description")
@@ -18,5 +19,10 @@ CATEGORY = ("category", "categories", "sentiment", "intent", "topic", "topics", 
 SCORE = ("score", "rating", "stars", "similarity")
 NEITHER = ("id", "idx", "index", "row", "file", "split", "date", "time", "timestamp", "url")
 
+QUESTION = ("question", "query")
+CONTEXT = ("context", "passage", "paragraph", "document", "text")
+ANSWER = ("answers.text", "answers", "answer", "answertext")
+ANSWER_START = ("answers.answerstart", "answerstart")
+
 OF_TEXT = frozenset({*TEXT, *HEADINGS, *(name for pair in PAIRS for name in pair)})
-KNOWN = OF_TEXT | {*LABEL, *CATEGORY, *SCORE, *NEITHER}
+KNOWN = OF_TEXT | {*LABEL, *CATEGORY, *SCORE, *NEITHER, *ANSWER}

@@ -9,7 +9,7 @@ import numpy as np
 
 from nlptrials.data.examples import CHUNK_ROWS, Corpus, Examples, Schema
 from nlptrials.data.tables.cells import excerpt, listing
-from nlptrials.data.user_files.kinds import KINDS
+from nlptrials.data.user_files.kinds import targets_of
 from nlptrials.data.user_files.splits import Hashes
 
 
@@ -81,7 +81,9 @@ def audit(
 def _label_counts(schema: Schema, rows: Examples) -> dict[str, int]:
     if not schema.labels:
         return {}
-    counts = np.bincount(KINDS[schema.kind].classes(rows.gold)[1], minlength=len(schema.labels))
+    counts = np.bincount(
+        targets_of(schema.kind).classes(rows.gold)[1], minlength=len(schema.labels)
+    )
     return dict(zip(schema.labels, counts.tolist(), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""The kinds of task that a file's labels can describe. A new kind is a module and a line here."""
+"""The kinds of task that a file's labels can describe."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -6,22 +6,27 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from nlptrials.config.data import Reading
-from nlptrials.data.user_files import classification, multi_label, regression
+from nlptrials import plugins
+from nlptrials.config.data import KIND_NAMES, Reading
+from nlptrials.data.user_files import classification, multi_label, questions, regression
 from nlptrials.data.user_files.labelling import LabelCells, Labelled
 
 
-class Kind(Protocol):
-    def recognises(self, cells: LabelCells) -> bool:
-        """Whether cells of no stated kind are of this one."""
-
-    def read(self, cells: LabelCells, keys: Reading) -> Labelled: ...
-
+class Targets(Protocol):
     def classes(self, targets: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Rows, and a class that each belongs to, which splits keep in proportion."""
 
     def metric(self, targets: NDArray[Any]) -> str:
         """The metric that suits these targets."""
+
+
+class Kind(Targets, Protocol):
+    """One whose label cells can be read without the texts."""
+
+    def recognises(self, cells: LabelCells) -> bool:
+        """Whether cells of no stated kind are of this one."""
+
+    def read(self, cells: LabelCells, keys: Reading) -> Labelled: ...
 
 
 # In the order in which they are tried.
@@ -30,6 +35,15 @@ KINDS: Mapping[str, Kind] = {
     "regression": regression,
     "classification": classification,
 }
+
+
+def read_as(kind: str) -> str:
+    """A plug-in's task has the targets of one of ours."""
+    return kind if kind in KIND_NAMES else str(plugins.find("task", kind).reads)
+
+
+def targets_of(kind: str) -> Targets:
+    return questions if read_as(kind) == questions.KIND else KINDS[read_as(kind)]
 
 
 def guess_kind(cells: LabelCells, keys: Reading) -> str:

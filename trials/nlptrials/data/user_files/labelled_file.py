@@ -12,8 +12,8 @@ from nlptrials.config.data import Column, Reading
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.tables.cells import listing
 from nlptrials.data.tables.table import Table
-from nlptrials.data.user_files import columns
-from nlptrials.data.user_files.kinds import KINDS, guess_kind
+from nlptrials.data.user_files import columns, questions
+from nlptrials.data.user_files.kinds import KINDS, guess_kind, read_as
 from nlptrials.data.user_files.labelling import LabelCells
 from nlptrials.data.user_files.rows import no_rows, read_columns
 from nlptrials.errors import UserError
@@ -30,6 +30,7 @@ class LabelledFile:
     preview: list[dict[str, Any]]
     notes: list[str]
     warnings: list[str]
+    together: Examples | None = None  # What keeps rows in one split, if not their whole text.
 
 
 def read_labelled(
@@ -39,7 +40,10 @@ def read_labelled(
         raise no_rows(table)
     notes = []
     others = {key: [columns.find(table, column, key)] for key, column in extras.items()}
-    taken = [found[0] for found in others.values()]
+    asked = keys.kind is not None and read_as(keys.kind) == questions.KIND
+    if (asked or not keys.kind) and (found := questions.find_columns(table, keys, asked)):
+        return _read_questions(table, keys, *found, others)
+    taken = [each[0] for each in others.values()]
     label = [columns.find(table, column, "label") for column in columns.flattened(keys.label)]
     if keys.text is None:
         texts = columns.guess_texts(table, taken + label, pairs)
@@ -59,7 +63,7 @@ def read_labelled(
     label_cells = cells.pop("label")
     kind = keys.kind or guess_kind(label_cells, keys)
     notes += [] if keys.kind else [f"the kind of task is {kind} (data.kind)"]
-    labelled = KINDS[kind].read(label_cells, keys)
+    labelled = KINDS[read_as(kind)].read(label_cells, keys)
     preview = [
         dict(zip(("text", "pair"), (text[row].as_py() for text in examples.texts), strict=False))
         | {"label": labelled.shown[code]}
@@ -97,6 +101,40 @@ def read_labelled(
         preview,
         table.notes + [f"{table.source}: {note}" for note in notes + labelled.notes],
         table.warnings() + labelled.warnings,
+    )
+
+
+def _read_questions(
+    table: Table,
+    keys: Reading,
+    texts: columns.Texts,
+    label: list[int],
+    others: dict[str, list[int]],
+) -> LabelledFile:
+    examples, lines, cells = read_columns(table, texts, {"label": label, **others})
+    examples, usable = questions.read(table, examples, lines, cells.pop("label"), keys)
+    examples = examples.take(np.flatnonzero(usable))
+    named = {"text": columns.key_of(table, texts), "label": columns.key_of(table, label[:1])}
+    remembered = named | keys.model_dump(include={"encoding"}, exclude_none=True)
+    notes = [] if keys.kind else [f"the kind of task is {questions.KIND} (data.kind)"]
+    notes += [
+        f"the {k} is column {v!r} (data.{k})" for k, v in named.items() if not getattr(keys, k)
+    ]
+    if unanswered := sum(not each.texts for each in examples.gold):
+        notes.append(f"{unanswered:,} question(s) have no answer, which is then the right one")
+    schema = questions.schema_for(examples.gold)
+    return LabelledFile(
+        table.source,
+        dataclasses.replace(schema, kind=keys.kind or schema.kind, columns=remembered),
+        examples,
+        {key: dataclasses.replace(c, codes=c.codes[usable]) for key, c in cells.items()},
+        [
+            {"text": question.as_py(), "pair": gold.context, "label": list(gold.texts)}
+            for question, gold in zip(examples.texts[0][:PREVIEW_ROWS], examples.gold, strict=False)
+        ],
+        table.notes + [f"{table.source}: {note}" for note in notes],
+        table.warnings(),
+        together=Examples(examples.texts[1:]),
     )
 
 

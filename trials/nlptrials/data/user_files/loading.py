@@ -11,7 +11,7 @@ from nlptrials.data.tables.opening import open_table
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.audit import audit, text_hashes
 from nlptrials.data.user_files.columns import wanted_names
-from nlptrials.data.user_files.kinds import KINDS
+from nlptrials.data.user_files.kinds import targets_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
 from nlptrials.data.user_files.labelling import LabelCells, spelled
 from nlptrials.data.user_files.remembered import open_like
@@ -65,7 +65,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
             rows[name], hashes[name] = train.examples.take(own), every[own]
     return Corpus(
         train.schema,
-        KINDS[train.schema.kind].metric(train.examples.gold),
+        targets_of(train.schema.kind).metric(train.examples.gold),
         rows["train"],
         rows["validation"],
         rows.get("test"),
@@ -98,8 +98,9 @@ def _sides(
         warnings += [f"No share is held out, so nothing follows {keys}."] * bool(keys)
         return np.full(len(hashes), splits.TRAIN)
     groups = _groups(train.extras["group"]) if "group" in train.extras else None
-    units = splits.units_of(hashes, groups)
-    classes = KINDS[train.schema.kind].classes(train.examples.gold)
+    linked = hashes if train.together is None else text_hashes(train.together)
+    units = splits.units_of(linked, groups)
+    classes = targets_of(train.schema.kind).classes(train.examples.gold)
     if "time" in train.extras:
         times = read_times(train.extras["time"], data.time_format)
         # A band of scores is no class that train has to hold.
@@ -108,9 +109,10 @@ def _sides(
         warnings += _time_warnings(times, sides == splits.TRAIN)
     else:
         sides = splits.by_class(units, hashes, classes, list(shares.values()), data.split_seed)
+    same = "duplicates" if train.together is None else "questions on one context"
     for side, (name, share) in enumerate(shares.items()):
         count = int((sides == side).sum())
-        together = listing(["duplicates", *(f"rows of one {key}" for key in train.extras)])
+        together = listing([same, *(f"rows of one {key}" for key in train.extras)])
         if not count:
             raise UserError(
                 f"{train.source}: none of its {len(sides):,} labelled rows can go to {name}, as "

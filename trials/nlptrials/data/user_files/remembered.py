@@ -8,6 +8,7 @@ from nlptrials import console
 from nlptrials.config.data import Reading
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.tables import names
 from nlptrials.data.tables.cells import fold_name
 from nlptrials.data.tables.opening import open_table
 from nlptrials.data.tables.table import Table
@@ -72,6 +73,9 @@ def _keeps_text(table: Table, key: Any) -> bool:
         found = [at for part in columns.find_texts(table, key) for at in part]
     except UserError:
         plainly_named = len(named) == 1 and "text" in map(fold_name, table.names)
+        plainly_named |= len(named) == 2 and {"question", "context"} <= set(
+            map(fold_name, table.names)
+        )
         by_position = all(isinstance(column, int) for column in named)
         return any(table.names) and not (len(table.names) == 1 or plainly_named or by_position)
     if all(isinstance(column, str) for column in named):
@@ -85,6 +89,7 @@ def _keeps_label(table: Table, key: Any, reshaped: bool) -> bool:
     named = list(columns.flattened(key))
     if any(isinstance(column, int) for column in named):
         return not reshaped
-    plainly_named = len(named) == 1 and "label" in map(fold_name, table.names)
+    usual = {"label", *names.ANSWER}
+    plainly_named = len(named) == 1 and not usual.isdisjoint(map(fold_name, table.names))
     there = columns.wanted_names(key) <= set(map(fold_name, table.names))
     return there or (any(table.names) and not plainly_named)

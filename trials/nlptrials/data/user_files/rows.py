@@ -27,10 +27,10 @@ class Chunk:
 
     def examples(self) -> Examples:
         """The same text gives the same tokens, whichever system saved it."""
-        return Examples.of(*([_canonical(text) for text in column] for column in self.texts))
+        return Examples.of(*([canonical(text) for text in column] for column in self.texts))
 
 
-def _canonical(text: str) -> str:
+def canonical(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return unicodedata.normalize("NFC", text)
@@ -62,7 +62,7 @@ class _TextColumn:
 
     def add(self, texts: list[str]) -> None:
         for text in texts:
-            self.content += _canonical(text).encode()
+            self.content += canonical(text).encode()
             self.offsets.append(len(self.content))
 
     def finish(self) -> pa.Array:

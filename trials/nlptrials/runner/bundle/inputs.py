@@ -17,12 +17,13 @@ from nlptrials.config.experiment import MODEL_KEYS, Experiment
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark, training_files
 from nlptrials.data.cache import Cache
 from nlptrials.data.download import download, file_sha256
-from nlptrials.data.hub import is_hub_name, model_files
+from nlptrials.data.hub import is_hub_name
+from nlptrials.data.plugged import as_files, is_plugged
 from nlptrials.data.tables.folders import visible_files
 from nlptrials.data.tables.sources import display_name, fetch, is_remote
 from nlptrials.errors import UserError
 from nlptrials.families.catalogue import DEFAULT_FAMILY, family_of
-from nlptrials.models.folder import RECORD, find_model, find_tokenizer
+from nlptrials.models.folder import files_of, find_model, find_tokenizer
 from nlptrials.runner.bundle.stage import Stage
 
 
@@ -42,6 +43,9 @@ class Inputs:
 
     def data(self) -> Document:
         data, section = self.experiment.data, dict(self.experiment.document["data"])
+        if is_plugged(data.task):  # Its files travel as a user's do.
+            data = as_files(data)
+            section = data.model_dump(exclude_defaults=True)
         benchmarks = [data] if data.task else []
         for key in ("train", "validation", "test", "unlabeled"):
             location = getattr(data, key)
@@ -70,6 +74,11 @@ class Inputs:
                 section[key] = _each(section[key], staged)
         if "embeddings" in section:
             section["embeddings"] = _each(section["embeddings"], self._vectors)
+        if settings.plugins:
+            section["plugins"] = [
+                self._file("hyperparameters.plugins", name) if name.endswith(".py") else name
+                for name in settings.plugins
+            ]
         # The master would read a bare map as nested hyperparameters.
         if (
             isinstance(settings.class_weights, dict)
@@ -149,8 +158,7 @@ class Inputs:
             return name
         if (name, weights) not in self._models:
             folder = (find_model if weights else find_tokenizer)(name, self.cache)
-            names = [*model_files(folder, weights), RECORD]
-            files = {file: folder / file for file in names if (folder / file).is_file()}
+            files = {file.name: file for file in files_of(folder, weights)}
             short = re.sub(r"[^\w.-]", "_", Path(name).name)
             place = f"models/{len(self._models) + 1}-{short}"
             self._models[name, weights] = self.stage.bulky(place, files)

@@ -77,7 +77,7 @@ def _clip(text: str, most: int = 400) -> str:
 
 def _scores(result: Record) -> dict[str, Scores]:
     model = f"trial {result['search']['best_trial']}" if "search" in result else "this model"
-    tables, tested = {}, "test_metrics" in result
+    tables = {}
     for split, key in (("validation", "metrics"), ("test", "test_metrics")):
         if not result.get(key):
             continue
@@ -85,7 +85,7 @@ def _scores(result: Record) -> dict[str, Scores]:
         if (seeds := result.get("seeds")) and key == "metrics":
             mean = f"mean of {len(seeds['trials'])} seeds"
             lines = {mean: seeds["mean"], "standard deviation": seeds["std"], **lines}
-        if "distillation" in result and key == ("test_metrics" if tested else "metrics"):
+        if "distillation" in result and key == "metrics":
             lines["teacher"] = result["distillation"]["teacher"]["metrics"]
         for name, baseline in (result.get("baselines") or {}).items():
             if baseline.get(key):

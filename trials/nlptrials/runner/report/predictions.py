@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from nlptrials.runner.report.charts import Chart, Series, finite, linear, thin
+from nlptrials.tasks.answer_scores import answer_scores
 
 MISTAKES = 15
 MATRIX_CLASSES = 16
@@ -62,7 +63,8 @@ class Findings:
 
 def findings(rows: Sequence[Row], labels: Sequence[str], confidence: Confidence) -> Findings | None:
     """Choose by the field that the predictions have, so that any task with that field is shown."""
-    for field, study in (("label", _one_label), ("labels", _many_labels), ("value", _values)):
+    studies = {"label": _one_label, "labels": _many_labels, "value": _values, "answer": _answers}
+    for field, study in studies.items():
         if rows and field in rows[0]:
             return study(rows, labels, confidence)
     return None
@@ -95,6 +97,12 @@ def _values(rows: Sequence[Row], labels: Sequence[str], confidence: Confidence) 
         [Series(ends, "baseline", "a perfect prediction"), Series([], "cloud", marks=points)],
     )
     return Findings(_worst(errors), "error", scatter=scatter)
+
+
+def _answers(rows: Sequence[Row], labels: Sequence[str], confidence: Confidence) -> Findings:
+    wrong = (row for row in rows if not answer_scores(row["answer"], row["gold"], True)[0])
+    mistakes = (Mistake(row, row["answer"] or [], confidence(row) or 0) for row in wrong)
+    return Findings(_worst(mistakes), "confidence")
 
 
 def _worst(mistakes: Iterable[Mistake]) -> list[Mistake]:

@@ -38,7 +38,7 @@ def progress_record(job: Job, trials: Sequence[Trial]) -> dict[str, Any]:
 
 
 def _entry(trial: Trial) -> dict[str, Any]:
-    unstarted = {"steps": 0, "best_step": None, "metrics": {}, "train_seconds": 0.0}
+    unstarted: dict[str, Any] = {"steps": 0, "best_step": None, "metrics": {}, "train_seconds": 0.0}
     entry = {"number": trial.number, "status": trial.status, **unstarted, **trial.outcome}
     entry["hyperparameters"] = {**trial.outcome.get("hyperparameters", {}), **trial.values}
     return entry | ({"error": trial.error} if trial.error else {})

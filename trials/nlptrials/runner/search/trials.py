@@ -21,7 +21,7 @@ from nlptrials.runner.search.ledger import Trial, editing
 from nlptrials.runner.search.record import OUTCOME, describe, progress_record
 from nlptrials.runner.search.standings import contenders
 
-FAMILY_KEYS = {*MODEL_KEYS, "model_type"}
+FAMILY_KEYS = {*MODEL_KEYS, "model_type", "head", "loss"}
 # Only these can make one trial fail to load or to run on this machine, and not another.
 START_KEYS = {*FAMILY_KEYS, "backend", "precision", "kernel", "embeddings"}
 

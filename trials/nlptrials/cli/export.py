@@ -1,0 +1,64 @@
+"""`nlptrials export`"""
+
+import functools
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from nlptrials import plugins
+from nlptrials.cli.options import Data, Json, Limit, Model, Overrides, Plugins, Task, data_keys
+from nlptrials.cli.output import print_json, print_table
+from nlptrials.errors import UserError
+
+
+def command(
+    model: Model,
+    form: Annotated[
+        str, Option("--format", metavar="F", help="transformers, torchscript, onnx or pt2.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
+    overrides: Overrides = None,
+    precision: Annotated[
+        str, Option(metavar="P", help="fp32, fp16 or bf16; for onnx, fp32 or int8.")
+    ] = "fp32",
+    remove_padding: Annotated[
+        bool,
+        Option("--remove-padding", help="Skip padding inside the model. The inputs stay padded."),
+    ] = False,
+    task: Task = None,
+    data: Data = None,
+    limit: Limit = None,
+    device: Annotated[str, Option(metavar="D", help="Where a torch format will run.")] = "cpu",
+    plugin: Plugins = None,
+    json: Json = False,
+) -> None:
+    """Write a verified folder that runs without nlptrials."""
+    scored = task is not None or data is not None
+    if (task is not None and data is not None) or (not scored and (overrides or limit)):
+        raise UserError("To score the export, give one of --task TASK and --data FILE.")
+    settings = data_keys(overrides)
+    plugins.load(plugin or ())
+    from nlptrials.inference.evaluation import read_exam
+    from nlptrials.inference.export import Request, export
+
+    request = Request(model, form, out.expanduser(), precision, remove_padding, device)
+    request.check()
+    source = functools.cache(request.open)
+    exam = read_exam(task, data, settings, limit, source) if scored else None
+    (print_json if json else _show)(export(request, source(), exam))
+
+
+def _show(found: dict[str, Any]) -> None:
+    size = f"{found['bytes'] / 1e6:,.1f} MB"
+    print(f"Wrote {found['out']}: {found['format']}, {found['precision']}, {size}.")
+    print(
+        f"On {found['compared_rows']} rows, the largest difference in a logit is "
+        f"{found['largest_difference']:.2g}, and {found['equal_predictions']:.1%} of the "
+        "predictions are equal.\n"
+    )
+    before, after = (found.get("metrics", {}).get(side, {}) for side in ("before", "after"))
+    speeds = ["rows a second", *(f"{rate:,.0f}" for rate in found["rows_per_second"].values())]
+    print_table(
+        ["", "before", "after"], [*([name, before[name], after[name]] for name in before), speeds]
+    )

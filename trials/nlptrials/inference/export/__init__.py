@@ -1,0 +1,113 @@
+"""Writes a trained model as a folder that stands alone, and proves it before it appears."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from nlptrials.data.cache import Cache
+from nlptrials.errors import UserError
+from nlptrials.files import replacing, write_record
+from nlptrials.inference.evaluation import Exam
+from nlptrials.inference.export import formats
+from nlptrials.inference.export.proof import example_inputs, prove
+from nlptrials.inference.export.readme import readme, task_facts
+from nlptrials.inference.predictor import Predictor, open_predictor
+from nlptrials.models.exported import FILES, INPUTS, MANIFEST, ExportedModel, Manifest
+from nlptrials.models.folder import READING_KEYS, RECORD, Record, find_model
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    model: str
+    form: str
+    out: Path
+    precision: str = "fp32"
+    remove_padding: bool = False
+    device: str = "cpu"
+
+    def check(self) -> None:
+        formats.check(self.form, self.precision, self.remove_padding, self.device)
+        out = self.out
+        if out.exists() and (not out.is_dir() or any(out.iterdir()) or out.samefile(".")):
+            raise UserError(
+                f"{out} is in use, and an export overwrites nothing. Name a new folder."
+            )
+
+    def open(self) -> Predictor:
+        return open_predictor(self.model, self.device, Cache.open(), remove_padding=True)
+
+
+def export(request: Request, source: Predictor, exam: Exam | None) -> dict[str, Any]:
+    """Returns what the proof found."""
+    if isinstance(source.model, ExportedModel):
+        raise UserError(f"{request.model} is an export. Name the run that it was made from.")
+    reason = source.model.refusal(request.form, request.remove_padding)
+    if request.form == "transformers" and not hasattr(source.model, "network"):
+        reason = "transformers cannot run it, and its model/ folder is a plain one already"
+    if reason:
+        asked = f"--format {request.form}" + " --remove-padding" * request.remove_padding
+        raise UserError(f"{request.model} cannot be exported with {asked}: {reason}.")
+    target = request.out.resolve()
+    made = [folder for folder in target.parents if not folder.exists()]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with replacing(target) as draft:
+            draft.mkdir()
+            (_write_plain if request.form == "transformers" else _write_graph)(
+                request, source, draft
+            )
+            # transformers' own model runs a plain folder, as it will for the user.
+            copy = open_predictor(
+                str(draft), request.device, Cache.open(), True, remove_padding=False
+            )
+            found = prove(source, copy, request.precision, exam)
+            size = sum(file.stat().st_size for file in draft.iterdir())
+    except BaseException:
+        for folder in made:
+            folder.rmdir()
+        raise
+    asked_for = {
+        "format": request.form,
+        "precision": request.precision,
+        "remove_padding": request.remove_padding,
+    }
+    return {"out": str(request.out), **asked_for, "bytes": size, **found}
+
+
+def _write_plain(request: Request, source: Predictor, folder: Path) -> None:
+    model = formats.in_precision(request.open().model, request.precision)
+    model.write(folder, model.saved_weights(), source.encoder.max_length)
+    original = find_model(request.model, Cache.open())
+    if (original / RECORD).is_file():
+        for name in (RECORD, "README.md"):
+            if (original / name).is_file():
+                shutil.copyfile(original / name, folder / name)
+
+
+def _write_graph(request: Request, source: Predictor, folder: Path) -> None:
+    model, encoder = source.model, source.encoder
+    manifest = Manifest(
+        form=request.form,
+        precision=request.precision,
+        remove_padding=request.remove_padding,
+        device=model.device.type,
+        inputs=list(INPUTS[: 2 + model.reads_segments]),
+        padding_id=model.padding_id,
+    )
+    traced = model if request.precision in ("fp32", "int8") else request.open().model
+    inputs = example_inputs(source)[: len(manifest.inputs)]
+    formats.write(traced, inputs, manifest, folder / FILES[request.form])
+    write_record(folder / MANIFEST, dataclasses.asdict(manifest))
+
+    reading = {key: value for key, value in source.reading.items() if key in READING_KEYS}
+    write_record(folder / RECORD, dataclasses.asdict(Record("export", source.schema, reading)))
+    tokenizer = type(encoder.tokenizer).from_str(encoder.truncating.to_str())
+    tokenizer.enable_padding(
+        pad_id=model.padding_id, pad_token=tokenizer.id_to_token(model.padding_id)
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    facts = json.dumps(task_facts(source), indent=2, ensure_ascii=False)
+    (folder / "labels.json").write_text(facts + "\n", encoding="utf-8")
+    (folder / "README.md").write_text(readme(source, manifest), encoding="utf-8")

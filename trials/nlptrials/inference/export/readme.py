@@ -1,0 +1,108 @@
+"""An export's README, whose code needs only the runtime and tokenizers. It has no user's text."""
+
+from typing import Any
+
+from nlptrials.inference.predictor import Predictor
+from nlptrials.models.exported import FILES, Manifest
+
+FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+TEXTS = '["The parcel never came.", "Thank you, it all works now and I am happy."]'
+PAIRS = '[("When did it come?", "The parcel came on Monday."), ("It rained.", "Rain fell.")]'
+
+ONNX = """\
+import numpy
+import onnxruntime
+from tokenizers import Tokenizer
+
+model = onnxruntime.InferenceSession("model.onnx")
+
+
+def run(encodings):
+    inputs = {{name: numpy.array([getattr(e, field) for e in encodings], "int64")
+              for name, field in {fields}.items()}}
+    return [output.tolist() for output in model.run(None, inputs)]
+"""
+TORCH = """\
+import torch
+from tokenizers import Tokenizer
+
+model = {load}
+
+
+@torch.no_grad()
+def run(encodings):
+    inputs = [torch.tensor([getattr(e, field) for e in encodings], device="{device}")
+              for field in {fields}.values()]
+    outputs = model(*inputs)
+    return [output.tolist() for output in (outputs if type(outputs) is tuple else [outputs])]
+"""
+LOADS = {
+    "torchscript": 'torch.jit.load("traced_model.pt")',
+    "pt2": 'torch.export.load("model.pt2").module()',
+}
+PAGE = """\
+# A model exported by nlptrials
+
+`{file}` is in {precision}. It takes {inputs}: int64 `[batch, length]`, padded on the right, with
+a length of up to {length}. It gives {outputs}, in fp32.
+`labels.json` says what they mean.{notes}
+
+Run this here, after `pip install {runtime} tokenizers`:
+
+```python
+import json
+import math
+
+{runner}
+
+tokenizer = Tokenizer.from_file("tokenizer.json")  # It pads and truncates.
+with open("labels.json", encoding="utf-8") as file:
+    task = json.load(file)
+
+texts = {texts}
+{code}
+```
+"""
+
+
+def task_facts(source: Predictor) -> dict[str, Any]:
+    schema = source.schema
+    facts = {"kind": schema.kind, "labels": schema.labels, "thresholds": schema.thresholds}
+    for owner, name in (
+        (source.task, "no_answer"),
+        (source.task, "longest_answer"),
+        (source.encoder, "context_first"),
+    ):
+        if hasattr(owner, name):
+            facts[name] = getattr(owner, name)
+    return facts
+
+
+def readme(source: Predictor, manifest: Manifest) -> str:
+    is_onnx, notes = manifest.form == "onnx", []
+    if not is_onnx:
+        notes.append(
+            f"It was traced on the {manifest.device}, and is checked there alone. Opening it runs "
+            "code, so share it as you would a program."
+        )
+    if source.encoder.truncation != "head" and not source.task.per_token:
+        notes.append(
+            f"It was trained with `truncation: {source.encoder.truncation}`, which `nlptrials "
+            "predict` repeats. The code below keeps only the start of a long text."
+        )
+    fields = {name: FIELDS[name] for name in manifest.inputs}
+    load = LOADS.get(manifest.form)
+    return PAGE.format(
+        file=FILES[manifest.form],
+        precision=manifest.precision,
+        inputs=", ".join(f"`{name}`" for name in manifest.inputs),
+        length=source.encoder.max_length,
+        outputs="`start_logits` and `end_logits`" if source.task.per_token else "`logits`",
+        notes="".join(f"\n\n{note}" for note in notes),
+        runtime="onnxruntime" if is_onnx else "torch",
+        runner=(ONNX if is_onnx else TORCH).format(
+            fields=fields, load=load, device=manifest.device
+        ),
+        texts=PAIRS if source.schema.pairs else TEXTS,
+        code=source.task.example_code,
+    )

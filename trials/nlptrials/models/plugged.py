@@ -1,0 +1,156 @@
+"""Families and heads that plug-ins add. Theirs is the way to features; ours is the last layer."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from safetensors.torch import save_file
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from nlptrials import plugins
+from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.tokens import Batch
+from nlptrials.errors import UserError
+from nlptrials.models.base import Graph, Source, TextModel, read_weights
+from nlptrials.models.devices import to_device
+from nlptrials.models.words import mask_token_of
+from nlptrials.tasks import Task
+
+if TYPE_CHECKING:
+    from nlptrials.models.padded import PaddedModel
+
+HEAD_FILE = "head.safetensors"
+
+
+class Family(plugins.Plugin, nn.Module):
+    """Made from `(vocab_size, settings)`. `forward(ids, mask, segments)` gives [batch, width].
+
+    Each input is int64 [batch, length], padded on the right. `mask` is 1 for a real token.
+    """
+
+    role = "family"
+    width: int
+
+
+class Head(plugins.Plugin, nn.Module):
+    """Made from `(hidden_size, settings)`. `forward(states, mask)` gives [batch, width].
+
+    `states` are a transformer's last, [batch, length, hidden_size], padded on the right.
+    """
+
+    role = "head"
+    width: int
+
+
+def _made(plugin: Any, size: int, settings: Hyperparameters) -> Family | Head:
+    own = SimpleNamespace(**plugins.settings_of(plugin, settings.model_dump(exclude_none=True)))
+    module: Family | Head = plugin(size, own)
+    if not isinstance(getattr(module, "width", None), int):
+        raise UserError(
+            f"The {plugin.role} {plugin.name} must set self.width to the number of its features."
+        )
+    return module
+
+
+class _Plugged(TextModel):
+    def __init__(self, features: Family | Head, task: Task) -> None:
+        super().__init__()
+        self.features, self.output = features, nn.Linear(features.width, task.outputs)
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        return self.output
+
+    def restore(self, file: Path) -> None:
+        """All that the plug-in owns. Another task may need a last layer of another size."""
+        saved, new = read_weights(file), self.state_dict()
+        if saved["output.bias"].shape != self.output.bias.shape:
+            saved |= {name: new[name] for name in ("output.weight", "output.bias")}
+        shapes = [{k: v.shape for k, v in _own(each).items()} for each in (saved, new)]
+        if differing := sorted(shapes[0].items() ^ shapes[1].items()):
+            raise UserError(
+                f"{file} does not fit the {self.features.role} {self.features.name}: "
+                f"{differing[0][0]} differs. Use the code and the sizes that it was trained with."
+            )
+        self.load_state_dict(new | saved)
+
+
+def _own(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    # Copies, as safetensors refuses tensors that share their memory.
+    return {k: v.contiguous().clone() for k, v in weights.items() if not k.startswith("body.")}
+
+
+class FamilyModel(_Plugged):
+    def __init__(self, features: Family | Head, task: Task, tokenizer: Tokenizer) -> None:
+        super().__init__(features, task)
+        self.tokenizer, self.reads_segments = tokenizer, bool(task.schema.pairs)
+
+    @property
+    def word_embeddings(self) -> nn.Embedding | None:
+        return next((each for each in self.modules() if isinstance(each, nn.Embedding)), None)
+
+    def sequence_logits(self, batch: Batch) -> Tensor:
+        return self.graph(False)(*self.padded_inputs(batch))
+
+    def graph(self, remove_padding: bool) -> Graph:
+        return lambda *inputs: self.output(self.features(*inputs))
+
+    def write(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
+        save_file(_own(weights), folder / "model.safetensors")
+        self.tokenizer.save(str(folder / "tokenizer.json"))
+        (folder / "config.json").write_text(json.dumps({"model_type": self.features.name}))
+
+
+class FamilySource(Source):
+    def __init__(
+        self, family: str, name: str, tokenizer: Tokenizer, saved: Path | None = None
+    ) -> None:
+        self.family = plugins.find("family", family)
+        self.model_type, self.name, self.tokenizer, self.saved = family, name, tokenizer, saved
+        self.mask_token = mask_token_of(tokenizer)
+        self.defaults = {"learning_rate": 1e-3, "precision": "fp32", **self.family.defaults}
+
+    def build(self, task: Task, settings: Hyperparameters) -> TextModel:
+        features = _made(self.family, self.tokenizer.get_vocab_size(), settings)
+        model = FamilyModel(features, task, self.tokenizer)
+        if self.saved:
+            model.restore(self.saved / "model.safetensors")
+        return model
+
+
+class HeadedModel(_Plugged):
+    def __init__(self, body: "PaddedModel", task: Task, settings: Hyperparameters) -> None:
+        head = plugins.find("head", str(settings.head))
+        super().__init__(_made(head, body.network.config.hidden_size, settings), task)
+        self.body, self.reads_segments, self.padding_id = body, body.reads_segments, body.padding_id
+        if getattr(body.network, "pooler", None) is not None:  # The head takes its place.
+            body.network.pooler.requires_grad_(False)
+
+    @property
+    def word_embeddings(self) -> nn.Embedding | None:
+        return self.body.word_embeddings
+
+    @property
+    def has_kernel_choice(self) -> bool:
+        return self.body.has_kernel_choice
+
+    def sequence_logits(self, batch: Batch) -> Tensor:
+        self.body.kernel = self.kernel
+        mask = to_device(batch.real, self.device).long()
+        logits: Tensor = self.output(self.features(self.body.token_states(batch), mask))
+        return logits
+
+    def graph(self, remove_padding: bool) -> Graph:
+        states = self.body.states_graph(remove_padding)
+        return lambda *inputs: self.output(self.features(states(*inputs), inputs[1]))
+
+    def refusal(self, form: str, remove_padding: bool) -> str | None:
+        return self.body.refusal(form, remove_padding)
+
+    def write(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
+        body = {k.removeprefix("body."): v for k, v in weights.items() if k.startswith("body.")}
+        self.body.write(folder, body, max_length)
+        save_file(_own(weights), folder / HEAD_FILE)

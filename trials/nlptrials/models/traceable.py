@@ -1,0 +1,67 @@
+"""BERT's forward pass for exports: padded inputs, and no shape or device that a trace would fix."""
+
+import torch
+from torch import Tensor
+
+from nlptrials.models.base import NEVER
+from nlptrials.models.layouts import ACTIVATIONS, Layer, Layout
+
+
+def columns_of(ids: Tensor) -> Tensor:
+    """0, 1, 2... along each row. `arange` would record its device."""
+    return torch.ones_like(ids).cumsum(1) - 1
+
+
+def encode(
+    layout: Layout,
+    remove_padding: bool,
+    first_only: bool,
+    ids: Tensor,
+    mask: Tensor,
+    segments: Tensor,
+) -> Tensor:
+    """The last states: [batch, hidden] of first tokens, or else [batch, length, hidden]."""
+    kept = mask.flatten().nonzero()[:, 0] if remove_padding else None  # [tokens]
+    places = (mask.flatten().cumsum(0) - 1).clamp(min=0).view_as(mask)  # Each token's, in `kept`.
+
+    def flat(padded: Tensor) -> Tensor:
+        return padded if kept is None else padded.flatten(0, 1).index_select(0, kept)
+
+    def padded(flat: Tensor) -> Tensor:
+        return flat if kept is None else torch.embedding(flat, places)
+
+    positions = columns_of(ids)
+    if (padding := layout.positions.padding_idx) is not None:
+        counted = (ids != padding).long()
+        positions = counted.cumsum(1) * counted + padding
+    states = layout.words(flat(ids)) + layout.positions(flat(positions))
+    if layout.segments is not None:
+        states = states + layout.segments(flat(segments))
+    states = layout.norm(states)
+    bias = (1 - mask[:, None, None]).to(states.dtype) * NEVER
+    for layer in layout.layers:
+        key, value = padded(layer.key(states)), padded(layer.value(states))
+        if first_only and layer is layout.layers[-1]:
+            states = states[:, 0] if kept is None else states.index_select(0, places[:, 0])
+            attended = _attend(layer.query(states)[:, None], key, value, bias, layout)[:, 0]
+            return _finish(layer, states, attended, layout)
+        attended = _attend(padded(layer.query(states)), key, value, bias, layout)
+        states = _finish(layer, states, flat(attended), layout)
+    return padded(states)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, layout: Layout) -> Tensor:
+    width = layout.layers[0].query.out_features // layout.heads
+    query, key, value = (
+        each.reshape(each.shape[0], each.shape[1], layout.heads, width).transpose(1, 2)
+        for each in (query, key, value)
+    )
+    scores: Tensor = (query * width**-0.5) @ key.transpose(2, 3) + bias
+    return (scores.softmax(-1) @ value).transpose(1, 2).flatten(2)
+
+
+def _finish(layer: Layer, states: Tensor, attended: Tensor, layout: Layout) -> Tensor:
+    states = layer.attention_norm(states + layer.project(attended))
+    update = layer.contract(ACTIVATIONS[layout.activation](layer.expand(states)))
+    finished: Tensor = layer.output_norm(states + update)
+    return finished

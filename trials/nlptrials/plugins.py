@@ -1,0 +1,109 @@
+"""Finds plug-ins: the classes in the PLUGINS list of an installed or a named module.
+
+Only a config, a flag or an installed package names a module. A model's files never do.
+"""
+
+import functools
+import hashlib
+import importlib
+import importlib.metadata
+import os
+import sys
+import traceback
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
+
+from nlptrials import console
+from nlptrials.errors import UserError
+
+ENTRY_POINTS = "nlptrials.plugins"
+HINT = "If it is a plug-in's, name its file in hyperparameters.plugins, or with --plugin."
+
+_named: dict[tuple[str, str], Any] = {}  # By role and name.
+
+
+class Plugin:
+    role: ClassVar[str]  # family, head, loss, task or benchmark
+    name: ClassVar[str]
+    description: ClassVar[str] = ""
+    # Hyperparameters of its own, each of its default's type, and other defaults for ours.
+    defaults: ClassVar[Mapping[str, Any]] = {}
+
+
+def load(modules: Iterable[str | os.PathLike[str]]) -> None:
+    """Each is a .py file or a module's name."""
+    for module in modules:
+        _named.update(_classes(os.fspath(module)))
+
+
+def of_role(role: str) -> dict[str, Any]:
+    return {name: found for (own, name), found in (_installed() | _named).items() if own == role}
+
+
+def find(role: str, name: str) -> Any:
+    if name not in (found := of_role(role)):
+        raise UserError(f"There is no {role} called {name!r}. {HINT}")
+    return found[name]
+
+
+def declared() -> dict[str, Any]:
+    """Every plug-in's hyperparameters, with their defaults."""
+    return {k: v for each in (_installed() | _named).values() for k, v in each.defaults.items()}
+
+
+def settings_of(plugin: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A plug-in sees only the hyperparameters that it declares, and they are saved with it."""
+    return {key: values.get(key, default) for key, default in plugin.defaults.items()}
+
+
+@functools.cache
+def _installed() -> dict[tuple[str, str], Any]:
+    found = {}
+    for entry in importlib.metadata.entry_points(group=ENTRY_POINTS):
+        try:
+            found.update(_classes(entry.module))
+        except UserError as error:  # One broken package must not stop every run.
+            console.warn(str(error))
+    return found
+
+
+def _classes(module: str) -> dict[tuple[str, str], Any]:
+    if module.endswith(".py") and not os.path.isfile(module):
+        raise UserError(f"The plug-in {module} is not a file. Put it beside the config.")
+    try:
+        opened = _run(Path(module)) if module.endswith(".py") else importlib.import_module(module)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == module]
+        raise UserError(
+            f"The plug-in {module}{''.join(lines[-1:])} cannot be imported: {error!r}. "
+            "Name a .py file or an installed module, and correct any fault in it."
+        ) from error
+    listed = getattr(opened, "PLUGINS", None)
+    if not isinstance(listed, list | tuple) or not all(map(_is_plugin, listed)):
+        raise UserError(
+            f"The plug-in {module} must end with PLUGINS = [...]: a list of subclasses of Family, "
+            "Head, Loss, Task or Benchmark, each with a `name` of its own."
+        )
+    return {(each.role, each.name): each for each in listed}
+
+
+def _is_plugin(given: Any) -> bool:
+    return isinstance(given, type) and issubclass(given, Plugin) and "name" in vars(given)
+
+
+def _run(file: Path) -> ModuleType:
+    """Once for each content, so that a notebook sees an edit."""
+    source = file.read_bytes()
+    name = f"nlptrials_plugin_{hashlib.sha256(source).hexdigest()[:12]}"
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(file.resolve())
+        try:
+            exec(compile(source, file, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
