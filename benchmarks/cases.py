@@ -32,7 +32,6 @@ CASES = {
     "sst2": Case("sst2", 384),
     "mrpc-best": Case("mrpc", 320, precision="fastest", grouped=True),
     "sst2-best": Case("sst2", 768, precision="fastest", grouped=True),
-    "predict": Case("sst2", 0, SST2_MODEL, ours={"who": "predictor"}, theirs={"who": "pipeline"}),
     "mrpc-pad128": Case("mrpc", 128, theirs=PAD_TO_MAX),
     "sst2-pad128": Case("sst2", 128, theirs=PAD_TO_MAX),
     "bert-base": Case("mrpc", 128, BERT),

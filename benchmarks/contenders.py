@@ -5,7 +5,6 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -65,28 +64,6 @@ def trainer(job: Job) -> float:
     return len(rows) / (times[-1] - times[0])
 
 
-def _second_pass(predict: Callable[[list[str]], object], job: Job) -> float:
-    """From strings to labels, tokenising included, after a warm-up."""
-    (texts,), _ = read_rows(job["dev"])
-    predict(texts[:64])
-    start = time.monotonic()
-    predict(texts)
-    return len(texts) / (time.monotonic() - start)
-
-
-def pipeline(job: Job) -> float:
-    import transformers
-
-    classify = transformers.pipeline("text-classification", job["model"], device=job["device"])
-    return _second_pass(lambda texts: classify(texts, batch_size=job["batch"]), job)
-
-
-def predictor(job: Job) -> float:
-    import nlptrials
-
-    return _second_pass(nlptrials.load(job["model"], job["device"]).predict, job)
-
-
 def matmul(job: Job) -> float:
     """The best FLOP/s of any kernel on a feed-forward layer's shape."""
     import torch
@@ -108,5 +85,5 @@ def matmul(job: Job) -> float:
 
 if __name__ == "__main__":
     given = json.loads(Path(sys.argv[1]).read_text())
-    contenders = {each.__name__: each for each in (trainer, pipeline, predictor, matmul)}
+    contenders = {"trainer": trainer, "matmul": matmul}
     print(json.dumps({"rate": contenders[given["who"]](given)}))

@@ -1,4 +1,4 @@
-"""Times nlptrials against Hugging Face's Trainer and pipeline, in turns, each in its own process.
+"""Times nlptrials against Hugging Face's Trainer, in turns, each in its own process.
 
 python benchmarks/speed.py [CASE...] [--repeats 3] [--scale 1] [--device auto]
 """
@@ -8,7 +8,6 @@ import csv
 import dataclasses
 import json
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -16,16 +15,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 
 from cases import CASES, Case
+from figures import hardware, spread
 from nlptrials.cli.output import print_table
 from nlptrials.config.data import DataConfig
 from nlptrials.data.cache import Cache
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples
-from nlptrials.models.devices import choose_device, cpu_features, fastest_precision
+from nlptrials.models.devices import choose_device, fastest_precision
 
 Job = dict[str, Any]
 HEADER = (
@@ -88,15 +87,14 @@ def flops_per_row(case: Case, examples: Examples) -> float:
     ids = tokenizer(*texts, truncation=True, max_length=case.length)["input_ids"]
     square, tokens = config.hidden_size**2, statistics.mean(map(len, ids))
     weights = tokens * square * (12 * (config.num_hidden_layers - 1) + 2) + 10 * square
-    return float(weights * (6 if case.rows else 2))
+    return float(weights * 6)
 
 
 def compare(name: str, options: argparse.Namespace, peaks: dict[str, float]) -> list[str]:
     case, device = CASES[name], choose_device(options.device)
     precision = fastest_precision(device) if case.precision == "fastest" else case.precision
-    data = DataConfig(task=case.task, max_train_rows=round(case.rows * options.scale) or None)
+    data = DataConfig(task=case.task, max_train_rows=max(round(case.rows * options.scale), 1))
     corpus = load_corpus(data, Cache.open("shared"))
-    timed = corpus.train if case.rows else corpus.validation
     with tempfile.TemporaryDirectory() as folder:
         job = dataclasses.asdict(case) | {
             "train": write_rows(Path(folder, "train.csv"), corpus.train),
@@ -113,14 +111,14 @@ def compare(name: str, options: argparse.Namespace, peaks: dict[str, float]) -> 
             turns = [(ours, case.ours), (theirs, case.theirs)]
             for results, side in reversed(turns) if repeat % 2 else turns:
                 results.append(measure(job | side))
-    ratios = [one[0] / other[0] for one, other in zip(ours, theirs, strict=True)]
-    rates = [statistics.median(rate for rate, _ in side) for side in (ours, theirs)]
+    timings = [[rate for rate, _ in side] for side in (ours, theirs)]
+    rates = list(map(statistics.median, timings))
     return [
-        *(name, str(len(timed)), precision),
+        *(name, str(len(corpus.train)), precision),
         *(f"{rate:.1f}" for rate in rates),
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
+        spread(*timings),
         *(f"{max(memory for _, memory in side):.0f}" for side in (ours, theirs)),
-        f"{rates[0] * flops_per_row(case, timed) / peaks[precision]:.0%}",
+        f"{rates[0] * flops_per_row(case, corpus.train) / peaks[precision]:.0%}",
     ]
 
 
@@ -138,13 +136,7 @@ def main() -> None:
     for name in options.cases or CASES:
         rows.append(compare(name, options, peaks))
         print(*rows[-1], sep="  ", file=sys.stderr, flush=True)
-    on_gpu = choose_device(options.device).type == "cuda"
-    cpu = cpu_features().get("cpu_name") or platform.processor()
-    print(
-        f"{torch.cuda.get_device_name() if on_gpu else cpu}, {torch.get_num_threads()} threads, "
-        f"torch {torch.__version__}, transformers {transformers.__version__}, "
-        f"median of {options.repeats}"
-    )
+    print(f"{hardware(options.device)}, median of {options.repeats}")
     for precision, peak in peaks.items():
         print(f"Matrix multiply, {precision}: {peak / 1e9:.0f} GFLOP/s")
     print_table(HEADER, rows)

@@ -65,6 +65,8 @@ def assert_matches_transformers(name, columns, kernel="native"):
     model, source = build(name)
     model.kernel = kernel
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    if source.model_type == "xlnet":  # It was pretrained with segments, which transformers 5 omits.
+        tokenizer.model_input_names = [*tokenizer.model_input_names, "token_type_ids"]
     inputs = tokenizer(*columns, padding=True, truncation=True, max_length=512, return_tensors="pt")
     ours, theirs = model.train()(batch_of(source, columns)), model.network(**inputs).logits
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)

@@ -65,6 +65,8 @@ def reference_losses(trial, steps):
     """The same steps, by transformers' model, schedule and parameter groups, and torch's AdamW."""
     network, plan = trial.model.network.train(), trial.plan
     tokenizer = transformers.AutoTokenizer.from_pretrained(plan.source.name)
+    if plan.source.model_type == "xlnet":  # transformers 5 leaves its segments out.
+        tokenizer.model_input_names = [*tokenizer.model_input_names, "token_type_ids"]
     exempt = [
         w for name, w in network.named_parameters() if "bias" in name or "norm" in name.lower()
     ]
