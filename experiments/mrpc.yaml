@@ -1,4 +1,5 @@
 # BERT base on MRPC. Add data.task=rte, or any other KEY=VALUE, for another task or model.
+# searcher.metric=null picks the model by that task's own metric, which STS-B and CoLA need.
 #   nlptrials run experiments/mrpc.yaml
 #   det experiment create experiments/mrpc.yaml trials/
 name: mrpc

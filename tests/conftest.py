@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from small_benchmarks import write_benchmarks
 from tiny import SAMPLE, build
 
 # Tiny models are fastest on one thread, and child processes must round as this one does.
@@ -71,6 +72,11 @@ def config(tiny):
             "precision": "fp32",
         },
     }
+
+
+@pytest.fixture
+def benchmarks(tmp_path, monkeypatch):
+    monkeypatch.setenv("NLPTRIALS_DATA", str(write_benchmarks(tmp_path / "benchmarks")))
 
 
 @dataclasses.dataclass

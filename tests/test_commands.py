@@ -4,13 +4,13 @@ import signal
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 import torch
 
 import nlptrials
 from nlptrials import UserError, console
 from nlptrials.config.document import read_document
-from questions import made_questions, write_squad
 from tiny import ROOT, sample_rows, write_csv
 from training import LSTM, changed, write_config
 
@@ -41,39 +41,6 @@ data:
   path_to_mrpc: ''
   download_data: True
 """
-
-
-@pytest.fixture
-def benchmarks(tmp_path, monkeypatch):
-    """A few rows in the layout of each benchmark that a shipped YAML names."""
-    rows = [(str(i % 2), TEXTS[i], TEXTS[-i]) for i in range(60)]
-    layouts = {
-        "MRPC": ("Quality\t#1 ID\t#2 ID\t#1 String\t#2 String", "{0}\t1\t2\t{1}\t{2}"),
-        "SST-2": ("sentence\tlabel", "{1}\t{0}"),
-        "STS-B": (
-            "index\tgenre\tfilename\tyear\told_index\tsource1\tsource2\tsentence1\tsentence2\tscore",
-            "0\tg\tf\t2012\t1\tnone\tnone\t{1}\t{2}\t{0}.5",
-        ),
-    }
-    root = tmp_path / "benchmarks"
-    for name, (header, line) in layouts.items():
-        (root / "glue" / name).mkdir(parents=True)
-        for split, part in (("train", rows[:50]), ("dev", rows[50:])):
-            lines = [header, *(line.format(*row) for row in part)]
-            (root / "glue" / name / f"{split}.tsv").write_text("\n".join(lines))
-    for index, text in enumerate(TEXTS[100:160]):
-        folder = (
-            root
-            / "imdb/aclImdb"
-            / ("train", "train", "test")[index % 3]
-            / ("neg", "pos")[index % 2]
-        )
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{index}_{(1, 9)[index % 2]}.txt").write_text(text)
-    (root / "squad").mkdir()
-    for split in ("train", "dev"):
-        write_squad(root / "squad" / f"{split}-v1.1.json", made_questions(40))
-    monkeypatch.setenv("NLPTRIALS_DATA", str(root))
 
 
 @pytest.mark.parametrize(
@@ -221,3 +188,37 @@ def test_progress_is_plain_lines_off_a_terminal(capsys, monkeypatch):
     assert line.startswith("Training: 1/4 steps, ")
     assert line.endswith(" left")
     assert "steps/s" in line
+
+
+@pytest.mark.parametrize("lengths", [[1024, 128], [128, 1024]])
+def test_check_warns_of_a_searched_value_that_would_fail(cli, config, tmp_path, lengths):
+    config = changed(config, max_seq_length={"type": "categorical", "vals": lengths})
+    path = write_config(tmp_path / "a.yaml", config | {"searcher": {"name": "grid"}})
+    warnings = cli("check", path, "--json").json["warnings"]
+    assert [w for w in warnings if w.startswith("Some trials will fail") and "1024" in w]
+
+
+@pytest.mark.parametrize(
+    ("change", "warning"),
+    [
+        ("searcher.max_length={epochs: 5}", "the learning rate is zero after 12"),
+        ("data.model_name_or_path=other", "data.model_name_or_path is ignored"),
+    ],
+)
+def test_a_setting_that_does_nothing_gets_a_warning(cli, config, tmp_path, change, warning):
+    assert warning in cli("check", write_config(tmp_path / "a.yaml", config), change).err
+
+
+def test_the_report_headlines_the_test_score_and_a_lost_one_is_written_again(config, tmp_path):
+    config, report = changed(config, {"test": 0.2}), tmp_path / "report.html"
+    score = nlptrials.run(config, out=tmp_path)["test_metrics"]["accuracy"]
+    report.unlink()
+    nlptrials.run(config, out=tmp_path)
+    assert f"<b>{score:.4f}</b> test accuracy" in report.read_text()
+
+
+def test_run_takes_an_arrow_table_and_explains_a_map_of_splits(config):
+    table = pa.Table.from_pylist(sample_rows())
+    assert nlptrials.run(config, {"data.train": table}, test=True)["steps"] == 2
+    with pytest.raises(UserError, match=r"dataset\['train'\]"):
+        nlptrials.run(config | {"data": {"train": {"train": table}}})

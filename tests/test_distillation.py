@@ -238,3 +238,40 @@ def test_a_run_does_not_resume_with_another_teacher(tiny, taught, tmp_path):
     shutil.copytree(tiny("bert", LABELS), teacher, dirs_exist_ok=True)
     with pytest.raises(UserError, match="teacher"):
         fit(taught, tmp_path / "run", teacher=str(teacher))
+
+
+def test_no_sentence_of_a_held_out_row_is_taught(taught, tmp_path):
+    rows = [
+        row | {"text": f"This is number {n}. It follows {n - 1}."}
+        for n, row in enumerate(sample_rows())
+    ]
+    path = write_csv(tmp_path / "two.csv", rows)
+    data = {"train": path, "unlabeled": path, "unlabeled_sentences": True, "test": 0.2}
+    plan = prepare(load_experiment(changed(taught, data)))
+    held = " ".join(
+        t for s in (plan.corpus.validation, plan.corpus.test) for t in s.texts[0].to_pylist()
+    )
+    assert len(plan.training) > 500
+    assert not [text for text in plan.training.texts[0].to_pylist() if text in held]
+
+
+def test_a_regression_teacher_labels_in_full_precision(tiny, monkeypatch):
+    monkeypatch.setattr(teacher_module, "fastest_precision", lambda _: "bf16")
+    teacher = Teacher(tiny("bert", ("value",), hidden_size=256), Schema("regression"), Cache.open())
+    rows = Examples.of(TEXTS[:8])
+    np.testing.assert_allclose(teacher.label([rows]), teacher.exact_logits(rows), atol=1e-6)
+
+
+def test_class_weights_without_gold_labels_get_a_warning(taught, capsys):
+    prepare(load_experiment(changed(taught, class_weights="balanced")))
+    assert "Raise hyperparameters.alpha" in capsys.readouterr().err
+
+
+def test_a_search_is_refused_once_its_teacher_has_changed(taught, tiny, tmp_path):
+    teacher = shutil.copytree(taught["hyperparameters"]["teacher"], tmp_path / "teacher")
+    seeds = {"type": "categorical", "vals": [0, 1]}
+    search = changed(taught, teacher=str(teacher), seed=seeds) | {"searcher": {"name": "grid"}}
+    nlptrials.run(search, out=tmp_path / "run")
+    shutil.copytree(tiny("bert", LABELS), teacher, dirs_exist_ok=True)
+    with pytest.raises(UserError, match="the teacher has changed"):
+        nlptrials.run(search, out=tmp_path / "run")

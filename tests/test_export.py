@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -220,3 +221,24 @@ def test_int8_loses_at_most_a_point_on_sst2(cli, export):
     out, _ = export(SST2_MODEL, "onnx", "--precision", "int8", "--remove-padding")
     scored = cli("evaluate", out, "--task", "sst2", "--json").json
     assert scored["metrics"]["accuracy"] >= 794 / 872 - 0.01
+
+
+def test_half_precision_fails_for_years(cli, config, tmp_path):
+    rows = [row | {"label": 1990.5 + n % 30} for n, row in enumerate(sample_rows())]
+    fit(config, tmp_path / "run", {"train": write_csv(tmp_path / "years.csv", rows)})
+    options = ("export", tmp_path / "run", "--format", "torchscript", "--out", tmp_path / "out")
+    assert "bf16 allows" in cli(*options, "--precision", "bf16").err
+    assert cli(*options, "--json").json["equal_predictions"] is None
+
+
+@pytest.mark.parametrize("family", ["roberta", "xlnet"])
+def test_a_readme_reads_every_window_of_a_long_context(tiny, export, monkeypatch, capsys, family):
+    model = tiny(family, answers=True, **LOUD)
+    monkeypatch.chdir(export(model, "onnx")[0])
+    code = re.search("```python(.*)```", Path("README.md").read_text(), re.S)[1]
+    texts = [("What is it?", " ".join(TEXTS[start : start + 50])) for start in (0, 50, 100)]
+    expected = nlptrials.load(model).predict(texts)
+    assert max(row["start"] for row in expected) > 1500
+    for pair, row in zip(texts, expected, strict=True):
+        exec(code.replace("= texts[0]", "= pair_given"), {"pair_given": pair})
+        assert capsys.readouterr().out == row["answer"] + "\n"

@@ -238,3 +238,9 @@ def test_a_saved_run_cannot_name_code_to_import(config, tmp_path):
 def test_a_mistake_in_a_plug_in_is_explained(config, tmp_path, edit, settings, message):
     with pytest.raises(UserError, match=message):
         fit(config, tmp_path / "run", **edited_cnn(tmp_path, *edit) | settings)
+
+
+def test_a_run_is_refused_once_its_plug_in_has_changed(config, tmp_path):
+    fit(config, tmp_path / "run", **edited_cnn(tmp_path, "std=0.1", "std=0.2"))
+    with pytest.raises(UserError, match="plug-ins have changed"):
+        fit(config, tmp_path / "run", **edited_cnn(tmp_path, "std=0.1", "std=0.3"))

@@ -265,3 +265,19 @@ def test_a_real_checkpoint_finds_an_answer_in_a_late_window():
     context = "The weather was mild that year. " * 70 + "The bridge was opened in 1932."
     (found,) = nlptrials.load(SQUAD_MODEL).predict("When was the bridge opened?", context)
     assert (found["answer"], found["end"]) == ("1932", len(context) - 1)
+
+
+def test_no_answer_is_not_the_brackets_of_a_context(tmp_path):
+    rows = [
+        {"question": "Which?", "context": f"int[] x{n};", "answers": ["int"] * n} for n in (0, 1)
+    ]
+    (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    data = DataConfig(train=str(tmp_path / "q.jsonl"), validation=str(tmp_path / "q.jsonl"))
+    assert [gold.texts for gold in load_corpus(data, Cache.open()).train.gold] == [(), ("int",)]
+
+
+def test_a_model_that_always_answers_scores_nothing_on_the_unanswerable(cli, asking, tmp_path):
+    answerable = {"train": write_csv(tmp_path / "all.csv", made_questions(40))}
+    fit(asking, tmp_path / "run", answerable, num_training_steps=1)
+    scored = cli("evaluate", tmp_path / "run", "--data", asking["data"]["train"], "--json").json
+    assert scored["metrics"]["f1_unanswerable"] < 0.5 and scored["metrics"]["f1_answerable"] > 0

@@ -145,6 +145,9 @@ def test_another_config_or_changed_data_is_refused_and_nothing_changes(config, t
     write_csv(tmp_path / "rows.csv", [row | {"text": row["text"] + "!"} for row in rows])
     with pytest.raises(UserError, match="rows have changed"):
         fit(config, out)
+    write_csv(tmp_path / "rows.csv", [row | {"label": row["label"] + "s"} for row in rows])
+    with pytest.raises(UserError, match="labels have changed"):
+        fit(config, out)
     assert snapshot(out) == before
 
 

@@ -275,3 +275,14 @@ def test_xlnet_is_trained_with_segment_ids_and_plain_transformers_then_gives_the
     assert (
         1 in transformers.AutoTokenizer.from_pretrained(tmp_path / "model")("a", "b").token_type_ids
     )
+
+
+@pytest.mark.parametrize(
+    ("values", "kept"), [([0.5, 4.5], True), ([1980.5, 2000.5], False), ([1e5, 3e5], False)]
+)
+def test_a_regression_head_is_kept_for_values_of_its_size(
+    tiny, config, tmp_path, capsys, values, kept
+):
+    data = few_rows(tmp_path, values) | {"kind": "regression"}
+    make_trial(config, tmp_path, data=data, model_name_or_path=tiny("bert", ("value",)))
+    assert ("starts a new head" not in capsys.readouterr().err) == kept

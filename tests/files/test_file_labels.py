@@ -181,3 +181,23 @@ def test_a_validation_file_is_matched_by_name_in_its_own_dialect(tmp_path):
     typo = save(tmp_path, labelled(["neutral", "postive"]), "typo.csv")
     with pytest.raises(UserError, match=r"typo\.csv, line 3: label 'postive' .*negative, neutral"):
         load(train, validation=str(typo))
+
+
+def test_a_point_that_could_mark_thousands_is_refused(tmp_path):
+    path = save(tmp_path, labelled(["950", "1.250", "12.000"], delimiter=";"))
+    with pytest.raises(UserError, match="the point could mark decimals or thousands"):
+        read(path)
+    assert labels_of(path, decimal="comma") == [950, 1250, 12000]
+    assert labels_of(save(tmp_path, labelled(["4", "1.250", "2.500"]))) == [4, 1.25, 2.5]
+
+
+def test_a_flag_column_may_be_called_time_and_an_empty_one_is_named(tmp_path):
+    rows = [[f"this is text number {n}", n % 2, n // 2 % 2, "", n // 4] for n in range(8)]
+    file = read(save(tmp_path, [["text", "price", "time", "rare", "service"], *rows]))
+    assert file.schema.labels == ("price", "time", "service")
+    assert any("not taken for labels: rare" in note for note in file.notes)
+
+
+def test_a_last_text_that_says_average_is_not_a_row_of_totals(tmp_path):
+    file = read(save(tmp_path, [HEADER, *ROWS, ["9", "Average", ""]]))
+    assert ["has no label" in warning for warning in file.warnings] == [True]

@@ -101,3 +101,11 @@ def test_a_share_may_be_typed_as_text(tmp_path, share):
 def test_a_file_too_small_to_split_is_refused(tmp_path):
     with pytest.raises(UserError, match="can go to validation"):
         load(save(tmp_path, labelled("ab")))
+
+
+def test_months_are_not_decimals_and_the_guess_is_shown(tmp_path):
+    months = ["11.2023", "01.2024", "12.2023", "10.2023"]
+    rows = [[f"text number {n} of {m}", "ab"[n % 2], m] for m in months for n in range(4)]
+    corpus = load(save(tmp_path, [["text", "label", "when"], *rows]), time="when", validation=0.25)
+    assert {text[-7:] for text in texts(corpus.validation)} == {"01.2024"}
+    assert "each time is read as %m.%Y (data.time_format)" in corpus.notes

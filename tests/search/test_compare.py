@@ -89,3 +89,10 @@ def test_what_cannot_be_compared_is_refused(tmp_path, cli):
     for message, arguments in cases.items():
         refused = cli("compare", a, *arguments)
         assert refused.code == 2 and message in refused.err
+
+
+def test_the_same_rows_in_another_order_are_paired(tmp_path, cli):
+    a, b = (write_run(tmp_path / name, first(300)) for name in "ab")
+    lines = (b / "predictions.jsonl").read_text().splitlines(keepends=True)
+    (b / "predictions.jsonl").write_text("".join(reversed(lines)))
+    assert cli("compare", a, b, "--json").json["runs"][1]["interval"] == [0, 0]

@@ -251,3 +251,23 @@ def test_shipped_searches(name, trials):
     search = load_experiment(ROOT / "experiments" / f"mrpc_{name}.yaml")
     assert search.searcher.trial_count(search.space) == trials
     assert search.document["checkpoint_storage"]["save_trial_best"] == 1
+
+
+def test_a_setting_that_mostly_fails_does_not_win_on_its_lucky_seed():
+    seeds = {"type": "categorical", "vals": [0, 1, 2]}
+    search = experiment({"name": "grid"}, learning_rate=RATE | {"count": 2}, seed=seeds)
+    trials = draws(search, 6, score=lambda values: -0.85)
+    lucky, *others = (trial for trial in trials if trial.values["learning_rate"] > 1e-4)
+    lucky.score = -0.86
+    for trial in others:
+        trial.status, trial.score = "failed", None
+    assert winner(search, trials).values["learning_rate"] < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("searcher", "settings"), [({"source_trial_id": 3}, {}), (ASHA, {"patience": 2})]
+)
+def test_a_trial_on_a_cluster_refuses_what_it_can_tell_is_wrong(searcher, settings):
+    document = {"data": {"task": "mrpc"}, "hyperparameters": settings, "searcher": searcher}
+    with pytest.raises(UserError, match=r"source_trial_id|patience"):
+        parse_experiment(document, one_trial=True)

@@ -218,3 +218,11 @@ def test_an_installed_wheel_bundles_with_no_checkout(tmp_path, out):
         assert (out / name).read_text() == (ROOT / "trials" / name).read_text()
     sources = {name for name in uploaded(ROOT / "trials") if name.startswith("nlptrials/")}
     assert sources <= uploaded(out)
+
+
+def test_the_metric_comes_from_the_data_when_the_model_is_left_to_the_cluster(bundle, out):
+    config = {"data": {"train": str(SAMPLE)}}
+    assert "the worst model" in bundle(config, "searcher.metric=accuracy").err
+    assert bundle(config).code == 0
+    searcher = read_document(out / "experiment.yaml")["searcher"]
+    assert (searcher["metric"], searcher["smaller_is_better"]) == ("accuracy", False)

@@ -78,7 +78,13 @@ def test_a_model_that_is_not_to_be_had_is_the_users_error(publish, cold_cache, n
 
 def test_a_data_set_is_listed_from_the_cache_when_the_hub_is_gone(publish, server, cold_cache):
     publish("org/rows", {"data/train.csv": b"a,b", "README.md": b"hi"}, kind="dataset")
-    assert dataset_files("org/rows") == ["data/train.csv", "README.md"]
+    assert dataset_files("org/rows", cold_cache) == ["data/train.csv", "README.md"]
     assert dataset_file("org/rows", "data/train.csv", cold_cache).read_bytes() == b"a,b"
     server.files.clear()
-    assert dataset_files("org/rows") == ["data/train.csv"]
+    assert dataset_files("org/rows", cold_cache) == ["data/train.csv"]
+
+
+def test_a_cache_that_holds_only_the_tokenizer_gets_the_rest(publish, cold_cache):
+    publish("org/model", MODEL)
+    (model_folder("org/model", cold_cache, weights=False) / "config.json").unlink()
+    assert contents(model_folder("org/model", cold_cache, weights=False)) == SMALL

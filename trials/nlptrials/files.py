@@ -30,6 +30,11 @@ def replacing(target: Path) -> Iterator[Path]:
         remove(old)
 
 
+def refuse_if_used(out: Path, what: str) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir()) or out.samefile(".")):
+        raise UserError(f"{out} is in use, and {what} overwrites nothing. Name a new folder.")
+
+
 def flush(path: Path) -> None:
     """Put a file, or a folder's files, on the disk, so that a power cut cannot empty them."""
     for file in filter(Path.is_file, [path, *path.rglob("*")]):

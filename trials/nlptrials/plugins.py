@@ -38,6 +38,12 @@ def load(modules: Iterable[str | os.PathLike[str]]) -> None:
         _named.update(_classes(os.fspath(module)))
 
 
+def digest(modules: Iterable[str]) -> str:
+    """Of the files among them."""
+    files = (Path(module).read_bytes() for module in modules if module.endswith(".py"))
+    return hashlib.sha256(b"".join(files)).hexdigest()
+
+
 def of_role(role: str) -> dict[str, Any]:
     return {name: found for (own, name), found in (_installed() | _named).items() if own == role}
 

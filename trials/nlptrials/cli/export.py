@@ -52,10 +52,11 @@ def command(
 def _show(found: dict[str, Any]) -> None:
     size = f"{found['bytes'] / 1e6:,.1f} MB"
     print(f"Wrote {found['out']}: {found['format']}, {found['precision']}, {size}.")
+    equal = found["equal_predictions"]
+    share = "" if equal is None else f", and {equal:.1%} of the predictions are equal"
     print(
         f"On {found['compared_rows']} rows, the largest difference in a logit is "
-        f"{found['largest_difference']:.2g}, and {found['equal_predictions']:.1%} of the "
-        "predictions are equal.\n"
+        f"{found['largest_difference']:.2g}{share}.\n"
     )
     before, after = (found.get("metrics", {}).get(side, {}) for side in ("before", "after"))
     speeds = ["rows a second", *(f"{rate:,.0f}" for rate in found["rows_per_second"].values())]

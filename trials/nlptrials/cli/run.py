@@ -71,7 +71,7 @@ def _summarise(result: dict[str, Any]) -> None:
 
 def _compare_with_teacher(found: dict[str, Any], metric: str) -> None:
     def column(side: dict[str, Any]) -> list[Any]:
-        sizes = [f"{side['parameters']:,}", f"{side['bytes'] / 1e6:,.1f}"]
+        sizes = [side["parameters"] and f"{side['parameters']:,}", f"{side['bytes'] / 1e6:,.1f}"]
         return [side["metrics"].get(metric), *sizes, f"{side['rows_per_second']:,.0f}"]
 
     names = [f"validation {metric}", "parameters", "MB on disk", "rows a second"]

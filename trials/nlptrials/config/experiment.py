@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nlptrials import plugins
+from nlptrials import console, plugins
 from nlptrials.config.data import PATH_KEYS, DataConfig
 from nlptrials.config.document import Document, Overrides, override, read_document
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, Hyperparameters
@@ -115,8 +115,9 @@ def parse_experiment(
         for value in searched.examples():
             Hyperparameters.parse("hyperparameters", first | {name: value})
     searcher = Searcher.parse("searcher", _section(document, "searcher"))
+    searcher.check_trial(hyperparameters.patience is not None or "patience" in space)
     if not one_trial:
-        searcher.check(space, hyperparameters.patience)
+        searcher.check(space)
     return Experiment(
         data=DataConfig.parse("data", data),
         hyperparameters=hyperparameters,
@@ -144,10 +145,12 @@ def _where_it_belongs(key: str) -> str:
 def _translate_retired_keys(data: Document, settings: Document) -> None:
     """Accept the keys of Determined's bert_glue_pytorch example."""
     settings.pop("lr_scheduler_epoch_freq", None)
-    if "model_name_or_path" in data:
-        settings.setdefault("model_name_or_path", data.pop("model_name_or_path"))
-    if "output_mode" in data:
-        data.setdefault("kind", data.pop("output_mode"))
+    for old, section, new in (
+        ("model_name_or_path", settings, "hyperparameters.model_name_or_path"),
+        ("output_mode", data, "data.kind"),
+    ):
+        if (value := data.pop(old, None)) and section.setdefault(new.split(".")[1], value) != value:
+            console.warn(f"data.{old} is ignored, as {new} is set. Remove one of the two.")
     if data.get("path_to_mrpc") == "":
         del data["path_to_mrpc"]
 

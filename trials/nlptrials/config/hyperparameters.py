@@ -16,6 +16,7 @@ from pydantic import field_validator as validator
 
 from nlptrials import plugins
 from nlptrials.config.section import Section, built_in_or_plugged
+from nlptrials.errors import UserError
 
 DEFAULT_EPOCHS = 3
 LOSSES = ("cross_entropy", "mse", "kl_div")
@@ -92,6 +93,10 @@ class Hyperparameters(Section):
         checked = create_model("Plugged", __base__=Section, **fields).parse(where, theirs)
         ours = super().parse(where, {key: values[key] for key in values if key not in fields})
         return ours.model_copy(update=checked.model_dump(exclude_unset=True))
+
+    def check_ranks(self, ranks: int) -> None:
+        if ranks > 1 and self.backend == "lazy":
+            raise UserError("backend: lazy trains on one rank. Use one slot, or another backend.")
 
     @validator("loss")
     @classmethod

@@ -73,14 +73,22 @@ class Searcher(Section):
         """The times, in `time_metric`, at which a trial of any bracket may be stopped."""
         return sorted({time for bracket in self.brackets() for time in bracket.rungs})
 
-    def check(self, space: dict[str, Range], patience: int | None) -> None:
-        """Refuse a search that cannot do what it says."""
+    def check_trial(self, stops_early: bool) -> None:
+        """Refuse what even one trial on a cluster, which sees no ranges, can tell is wrong."""
+        if stops_early and self.name == "adaptive_asha":
+            raise UserError(
+                "hyperparameters.patience would end the search short of max_trials: Determined "
+                "does not replace a trial that stops by itself. Remove it; ASHA stops poor trials."
+            )
         if self.source_trial_id is not None or self.source_checkpoint_uuid is not None:
             raise UserError(
                 "searcher.source_trial_id and source_checkpoint_uuid would resume another trial's "
                 "run. To start from its weights, download its checkpoint and name that folder in "
                 "hyperparameters.model_name_or_path."
             )
+
+    def check(self, space: dict[str, Range]) -> None:
+        """Refuse a search that cannot do what it says."""
         if self.name == "single":
             if space:
                 raise UserError(
@@ -104,18 +112,13 @@ class Searcher(Section):
                 "Lower max_trials, or each range's count."
             )
         if self.name == "adaptive_asha":
-            self._check_asha(patience is not None or "patience" in space)
+            self._check_asha()
 
-    def _check_asha(self, stops_early: bool) -> None:
+    def _check_asha(self) -> None:
         if not (self.max_time and self.time_metric):
             raise UserError(
                 "searcher: adaptive_asha needs the length of a full trial. "
                 "Set time_metric: batches, and max_time to its number of steps."
-            )
-        if stops_early:
-            raise UserError(
-                "hyperparameters.patience would end the search short of max_trials: Determined "
-                "does not replace a trial that stops by itself. Remove it; ASHA stops poor trials."
             )
         if not any(b.trials > 1 and b.rungs[0] < self.max_time for b in self.brackets()):
             raise UserError(f"searcher: this search could never stop a trial. {self._remedy()}")

@@ -17,7 +17,7 @@ def load_corpus(data: DataConfig, cache: Cache) -> Corpus:
     data = as_files(data)
     corpus = load_benchmark(data, cache) if data.task else load_files(data, cache)
     if data.unlabeled:
-        unlabeled, notes = load_unlabeled(data, corpus.schema, cache)
+        unlabeled, notes = load_unlabeled(data, corpus, cache)
         corpus = dataclasses.replace(corpus, unlabeled=unlabeled, notes=[*corpus.notes, *notes])
 
     def sample(examples: Examples, limit: int | None) -> Examples:

@@ -40,6 +40,11 @@ class Answers:
     span: tuple[int, int] = (0, 0)  # The characters of the one that is trained on.
 
 
+def answer_options(some_have_none: bool) -> dict[str, Any]:
+    """A model's options override the data's, so the second is left out when it does not hold."""
+    return {"no_answer": some_have_none} | ({"unanswerable": True} if some_have_none else {})
+
+
 @dataclasses.dataclass(frozen=True)
 class Examples:
     texts: tuple[pa.Array, ...]  # One large_string column without nulls, or two for pairs.
@@ -115,4 +120,6 @@ class Corpus:
     def digests(self) -> dict[str, str]:
         splits = {"train": self.train, "validation": self.validation, "test": self.test}
         splits["unlabeled"] = self.unlabeled
-        return {name: rows.digest for name, rows in splits.items() if rows is not None}
+        labels = hashlib.sha256(json.dumps(list(self.schema.labels)).encode()).hexdigest()
+        found = {name: rows.digest for name, rows in splits.items() if rows is not None}
+        return found | {"labels": labels}

@@ -35,7 +35,7 @@ def model_folder(name_or_path: str, cache: Cache, weights: bool = True) -> Path:
     folder = repo.cached_folder()
     held = _names(folder)
     has_weights = not weights or _has_weights(folder, held)
-    if not (has_weights and _matching(held, VOCABULARIES)):
+    if not (has_weights and "config.json" in held and _matching(held, VOCABULARIES)):
         try:
             folder = _fetch_model(repo, weights)
         except DownloadFailed:
@@ -59,11 +59,11 @@ def dataset_file(repo: str, path: str, cache: Cache, revision: str | None = None
     return file
 
 
-def dataset_files(repo: str, revision: str | None = None) -> list[str]:
+def dataset_files(repo: str, cache: Cache, revision: str | None = None) -> list[str]:
     """The paths in a data set's repository; with no network, those already downloaded."""
     import huggingface_hub
 
-    source = _Repo(repo, "dataset", Cache.open())
+    source = _Repo(repo, "dataset", cache)
     try:
         with source.explained():
             return huggingface_hub.HfApi().list_repo_files(

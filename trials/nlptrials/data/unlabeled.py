@@ -7,7 +7,8 @@ import numpy as np
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import BENCHMARKS, load_benchmark
 from nlptrials.data.cache import Cache
-from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.user_files.audit import text_hashes
 from nlptrials.data.user_files.remembered import open_texts
 from nlptrials.data.user_files.rows import read_columns
 from nlptrials.errors import UserError
@@ -16,17 +17,24 @@ SENTENCE_BREAK = re.compile(r"<br\s*/?>|\n|(?<=[.!?])\s+(?=[^a-z])")
 FEWEST_WORDS = 3
 
 
-def load_unlabeled(data: DataConfig, schema: Schema, cache: Cache) -> tuple[Examples, list[str]]:
+def load_unlabeled(data: DataConfig, corpus: Corpus, cache: Cache) -> tuple[Examples, list[str]]:
     """The rows, in a seeded order, and the guesses made in reading them."""
     assert data.unlabeled is not None
-    notes = []
+    schema, notes = corpus.schema, []
     if data.unlabeled in BENCHMARKS:
         other = DataConfig(task=data.unlabeled, root=data.root, download_data=data.download_data)
         rows = Examples(load_benchmark(other, cache).train.texts)
     else:
-        with open_texts(data.unlabeled, schema, cache, {}) as (table, texts):
-            rows = read_columns(table, texts, {})[0]
-            notes = [*table.notes, *table.warnings()]
+        keys = data.model_dump(include={"bad_rows"}, exclude_defaults=True)
+        try:
+            with open_texts(data.unlabeled, schema, cache, keys) as (table, texts):
+                rows = read_columns(table, texts, {})[0]
+                notes = [*table.notes, *table.warnings()]
+        except UserError as error:
+            raise UserError(
+                f"data.unlabeled: {error} Of the keys, only data.bad_rows applies to this file. "
+                "JSON Lines with `text`, and for pairs `pair`, needs none."
+            ) from None
     if (len(rows.texts) == 2) != schema.pairs:
         raise UserError(
             f"data.unlabeled: {data.unlabeled} has {len(rows.texts)} texts in a row, and the "
@@ -35,7 +43,17 @@ def load_unlabeled(data: DataConfig, schema: Schema, cache: Cache) -> tuple[Exam
     if data.unlabeled_sentences:
         if schema.pairs:
             raise UserError("data.unlabeled_sentences cannot split pairs. Remove it.")
-        parts = (s.strip() for text in rows.texts[0] for s in SENTENCE_BREAK.split(text.as_py()))
-        rows = Examples.of([part for part in parts if len(part.split()) >= FEWEST_WORDS])
+        rows = _sentences(rows)
     order = np.random.default_rng(data.split_seed).permutation(len(rows))
-    return rows.take(order[: data.max_unlabeled_rows]), notes
+    rows = rows.take(order[: data.max_unlabeled_rows])
+    # The transfer set leaves out whole held-out rows, and would not know their sentences.
+    for held in (corpus.validation, corpus.test) if data.unlabeled_sentences else ():
+        if held is not None:
+            seen = np.isin(text_hashes(rows), text_hashes(_sentences(held)))
+            rows = rows.take(np.flatnonzero(~seen))
+    return rows, notes
+
+
+def _sentences(rows: Examples) -> Examples:
+    parts = (s.strip() for text in rows.texts[0] for s in SENTENCE_BREAK.split(text.as_py()))
+    return Examples.of([part for part in parts if len(part.split()) >= FEWEST_WORDS])

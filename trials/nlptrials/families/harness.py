@@ -34,6 +34,13 @@ def experiment_of(context: pytorch.PyTorchTrialContext) -> Experiment:
     return parse_experiment({**document, "hyperparameters": settings}, one_trial=True)
 
 
+def assignment(info: determined.ClusterInfo) -> tuple[Experiment, int]:
+    """What the master asks this trial to train, and the steps that it has done."""
+    document = {**info.trial._config, "hyperparameters": info.trial.hparams}
+    done = info.trial._steps_completed if info.latest_checkpoint else 0
+    return parse_experiment(document, one_trial=True), done
+
+
 def exit_with_checkpoint() -> NoReturn:
     raise pytorch._ShouldExit
 

@@ -1,13 +1,12 @@
 """Everything that is decided and checked before a model's weights are loaded."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from nlptrials import console, plugins
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import LOSSES, Hyperparameters
-from nlptrials.config.searcher import Searcher
 from nlptrials.data.benchmarks import BENCHMARKS
 from nlptrials.data.cache import Cache
 from nlptrials.data.corpus import load_corpus
@@ -15,14 +14,13 @@ from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.errors import UserError
 from nlptrials.families.catalogue import FAMILIES
+from nlptrials.families.metric import choose_metric, with_metric
 from nlptrials.families.sources import find_source
 from nlptrials.families.teaching import TEACHING_DEFAULTS, Teaching
 from nlptrials.families.timetable import Timetable, make_timetable
 from nlptrials.models.base import Source
-from nlptrials.tasks import TASKS, Task, smaller_is_better, task_for
+from nlptrials.tasks import TASKS, Task, task_for
 from nlptrials.tasks.base import Array
-
-METRIC_ALIASES: Mapping[str, str] = {"acc": "accuracy"}  # From bert_glue_pytorch.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +36,7 @@ class Plan:
     timetable: Timetable
     training: Examples  # The texts to train on. With a teacher, they are the transfer set.
     teaching: Teaching | None
+    code: str | None  # The digest of the plug-ins, as they were when they were loaded.
 
     @property
     def settings(self) -> Hyperparameters:
@@ -45,9 +44,8 @@ class Plan:
 
     def digests(self) -> dict[str, str]:
         """Of all that must be unchanged for a run to resume."""
-        return self.corpus.digests() | (
-            {"teacher": self.teaching.teacher.digest} if self.teaching else {}
-        )
+        teacher = {"teacher": self.teaching.teacher.digest} if self.teaching else {}
+        return self.corpus.digests() | teacher | ({"plugins": self.code} if self.code else {})
 
 
 def prepare(experiment: Experiment, family: str | None = None) -> Plan:
@@ -57,7 +55,7 @@ def prepare(experiment: Experiment, family: str | None = None) -> Plan:
     cache = Cache.open(experiment.data.cache)
     corpus = _with_task_settings(load_corpus(experiment.data, cache), given)
     task = task_for(corpus.schema)
-    metric = _metric(experiment.searcher, corpus, task)
+    metric = choose_metric(experiment.searcher, corpus, task)
     weights = experiment.hyperparameters.class_weights
     label_weights = task.label_weights(weights, corpus.train.gold) if weights else None
     teaching = _teaching(experiment, corpus, task, cache)
@@ -72,10 +70,7 @@ def prepare(experiment: Experiment, family: str | None = None) -> Plan:
     experiment = experiment.with_defaults(defaults | found)
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
     _check_parts(experiment.hyperparameters, source, task)
-    if experiment.searcher.metric is None:
-        chosen = {"metric": metric, "smaller_is_better": smaller_is_better(metric)}
-        searcher = experiment.searcher.model_copy(update=chosen)
-        experiment = dataclasses.replace(experiment, searcher=searcher)
+    experiment = dataclasses.replace(experiment, searcher=with_metric(experiment.searcher, metric))
     return Plan(
         experiment=experiment,
         cache=cache,
@@ -88,6 +83,7 @@ def prepare(experiment: Experiment, family: str | None = None) -> Plan:
         timetable=make_timetable(experiment, len(training)),
         training=training,
         teaching=teaching,
+        code=plugins.digest(given.plugins) if given.plugins else None,
     )
 
 
@@ -135,8 +131,16 @@ def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:
         raise UserError(f"{what} takes no other head. Remove hyperparameters.head.")
     if settings.doc_stride is not None and not task.per_token:
         raise UserError("hyperparameters.doc_stride applies to questions alone. Remove it.")
-    if settings.class_weights and settings.loss not in (None, *LOSSES):
+    plugged_loss = settings.loss not in (None, *LOSSES)
+    if plugged_loss and task.per_token:
+        raise UserError(f"{task.name} takes no other loss. Remove hyperparameters.loss.")
+    if plugged_loss and settings.class_weights:
         raise UserError(f"The loss {settings.loss} takes no class_weights. Remove one of the two.")
+    if settings.teacher and not settings.alpha and (plugged_loss or settings.class_weights):
+        console.warn(
+            f"hyperparameters.{'loss' if plugged_loss else 'class_weights'} applies to the gold "
+            "labels, whose weight beside the teacher is 0. Raise hyperparameters.alpha."
+        )
 
 
 def _teaching(experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) -> Teaching | None:
@@ -151,27 +155,6 @@ def _teaching(experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) 
             f"There is no hyperparameters.teacher, so these do nothing: {', '.join(idle)}."
         )
     return None
-
-
-def _metric(searcher: Searcher, corpus: Corpus, task: Task) -> str:
-    if searcher.metric is None:
-        return corpus.metric if corpus.metric in task.metric_names else task.metric_names[0]
-    metric = METRIC_ALIASES.get(searcher.metric, searcher.metric)
-    suffixes = ["", *(f"_{name}" for name in corpus.also_validation)]
-    known = [name + suffix for suffix in suffixes for name in task.metric_names]
-    if metric not in known:
-        raise UserError(
-            f"searcher.metric is {metric}, which this {corpus.schema.kind} task does not report. "
-            f"Choose from: {', '.join(known)}."
-        )
-    wanted = smaller_is_better(metric)
-    if searcher.smaller_is_better != wanted:
-        raise UserError(
-            f"searcher.metric is {metric}, where {'lower' if wanted else 'higher'} is better, but "
-            f"searcher.smaller_is_better is {'false' if wanted else 'true, its default'}: the "
-            f"worst model would be kept. Set searcher.smaller_is_better: {str(wanted).lower()}."
-        )
-    return metric
 
 
 def _check_fit(settings: Hyperparameters, source: Source, pairs: bool) -> None:

@@ -118,7 +118,7 @@ class Supervisor(pytorch.PyTorchCallback):
             )
         if state["digests"] != self.plan.digests():
             raise UserError(
-                "The data or the teacher has changed since the checkpoint was written. "
+                "The data, the teacher or a plug-in has changed since the checkpoint. "
                 "Restore it, or start a new run."
             )
 

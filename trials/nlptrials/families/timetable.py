@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from nlptrials import console
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.searcher import Length
@@ -65,6 +66,11 @@ def make_timetable(experiment: Experiment, rows: int) -> Timetable:
         raise UserError(
             f"searcher.max_time is {stop} steps, and the learning rate's schedule only {schedule}. "
             "Remove hyperparameters.epochs and num_training_steps, or lower max_time."
+        )
+    if schedule < stop and settings.schedule in ("linear", "cosine"):
+        console.warn(
+            f"searcher.max_length is {stop:,} steps, but the learning rate is zero after "
+            f"{schedule:,}. Raise hyperparameters.epochs or num_training_steps."
         )
     warmup = settings.num_warmup_steps
     if warmup is None:

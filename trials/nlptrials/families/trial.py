@@ -7,7 +7,6 @@ from determined import pytorch
 
 from nlptrials.data.batching import StepOrder
 from nlptrials.data.tokens import cached_tokens
-from nlptrials.errors import UserError
 from nlptrials.families.harness import StateOnCpu, experiment_of
 from nlptrials.families.loaders import Pass, Step, training_loader, validation_loader
 from nlptrials.families.plan import Plan, prepare
@@ -26,13 +25,10 @@ class TextTrial(pytorch.PyTorchTrial):
     def __init__(self, context: pytorch.PyTorchTrialContext, plan: Plan | None = None) -> None:
         self.context = context
         self.plan = plan = plan or prepare(experiment_of(context), self.family)
+        plan.settings.check_ranks(context.distributed.size)
         if plan.settings.backend == "lazy":
             from nlptrials.models.lazy import lazy_device
 
-            if context.distributed.size > 1:
-                raise UserError(
-                    "backend: lazy trains on one rank. Use one slot, or another backend."
-                )
             context.device = lazy_device()
         context.experimental.disable_auto_to_device()  # Models move only what they need.
         self.tokens = cached_tokens(plan.training, plan.encoder, plan.cache)

@@ -76,7 +76,7 @@ class Predictor:
     def score(self, examples: Examples, schema: Schema) -> dict[str, float]:
         """Metrics on rows whose targets follow `schema`. Labels are matched by name."""
         order, positive = match_labels(self.schema, schema), self.schema.positive_label
-        if schema.positive_label and (schema.codes or not positive):
+        if schema.positive_label:
             positive = self.schema.labels[order[list(schema.labels).index(schema.positive_label)]]
         options = {**schema.options, **self.schema.options}
         task = task_for(dataclasses.replace(self.schema, positive_label=positive, options=options))

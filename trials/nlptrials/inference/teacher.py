@@ -82,10 +82,11 @@ class Teacher:
         return np.concatenate([found[index] for index in sorted(found)])[:, self._order]
 
     def _quickly(self, rows: Examples) -> Array:
-        """Half precision's error is far below what a student can fit."""
+        """Half precision's error is far below what a student can fit, except in a regression."""
         model = self._predictor.model
         pays = model.device.type == "cuda" or model.has_kernel_choice
-        half = pays and fastest_precision(model.device) == "bf16"  # fp16 might overflow.
+        exact = not self._predictor.schema.labels  # In bf16, the years near 2000 go in eights.
+        half = pays and not exact and fastest_precision(model.device) == "bf16"  # fp16 overflows.
         with console.muted(), autocast(model.device, "bf16" if half else "fp32"):
             return self._predictor.logits(rows)
 
@@ -124,6 +125,6 @@ def measure(predictor: Predictor, folder: Path, rows: Examples) -> dict[str, Any
     predictor.logits(timed)
     return {
         "rows_per_second": len(timed) / (time.perf_counter() - start),
-        "parameters": sum(weight.numel() for weight in predictor.model.parameters()),
+        "parameters": sum(weight.numel() for weight in predictor.model.parameters()) or None,
         "bytes": sum(file.stat().st_size for file in files_of(folder)),
     }

@@ -41,11 +41,11 @@ class TextModel(nn.Module, abc.ABC):
 
     def refusal(self, form: str, remove_padding: bool) -> str | None:
         """Why it cannot be exported in this form, if it cannot."""
-        return (
-            "only BERT, RoBERTa and DistilBERT have a padding-free encoder"
-            if remove_padding
-            else None
-        )
+        if form == "transformers":
+            return "transformers cannot run it, and its model/ folder is a plain one already"
+        if remove_padding:
+            return "only BERT, RoBERTa and DistilBERT have a padding-free encoder"
+        return None
 
     @property
     @abc.abstractmethod

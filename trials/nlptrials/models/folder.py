@@ -136,6 +136,6 @@ def _card(schema: Schema, settings: Hyperparameters, metrics: Mapping[str, float
         "Validation scores": block(metrics) if metrics else "These weights were not validated.",
         "Hyperparameters": block(settings.model_dump(exclude_none=True)),
     }
-    tag = "question-answering" if task_for(schema).per_token else "text-classification"
+    tag = task_for(schema).pipeline_tag
     head = f"---\npipeline_tag: {tag}\n---\n\n# A model trained with nlptrials\n"
     return head + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())

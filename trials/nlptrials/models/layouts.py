@@ -119,3 +119,7 @@ LAYOUTS = {"bert": bert, "roberta": roberta, "xlm-roberta": roberta, "distilbert
 
 # These number their positions from the padding id plus one, so 514 positions hold 512 tokens.
 POSITIONS_AFTER_PADDING = ("roberta", "xlm-roberta", "camembert", "longformer", "mpnet")
+
+
+# These were pretrained with segment ids, which transformers 5's tokenizer leaves out.
+PRETRAINED_WITH_SEGMENTS = ("xlnet",)

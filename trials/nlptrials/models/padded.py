@@ -46,7 +46,7 @@ class PaddedModel(TextModel):
         self.per_token = "QuestionAnswering" in type(network).__name__
         # XLNet's head reads the last position, so that must never be padding.
         self.pads_left = getattr(config, "summary_type", None) == "last" and not self.per_token
-        if config.model_type == "xlnet":  # Only pretraining and generation use these two.
+        if hasattr(network.base_model, "mask_emb"):  # XLNet's pretraining and generation.
             network.base_model.mask_emb.requires_grad_(False)
             config.use_mems_eval = False
 
@@ -115,6 +115,9 @@ class PaddedModel(TextModel):
             return self._logits(*(each.gather(1, order) for each in (ids, mask, segments)))
 
         return padded_on_the_left if self.pads_left else self._logits
+
+    def refusal(self, form: str, remove_padding: bool) -> str | None:
+        return None if form == "transformers" else super().refusal(form, remove_padding)
 
     def attention_mask(self, real: NDArray[np.bool_]) -> Tensor:
         return to_device(real.astype(np.int64), self.device)

@@ -148,6 +148,8 @@ class HeadedModel(_Plugged):
         return lambda *inputs: self.output(self.features(states(*inputs), inputs[1]))
 
     def refusal(self, form: str, remove_padding: bool) -> str | None:
+        if form == "transformers":
+            return super().refusal(form, remove_padding)
         return self.body.refusal(form, remove_padding)
 
     def write(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:

@@ -25,6 +25,8 @@ def starting_model(
     last, order = model.output_layer, _same_outputs(source.schema, task)
     if (source.reading or {}).get("head", "default") != (settings.head or "default"):
         order = None
+    if task.outputs == 1 and not _within_reach(model):
+        order = None
     if order is None:
         console.say(f"{source.name} was trained for other labels, so training starts a new head.")
         last.weight.normal_(std=NEW_HEAD_SPREAD)
@@ -35,6 +37,14 @@ def starting_model(
         if last.bias is not None:
             last.bias.copy_((last.bias[order] - model.shift) / model.scale)
     return model
+
+
+def _within_reach(model: TextModel) -> bool:
+    """Whether a regression's head is for values of this size. Years cannot start from ratings."""
+    last = model.output_layer
+    bias = 0.0 if last.bias is None else float(last.bias[0])
+    spread = float(last.weight.std()) / model.scale / NEW_HEAD_SPREAD
+    return abs(bias - model.shift) <= 5 * model.scale and 0.1 <= spread <= 50
 
 
 def _same_outputs(trained: Schema, task: Task) -> list[int] | None:

@@ -22,7 +22,7 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
 from nlptrials.models.base import Source, TextModel
-from nlptrials.models.layouts import LAYOUTS, POSITIONS_AFTER_PADDING
+from nlptrials.models.layouts import LAYOUTS, POSITIONS_AFTER_PADDING, PRETRAINED_WITH_SEGMENTS
 from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel, quiet_transformers
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel
@@ -85,8 +85,7 @@ class TransformerSource(Source):
         self.mask_token = self.wrapper.mask_token or self.wrapper.unk_token or "_"
         self.max_length = self._length_limit()
         self.schema = self._head_schema()
-        if self.model_type == "xlnet" and self.schema is None:
-            # It was pretrained with segment ids, which transformers 5's tokenizer leaves out.
+        if self.model_type in PRETRAINED_WITH_SEGMENTS and self.schema is None:
             names = ["input_ids", "token_type_ids", "attention_mask"]
             self.wrapper.model_input_names = self.wrapper.init_kwargs["model_input_names"] = names
 

@@ -61,7 +61,8 @@ def run(
 
 
 def _store_frames(data: Document) -> Document:
-    if not any(hasattr(value, "to_parquet") for value in data.values()):
+    splits = (data.get(key, "") for key in ("train", "validation", "test"))
+    if all(isinstance(split, str | int | float | os.PathLike) for split in splits):
         return data
     from nlptrials.data.user_files import store_frames  # Slow to import.
 

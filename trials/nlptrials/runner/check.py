@@ -6,9 +6,11 @@ from typing import Any
 from nlptrials.config.experiment import Experiment
 from nlptrials.data.user_files.audit import audit, splits_of
 from nlptrials.data.user_files.labelled_file import empty_texts
-from nlptrials.families.plan import Plan, prepare
+from nlptrials.errors import UserError
+from nlptrials.families.plan import Plan
 from nlptrials.runner.check_lengths import Lengths, measure, sample_texts
 from nlptrials.runner.init_language import MULTILINGUAL_MODEL
+from nlptrials.runner.space import sound_trials
 
 MUCH_TRUNCATED = 0.05
 MUCH_UNKNOWN = 0.05
@@ -16,7 +18,10 @@ SHREDDED_TOKENS_PER_WORD = 2.5
 
 
 def check(experiment: Experiment) -> dict[str, Any]:
-    plan = prepare(experiment)
+    refused: list[UserError] = []
+    trials = sound_trials(experiment, refused)
+    _, plan = next(trials)
+    collections.deque(trials, maxlen=0)  # Tries the others.
     corpus, splits = plan.corpus, splits_of(plan.corpus)
     found = audit(corpus.schema, splits)
     lengths = measure(sample_texts(splits.values()), plan.encoder.tokenizer)
@@ -26,6 +31,7 @@ def check(experiment: Experiment) -> dict[str, Any]:
         labels.update(counts)
     # The user's files were audited as they were read.
     warnings = [*corpus.warnings, *(found.warnings if experiment.data.task else ())]
+    warnings += [f"Some trials will fail: {error}" for error in dict.fromkeys(map(str, refused))]
     return {
         "kind": corpus.schema.kind,
         "metric": plan.metric,

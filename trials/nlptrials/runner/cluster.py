@@ -4,9 +4,9 @@ import determined
 from determined import core, pytorch
 
 from nlptrials import console
-from nlptrials.config.experiment import parse_experiment
+from nlptrials.families.harness import assignment
 from nlptrials.families.plan import Plan, prepare
-from nlptrials.inference.predictor import load
+from nlptrials.inference.predictor import open_predictor
 from nlptrials.models.devices import choose_device
 from nlptrials.runner.fit import fit
 from nlptrials.runner.group import joined
@@ -24,8 +24,8 @@ class _Uploader(pytorch.PyTorchCallback):
 def run_trial() -> None:
     info = determined.get_cluster_info()
     assert info is not None
-    document = {**info.trial._config, "hyperparameters": info.trial.hparams}
-    plan = prepare(parse_experiment(document, one_trial=True))
+    experiment, done = assignment(info)
+    plan = prepare(experiment)
     plan.corpus.say_remarks()
     device = choose_device("auto" if info.gpu_uuids else "cpu")
     if info.gpu_uuids and device.type != "cuda":
@@ -34,7 +34,6 @@ def run_trial() -> None:
         joined(device) as ranks,
         core.init(distributed=ranks, tensorboard_mode=core.TensorboardMode.MANUAL) as session,
     ):
-        done = info.trial._steps_completed if info.latest_checkpoint else 0
         trial = fit(
             plan, session, device, info.latest_checkpoint, done, lambda _: _Uploader(session)
         )
@@ -49,4 +48,4 @@ def run_trial() -> None:
 
 def _test_metrics(plan: Plan, session: core.Context, best: str, device: str) -> dict[str, float]:
     with session.checkpoint.restore_path(best, core.DownloadMode.NoSharedDownload) as folder:
-        return score_test(plan.corpus, load(folder, device))[0]
+        return score_test(plan.corpus, open_predictor(str(folder), device, plan.cache))[0]

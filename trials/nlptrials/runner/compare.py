@@ -32,8 +32,8 @@ class Scored:
     targets: NDArray[Any]
     digest: str  # Of texts and label names, so that the order of the classes does not count.
 
-    def score(self, metric: str, rows: NDArray[np.int64] | slice = slice(None)) -> float:
-        return self.task.metric(metric, self.logits[rows], self.targets[rows])
+    def score(self, metric: str) -> float:
+        return self.task.metric(metric, self.logits, self.targets)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,13 +108,16 @@ def _read_scored(folder: Path) -> Scored:
     if len(rows) != result["rows"]["validation"]:
         raise ValueError(f"{len(rows)} predictions for {result['rows']['validation']} rows")
     task = task_for(Schema(**result["schema"]))
-    digest = hashlib.sha256()
-    for row in rows:
-        gold = sorted(row["gold"]) if isinstance(row["gold"], list) else row["gold"]
-        digest.update(json.dumps([row["text"], row.get("pair"), gold]).encode())
+    rows = sorted(rows, key=_identity)  # Sorting a file changes the order of its splits alone.
+    digest = hashlib.sha256("".join(map(_identity, rows)).encode())
     logits = np.array([row["logits"] for row in rows], np.float32).reshape(len(rows), -1)
     targets = task.targets(rows)
     return Scored(task.tuned(logits, targets), logits, targets, digest.hexdigest())
+
+
+def _identity(row: dict[str, Any]) -> str:
+    gold = sorted(row["gold"]) if isinstance(row["gold"], list) else row["gold"]
+    return json.dumps([row["text"], row.get("pair"), gold])
 
 
 def _check_comparable(first: Run, run: Run, metric: str) -> None:
@@ -144,13 +147,14 @@ def _bootstrap(runs: Sequence[Run], metric: str) -> NDArray[np.float64]:
     """Each run's mean score, [runs, resamples]. The runs share the rows of each resample."""
     random, size = np.random.default_rng(0), len(runs[0].seeds[0].targets)
     means = np.empty((len(runs), RESAMPLES))
+    scorers = [[s.task.scorer(metric, s.logits, s.targets) for s in run.seeds] for run in runs]
     with progress("Resampling", RESAMPLES, "resamples") as counter:
         for resample in range(RESAMPLES):
             rows = random.integers(size, size=size)
             for index, run in enumerate(runs):
                 # Drawing n of n seeds would understate the variance by (n - 1) / n.
                 drawn = random.integers(len(run.seeds), size=max(len(run.seeds) - 1, 1))
-                scores = {seed: run.seeds[seed].score(metric, rows) for seed in set(drawn)}
+                scores = {seed: scorers[index][seed](rows) for seed in set(drawn)}
                 means[index, resample] = statistics.fmean(scores[seed] for seed in drawn)
             counter.advance()
     return means

@@ -47,6 +47,8 @@ def train(
         chief = ranks.rank == 0
         if result.get("ended_by") and result["status"] in ("completed", "stopped"):
             console.say(f"The run in {out} has finished already.")
+            if chief and extras and not (folder.path / "report.html").exists():
+                write_report(folder.path)  # A kill came just before it.
             return result if chief else {}
         if chief:
             held.enter_context(_recording_failure(folder, plan))
@@ -78,8 +80,7 @@ def _slots(experiment: Experiment, device: torch.device, asked: int | None) -> i
     if slots < 1 or (device.type == "cuda" and slots > present):
         most = f" to {present}, one for each GPU" if device.type == "cuda" else " up"
         raise UserError(f"--slots is {slots}. Choose a number from 1{most}.")
-    if slots > 1 and experiment.hyperparameters.backend == "lazy":
-        raise UserError("backend: lazy trains on one rank. Use one slot, or another backend.")
+    experiment.hyperparameters.check_ranks(slots)
     return slots
 
 

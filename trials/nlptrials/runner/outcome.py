@@ -9,7 +9,7 @@ import numpy as np
 from nlptrials.data.examples import CHUNK_ROWS, Corpus, Examples
 from nlptrials.families.plan import Plan
 from nlptrials.files import replacing
-from nlptrials.inference.predictor import Predictor, load
+from nlptrials.inference.predictor import Predictor, open_predictor
 from nlptrials.inference.teacher import Teacher, measure
 from nlptrials.runner.baselines import score_baselines
 from nlptrials.tasks import smaller_is_better
@@ -47,7 +47,7 @@ def add_extras(plan: Plan, out: Path, result: dict[str, Any], device: str) -> di
     if plan.teaching:
         result["distillation"] = _side_by_side(plan, plan.teaching.teacher, out / "model", device)
     if plan.corpus.test is not None:
-        predictor = load(out / "model", device)
+        predictor = open_predictor(str(out / "model"), device, plan.cache)
         result["test_metrics"], logits = score_test(plan.corpus, predictor)
         write_predictions(out / "test_predictions.jsonl", plan.corpus.test, logits, predictor.task)
     found = [*_one_answer(out / "predictions.jsonl"), *_unbeaten(result)]
@@ -56,7 +56,7 @@ def add_extras(plan: Plan, out: Path, result: dict[str, Any], device: str) -> di
 
 def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dict[str, Any]:
     """Teacher and student on the validation rows."""
-    rows, student = plan.corpus.validation, load(model, device)
+    rows, student = plan.corpus.validation, open_predictor(str(model), device, plan.cache)
     teacher.device = device
     ours, theirs = student.logits(rows), teacher.exact_logits(rows)
     scores = plan.task.tuned(theirs, rows.gold).metrics(theirs, rows.gold)

@@ -89,7 +89,8 @@ class RunFolder:
             listed = "; ".join(f"{k} was {old.get(k)}, and is now {new.get(k)}" for k in keys)
             raise self._refusal(f"holds a run with a different config: {listed}. Restore it")
         if splits := [s for s in digests | current if digests.get(s) != current.get(s)]:
-            what = "the teacher has" if splits == ["teacher"] else f"the {splits[0]} rows have"
+            others = {"teacher": "teacher has", "labels": "labels have", "plugins": "plug-ins have"}
+            what = "the " + others.get(splits[0], f"{splits[0]} rows have")
             raise self._refusal(f"holds a run on different data: {what} changed. Undo the change")
 
     def latest_checkpoint(self) -> tuple[str | None, int]:

@@ -1,7 +1,7 @@
 """What every task provides."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -32,6 +32,7 @@ class Task(Plugin, abc.ABC):
     role = "task"
     reads: ClassVar[str]  # The built-in kind whose targets it takes.
     problem_type: ClassVar[str | None] = None  # transformers' name for the task.
+    pipeline_tag: ClassVar[str] = "text-classification"  # The hub's.
     encoder: ClassVar[type[TextEncoder]] = TextEncoder
     per_token: ClassVar[bool] = False  # If so, a model gives [sequences, longest, outputs].
     # For an export's README. `run` takes encodings, and gives each of the model's outputs.
@@ -65,6 +66,10 @@ class Task(Plugin, abc.ABC):
     @abc.abstractmethod
     def metric(self, name: str, logits: Array, targets: Array) -> float:
         """Over the whole set at once, never averaged over batches."""
+
+    def scorer(self, name: str, logits: Array, targets: Array) -> Callable[[Array], float]:
+        """The metric on any choice of these rows, for a bootstrap to call many times."""
+        return lambda rows: self.metric(name, logits[rows], targets[rows])
 
     def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
         return {name: self.metric(name, logits, targets) for name in self.metric_names}
@@ -108,6 +113,11 @@ class Task(Plugin, abc.ABC):
     @abc.abstractmethod
     def agreement(self, logits: Array, others: Array) -> float:
         """How alike two models' predictions are, up to 1."""
+
+    def facts(self, encoder: TextEncoder) -> dict[str, Any]:
+        """What `example_code` finds in `task`."""
+        schema = self.schema
+        return {"kind": schema.kind, "labels": schema.labels, "thresholds": schema.thresholds}
 
     def confidence(self, prediction: Prediction) -> float | None:
         return None

@@ -63,8 +63,9 @@ for row in logits:
             for chosen, row in found
         ]
 
-    def confidence(self, prediction: Prediction) -> float:
-        return float(prediction["probabilities"][prediction["label"]])
+    def confidence(self, prediction: Prediction) -> float | None:
+        chance: float | None = prediction.get("probabilities", {}).get(prediction.get("label"))
+        return chance  # A plug-in's predictions may have none.
 
     def gold(self, targets: Array) -> list[Any]:
         return [self.schema.labels[target] for target in targets]

@@ -1,6 +1,6 @@
 """The span of a context that answers a question, or no answer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.special import expit, log_softmax
 from torch import Tensor
 from torch.nn import functional
 
+from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Answers, Examples
 from nlptrials.data.question_encoder import NO_ANSWER, QuestionEncoder
 from nlptrials.data.tokens import Batch, offsets_of
@@ -34,18 +35,31 @@ class QuestionAnswering(Task):
         "max_windows": 256,
     }
     encoder, per_token, teacher_losses = QuestionEncoder, True, ()
+    pipeline_tag = "question-answering"
     example_code = """\
+from types import SimpleNamespace
+
 question, context = texts[0]
-own = 0 if task["context_first"] else 1
-first = tokenizer.encode(*((question, context) if own else (context, question)))
+own, limits = 0 if task["context_first"] else 1, tokenizer.truncation
+tokenizer.no_truncation()  # A long context is read in windows.
+pair = tokenizer.encode(*((question, context) if own else (context, question)))
+fields = {name: getattr(pair, name) for name in ("ids", "attention_mask", "type_ids")}
+offsets, owners = pair.offsets, pair.sequence_ids
+inside = [i for i, owner in enumerate(owners) if owner == own]
+outside = [i for i, owner in enumerate(owners) if owner != own]
+room = limits["max_length"] - len(outside)
+step = room - min(limits["stride"], room // 2)
 spans, nothing = [], math.inf
-for window in [first, *first.overflowing]:
+for first in range(0, max(len(inside) - room, 0) + step, step):
+    kept = sorted(outside + inside[first : first + room])
+    window = SimpleNamespace(**{name: [row[i] for i in kept] for name, row in fields.items()})
     (starts,), (ends,) = run([window])
     nothing = min(nothing, starts[own - 1] + ends[own - 1])
-    tokens = [i for i, owner in enumerate(window.sequence_ids) if owner == own]
-    for at, i in enumerate(tokens):
-        for j in tokens[at : at + task["longest_answer"]]:
-            spans.append((starts[i] + ends[j], window.offsets[i][0], window.offsets[j][1]))
+    tokens = [(at, offsets[i]) for at, i in enumerate(kept) if owners[i] == own]
+    for n, (i, (start, _)) in enumerate(tokens):
+        for j, (_, end) in tokens[n : n + task["longest_answer"]]:
+            if end > start:
+                spans.append((starts[i] + ends[j], start, end))
 score, start, end = max(spans)
 print("" if task["no_answer"] and nothing > score else context[start:end].strip())"""
 
@@ -55,7 +69,13 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
 
     @property
     def no_answer(self) -> bool:
+        """Whether the model may say that there is none."""
         return bool(self.schema.options.get("no_answer"))
+
+    @property
+    def unanswerable(self) -> bool:
+        """Whether to score by the rule of SQuAD 2.0, as the model or the questions may ask."""
+        return self.no_answer or bool(self.schema.options.get("unanswerable"))
 
     @property
     def longest_answer(self) -> int:
@@ -63,7 +83,7 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
 
     @property
     def metric_names(self) -> tuple[str, ...]:
-        return ("exact_match", "f1", *("f1_answerable", "f1_unanswerable") * self.no_answer)
+        return ("exact_match", "f1", *("f1_answerable", "f1_unanswerable") * self.unanswerable)
 
     def batch_targets(self, targets: Array, batch: Batch) -> Array:
         """[sequences, 3]: the answer's first and last token, and the windows of its row."""
@@ -112,15 +132,22 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
         return start, start + len(text.strip())
 
     def metric(self, name: str, logits: Array, targets: Array) -> float:
+        return self.scorer(name, logits, targets)(np.arange(len(targets)))
+
+    def scorer(self, name: str, logits: Array, targets: Array) -> Callable[[Array], float]:
         answered = {"f1_answerable": [True], "f1_unanswerable": [False]}.get(name, [True, False])
-        scores = [
-            answer_scores(
-                gold.context[slice(*self._span(row, gold.context))], gold.texts, self.no_answer
-            )
-            for row, gold in zip(logits, targets, strict=True)
-            if bool(gold.texts) in answered
-        ]
-        return sum(both[name != "exact_match"] for both in scores) / max(len(scores), 1)
+        counts = np.array([bool(gold.texts) in answered for gold in targets])
+        scores = np.array(
+            [
+                answer_scores(
+                    gold.context[slice(*self._span(row, gold.context))],
+                    gold.texts,
+                    self.unanswerable,
+                )[name != "exact_match"]
+                for row, gold in zip(logits, targets, strict=True)
+            ]
+        )
+        return lambda rows: float(scores[rows] @ counts[rows] / max(counts[rows].sum(), 1))
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         found = []
@@ -130,6 +157,11 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
             place = {"start": start, "end": end} if end > start else {"start": None, "end": None}
             found.append({"answer": context[start:end], **place, "probability": chance})
         return found
+
+    def facts(self, encoder: TextEncoder) -> dict[str, Any]:
+        assert isinstance(encoder, QuestionEncoder)
+        own = {"no_answer": self.no_answer, "longest_answer": self.longest_answer}
+        return super().facts(encoder) | own | {"context_first": encoder.context_first}
 
     def confidence(self, prediction: Prediction) -> float:
         return float(prediction["probability"])

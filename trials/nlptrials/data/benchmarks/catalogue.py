@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from nlptrials.config.section import suggest
-from nlptrials.data.examples import Schema
+from nlptrials.data.examples import Schema, answer_options
 from nlptrials.errors import UserError
 
 _GLUE = "https://dl.fbaipublicfiles.com/glue/data/"
@@ -63,7 +63,7 @@ def _inference(*labels: str) -> Schema:
 
 
 def _questions(no_answer: bool) -> Schema:
-    return Schema("question_answering", pairs=True, options={"no_answer": no_answer})
+    return Schema("question_answering", pairs=True, options=answer_options(no_answer))
 
 
 _ALL = (

@@ -152,9 +152,9 @@ def data_rows(rows: Iterable[Row], header: list[str] | None, remarks: Remarks) -
             yield last
         last = row
     if last:
-        words = [cell for cell in _tidied(last) if cell and not NUMBER.fullmatch(cell)]
-        sparse = "" in _tidied(last)
-        if header and sparse and len(words) == 1 and words[0].casefold().rstrip(":") in TOTALS:
+        first, *rest = [cell for cell in _tidied(last) if cell] or [""]
+        sparse = "" in _tidied(last) and all(map(NUMBER.fullmatch, rest))
+        if header and sparse and first.casefold().rstrip(":") in TOTALS:
             remarks.add("is a row of totals, and is left out.", last[0])
         else:
             yield last

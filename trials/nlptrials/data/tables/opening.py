@@ -59,7 +59,7 @@ def _read(paths: list[Path], request: Request, stack: contextlib.ExitStack) -> T
     if path.is_dir():
         files = visible_files(path)
         shards = [path / file for file in files if file.suffix == ".parquet"]
-        splits = {re.split(r"[-_.]", shard.name)[0] for shard in shards}
+        splits = {re.split(r"[-_.\d]", shard.name)[0] for shard in shards}
         if shards and len(splits) == 1 and all(shard.parent == path for shard in shards):
             return read_parquet(shards, source)
         return read_folder(path, files, request)

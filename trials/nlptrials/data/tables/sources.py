@@ -72,7 +72,7 @@ def _hub_files(location: str, cache: Cache) -> list[Path]:
             f"{location} is not a data set's address. Write hf://datasets/OWNER/NAME/FILE."
         )
     repo, revision, pattern = match.groups()
-    files = dataset_files(repo, revision)
+    files = dataset_files(repo, cache, revision)
     shards = sorted(file for file in files if file.endswith(".parquet"))
     chosen = [pattern] if pattern in files else fnmatch.filter(shards, pattern or "")
     if not chosen:

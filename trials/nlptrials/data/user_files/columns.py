@@ -170,14 +170,15 @@ def guess_texts(table: Table, taken: list[int], pairs: bool | None) -> Texts:
 
 
 def guess_label(table: Table, taken: list[int]) -> list[int]:
-    columns = [column for column in profiles(table, taken) if column.name not in names.NEITHER]
+    every = profiles(table, taken)
+    columns = [column for column in every if column.name not in names.NEITHER]
 
     def named(candidates: tuple[str, ...], among: list[Profile]) -> list[int]:
         return [c.at for name in candidates for c in among if c.name == name]
 
     if plain := named(names.LABEL, columns):
         return [find(table, table.names[plain[0]], "label")]
-    flags = [column for column in columns if column.holds_flags]
+    flags = [column for column in every if column.holds_flags and column.name not in names.OF_ROWS]
     if sum(any(map(flag, column.values)) for column in flags) < 2:
         flags = []
     others = [column for column in columns if column not in flags]
@@ -187,6 +188,11 @@ def guess_label(table: Table, taken: list[int]) -> list[int]:
     found = named(names.CATEGORY, others)
     if flags and not found:
         if not likely:
+            if empty := [table.names[c.at] for c in others if c.name and not c.cells]:
+                table.notes.append(
+                    f"{table.source}: these start empty, so are not taken for labels: "
+                    f"{listing(empty)} (data.label)"
+                )
             return [column.at for column in flags]
         several = listing(str(key_of(table, [column.at])) for column in flags)
         raise UserError(

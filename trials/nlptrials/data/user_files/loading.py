@@ -49,7 +49,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
     if data.validation is None:
         notes.append(f"{DEFAULT_VALIDATION:.0%} of the rows are for validation (data.validation)")
     every = text_hashes(train.examples)
-    sides = _sides(train, every, shares, data, warnings)
+    sides = _sides(train, every, shares, data, notes, warnings)
     rows: dict[str, Examples] = {}
     hashes = {}
     for name in ("train", "validation", "test"):
@@ -91,6 +91,7 @@ def _sides(
     hashes: splits.Hashes,
     shares: dict[str, float],
     data: DataConfig,
+    notes: list[str],
     warnings: list[str],
 ) -> splits.Ints:
     keys = " and ".join(f"data.{key}" for key in train.extras)
@@ -102,7 +103,8 @@ def _sides(
     units = splits.units_of(linked, groups)
     classes = targets_of(train.schema.kind).classes(train.examples.gold)
     if "time" in train.extras:
-        times = read_times(train.extras["time"], data.time_format)
+        times, form = read_times(train.extras["time"], data.time_format)
+        notes += [f"each time is read as {form} (data.time_format)"] * (not data.time_format)
         # A band of scores is no class that train has to hold.
         kept = classes if train.schema.labels else (classes[0][:0], classes[1][:0])
         sides = splits.by_time(units, times, kept, list(shares.values()))

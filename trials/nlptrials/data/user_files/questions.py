@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading
-from nlptrials.data.examples import Answers, Examples, Schema
+from nlptrials.data.examples import Answers, Examples, Schema, answer_options
 from nlptrials.data.tables import names
 from nlptrials.data.tables.cells import excerpt, fold, fold_name
 from nlptrials.data.tables.table import Table
@@ -87,7 +87,8 @@ def read(
 
 def _answers(cell: str, starts: str = "", *, context: str) -> list[tuple[str, Any]]:
     """From a text, a list of texts, SQuAD's list of objects, or the hub's object of lists."""
-    found, places = cell if cell.strip() in context else _parsed(cell), _parsed(starts)
+    is_text = cell.strip() in context and cell != "[]"
+    found, places = cell if is_text else _parsed(cell), _parsed(starts)
     if isinstance(found, dict):
         found, places = found.get("text", cell), found.get("answer_start")
     texts, places = (each if isinstance(each, list) else [each] for each in (found, places))
@@ -127,8 +128,8 @@ def answers_in(context: str, given: Iterable[tuple[str, Any]]) -> Answers:
 def schema_for(targets: NDArray[Any]) -> Schema:
     lengths = [len(each.texts[0].split()) for each in targets if each.texts] or [0]
     longest = max(LONGEST_ANSWER, 2 * int(np.percentile(lengths, 95)))
-    no_answer = not all(each.texts for each in targets)
-    return Schema(KIND, pairs=True, options={"no_answer": no_answer, "longest_answer": longest})
+    options = answer_options(not all(each.texts for each in targets))
+    return Schema(KIND, pairs=True, options=options | {"longest_answer": longest})
 
 
 def classes(targets: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

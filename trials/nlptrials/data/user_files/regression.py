@@ -76,16 +76,19 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
 def _decimal(texts: list[str], cells: LabelCells) -> str:
     """The mark of the first number that can be read only one way."""
     doubtful = None
+    # Beside 950, 1.250 may be 1,250. Beside 4, it is hardly 1,250.
+    hundreds = any(re.fullmatch(r"[-+]?[1-9]\d\d", text) for text in texts)
     for value, text in enumerate(texts):
         if "," in text or "." in text:
             readings = [decimal for decimal in _MARKS if _number(text, decimal) is not None]
             if len(readings) == 1:
                 return readings[0]
-            if readings and doubtful is None and "," in text:
+            if readings and doubtful is None and ("," in text or hundreds):
                 doubtful = value
     if doubtful is not None:
+        mark = "comma" if "," in texts[doubtful] else "point"
         raise UserError(
-            f"{cells.place(doubtful)}: in {texts[doubtful]}, the comma could mark decimals or "
+            f"{cells.place(doubtful)}: in {texts[doubtful]}, the {mark} could mark decimals or "
             "thousands. Set data.decimal to comma or to point."
         )
     return "point"

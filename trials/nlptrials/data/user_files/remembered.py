@@ -1,6 +1,7 @@
 """Reads a later file the way that a model's training file was read."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -24,12 +25,15 @@ def load_scored(
     given = {"kind": schema.kind, "positive_label": None, **overrides}
     with open_like(path, schema, cache, given) as (table, keys):
         file = read_labelled(table, keys, {}, schema.pairs)
+    own = bool(schema.positive_label) and "positive_label" not in overrides  # Else a guess.
     for note in file.notes:
-        if "data.positive_label" not in note or not schema.positive_label:
+        if "data.positive_label" not in note or not own:
             console.say(note)
     for warning in file.warnings:
         console.warn(warning)
-    return file.schema, file.examples
+    return dataclasses.replace(
+        file.schema, positive_label=None
+    ) if own else file.schema, file.examples
 
 
 @contextlib.contextmanager
@@ -61,13 +65,29 @@ def open_like(
             stale["text"] = None
         if "label" not in overrides and not _keeps_label(table, keys.label, bool(stale)):
             stale["label"] = None
+        # A column's name proves itself. A position or an encoding is a guess, and is shown.
+        for key in ("encoding", "text", *["label"] * (not texts_alone)):
+            value = schema.columns.get(key)
+            guessed = value if key == "encoding" else _positions(value)
+            if guessed and key not in {*overrides, *stale}:
+                table.notes.append(f"{table.source}: data.{key} is {value!r}, as in training")
         yield table, keys.model_copy(update=stale)
+
+
+def _positions(key: Any) -> list[int]:
+    return [column for column in columns.flattened(key) if isinstance(column, int)]
+
+
+def _has_named(table: Table, positions: list[int]) -> bool:
+    """Training had no name for these columns, so a file that has one is of another shape."""
+    there = (at for at in positions if at < len(table.names))
+    return any(isinstance(columns.key_of(table, [at]), str) for at in there)
 
 
 def _keeps_text(table: Table, key: Any) -> bool:
     """False if the remembered columns do not apply and a guess is safe. A guess is shown."""
     named = list(columns.flattened(key))
-    if not named:
+    if not named or _has_named(table, _positions(key)):
         return False
     try:
         found = [at for part in columns.find_texts(table, key) for at in part]
@@ -87,8 +107,8 @@ def _keeps_text(table: Table, key: Any) -> bool:
 
 def _keeps_label(table: Table, key: Any, reshaped: bool) -> bool:
     named = list(columns.flattened(key))
-    if any(isinstance(column, int) for column in named):
-        return not reshaped
+    if _positions(key):
+        return not (reshaped or _has_named(table, _positions(key)))
     usual = {"label", *names.ANSWER}
     plainly_named = len(named) == 1 and not usual.isdisjoint(map(fold_name, table.names))
     there = columns.wanted_names(key) <= set(map(fold_name, table.names))

@@ -14,7 +14,7 @@ from nlptrials.data.user_files.labelling import LabelCells, is_missing
 from nlptrials.errors import UserError
 
 DAYS = (
-    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%m", "%d.%m.%Y", "%d.%m.%y"),
+    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%m", "%m/%Y", "%d.%m.%Y", "%d.%m.%y"),
     *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
 )
@@ -22,10 +22,11 @@ DAYS = (
 Parser = Callable[[str], float]
 
 
-def read_times(cells: LabelCells, time_format: str | None) -> NDArray[np.float64]:
-    """A number for each row, larger for later. A row with no time gets minus infinity."""
+def read_times(cells: LabelCells, time_format: str | None) -> tuple[NDArray[np.float64], str]:
+    """A number for each row, larger for later, and the format. No time is minus infinity."""
     texts = {at: tidy(cell) for at, (cell,) in enumerate(cells.values) if not is_missing(cell)}
-    parsers: dict[str, Parser] = {"a number": _number, "ISO 8601": _iso}
+    parsers: dict[str, Parser] = {"%m.%Y": functools.partial(_formatted, "%m.%Y")}  # Not 12.2023.
+    parsers |= {"a number": _number, "ISO 8601": _iso}
     parsers |= {day: functools.partial(_formatted, day) for day in DAYS}
     if time_format:
         parsers = {time_format: functools.partial(_formatted, time_format)}
@@ -54,7 +55,7 @@ def read_times(cells: LabelCells, time_format: str | None) -> NDArray[np.float64
             f"{cells.place(value)}: in {excerpt(texts[value])}, the day or the month could come "
             f"first. Set data.time_format to {' or '.join(map(repr, readings))}."
         )
-    return first[cells.codes]
+    return first[cells.codes], next(iter(readings))
 
 
 def _number(text: str) -> float:

@@ -8,11 +8,11 @@ from typing import Any
 
 from nlptrials.data.cache import Cache
 from nlptrials.errors import UserError
-from nlptrials.files import replacing, write_record
+from nlptrials.files import refuse_if_used, replacing, write_record
 from nlptrials.inference.evaluation import Exam
 from nlptrials.inference.export import formats
 from nlptrials.inference.export.proof import example_inputs, prove
-from nlptrials.inference.export.readme import readme, task_facts
+from nlptrials.inference.export.readme import readme
 from nlptrials.inference.predictor import Predictor, open_predictor
 from nlptrials.models.exported import FILES, INPUTS, MANIFEST, ExportedModel, Manifest
 from nlptrials.models.folder import READING_KEYS, RECORD, Record, find_model
@@ -29,11 +29,7 @@ class Request:
 
     def check(self) -> None:
         formats.check(self.form, self.precision, self.remove_padding, self.device)
-        out = self.out
-        if out.exists() and (not out.is_dir() or any(out.iterdir()) or out.samefile(".")):
-            raise UserError(
-                f"{out} is in use, and an export overwrites nothing. Name a new folder."
-            )
+        refuse_if_used(self.out, "an export")
 
     def open(self) -> Predictor:
         return open_predictor(self.model, self.device, Cache.open(), remove_padding=True)
@@ -43,10 +39,7 @@ def export(request: Request, source: Predictor, exam: Exam | None) -> dict[str, 
     """Returns what the proof found."""
     if isinstance(source.model, ExportedModel):
         raise UserError(f"{request.model} is an export. Name the run that it was made from.")
-    reason = source.model.refusal(request.form, request.remove_padding)
-    if request.form == "transformers" and not hasattr(source.model, "network"):
-        reason = "transformers cannot run it, and its model/ folder is a plain one already"
-    if reason:
+    if reason := source.model.refusal(request.form, request.remove_padding):
         asked = f"--format {request.form}" + " --remove-padding" * request.remove_padding
         raise UserError(f"{request.model} cannot be exported with {asked}: {reason}.")
     target = request.out.resolve()
@@ -62,6 +55,8 @@ def export(request: Request, source: Predictor, exam: Exam | None) -> dict[str, 
             copy = open_predictor(
                 str(draft), request.device, Cache.open(), True, remove_padding=False
             )
+            if request.form == "transformers":  # Which we would otherwise widen to fp32.
+                formats.in_precision(copy.model, request.precision)
             found = prove(source, copy, request.precision, exam)
             size = sum(file.stat().st_size for file in draft.iterdir())
     except BaseException:
@@ -108,6 +103,6 @@ def _write_graph(request: Request, source: Predictor, folder: Path) -> None:
         pad_id=model.padding_id, pad_token=tokenizer.id_to_token(model.padding_id)
     )
     tokenizer.save(str(folder / "tokenizer.json"))
-    facts = json.dumps(task_facts(source), indent=2, ensure_ascii=False)
+    facts = json.dumps(source.task.facts(encoder), indent=2, ensure_ascii=False)
     (folder / "labels.json").write_text(facts + "\n", encoding="utf-8")
     (folder / "README.md").write_text(readme(source, manifest), encoding="utf-8")

@@ -70,7 +70,11 @@ def prove(source: Predictor, copy: Predictor, precision: str, exam: Exam | None)
             outputs[side].append((found[batch.real] if found.ndim == 3 else found).ravel())
             kept[side].append(source.task.row_logits(found, batch))
     ours, theirs = map(np.concatenate, outputs)
-    differences, size = np.abs(ours - theirs), max(float(np.abs(ours).mean()), 1.0)
+    differences, size = np.abs(ours - theirs), float(np.abs(ours).mean())
+    is_value = source.task.outputs == 1
+    if is_value:  # Among years, an error of ten is large, though they are near 2,000.
+        size = max(float(ours.std()), size / 1000)
+    size, equal = max(size, 1.0), source.task.agreement(*map(np.concatenate, kept))
     which, judged = (
         ("largest", differences.max()) if precision == "fp32" else ("mean", differences.mean())
     )
@@ -84,7 +88,7 @@ def prove(source: Predictor, copy: Predictor, precision: str, exam: Exam | None)
     return {
         "largest_difference": float(differences.max()),
         "mean_difference": float(differences.mean()),
-        "equal_predictions": source.task.agreement(*map(np.concatenate, kept)),
+        "equal_predictions": None if is_value else equal,
         "compared_rows": sum(map(len, kept[0])),
         "rows_per_second": {"before": _speed(source, timed), "after": _speed(copy, timed)},
         **(_scores(source, copy, exam) if exam else {}),

@@ -1,7 +1,5 @@
 """An export's README, whose code needs only the runtime and tokenizers. It has no user's text."""
 
-from typing import Any
-
 from nlptrials.inference.predictor import Predictor
 from nlptrials.models.exported import FILES, Manifest
 
@@ -18,8 +16,9 @@ model = onnxruntime.InferenceSession("model.onnx")
 
 
 def run(encodings):
-    inputs = {{name: numpy.array([getattr(e, field) for e in encodings], "int64")
-              for name, field in {fields}.items()}}
+    fields = {fields}
+    inputs = {{i.name: numpy.array([getattr(e, fields[i.name]) for e in encodings], "int64")
+              for i in model.get_inputs()}}
     return [output.tolist() for output in model.run(None, inputs)]
 """
 TORCH = """\
@@ -63,19 +62,6 @@ texts = {texts}
 {code}
 ```
 """
-
-
-def task_facts(source: Predictor) -> dict[str, Any]:
-    schema = source.schema
-    facts = {"kind": schema.kind, "labels": schema.labels, "thresholds": schema.thresholds}
-    for owner, name in (
-        (source.task, "no_answer"),
-        (source.task, "longest_answer"),
-        (source.encoder, "context_first"),
-    ):
-        if hasattr(owner, name):
-            facts[name] = getattr(owner, name)
-    return facts
 
 
 def readme(source: Predictor, manifest: Manifest) -> str:

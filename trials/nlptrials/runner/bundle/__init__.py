@@ -11,11 +11,14 @@ from typing import Any
 from nlptrials.config.document import Document, dump_document
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment
 from nlptrials.data.cache import Cache
+from nlptrials.data.corpus import load_corpus
 from nlptrials.errors import UserError
-from nlptrials.files import replacing
+from nlptrials.families.metric import check_direction, choose_metric, with_metric
+from nlptrials.files import refuse_if_used, replacing
 from nlptrials.runner.bundle.inputs import Inputs
 from nlptrials.runner.bundle.stage import OFFLINE, Stage
 from nlptrials.runner.bundle.wheels import download_wheels
+from nlptrials.tasks import task_for
 
 HERE = Path(__file__).parent
 PACKAGE = HERE.parents[1]
@@ -26,17 +29,17 @@ ALSO_IGNORED = f"/{OFFLINE}/\n!/data/**\n"
 def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str, Any]:
     """Write the context to `out`, whole or not at all, and say how to submit it."""
     target = out.expanduser().resolve()
-    if target.exists() and (target.is_file() or any(target.iterdir()) or target == Path.cwd()):
-        raise UserError(f"{out} is in use, and a bundle overwrites nothing. Name a new folder.")
+    refuse_if_used(target, "a bundle")
     stage = Stage(target, offline)
     stage.upload("nlptrials", _package_files())
     inputs = Inputs(experiment, stage, Cache.open(experiment.data.cache))
+    data, data_left = inputs.data(), list(inputs.left_to_cluster)
     document = {
         **experiment.document,
         "entrypoint": experiment.document.get("entrypoint") or ENTRYPOINT,
-        "data": inputs.data(),
+        "data": data,
         "hyperparameters": inputs.hyperparameters(),
-        "searcher": _searcher(experiment, inputs),
+        "searcher": _searcher(experiment, inputs, data_left),
         "environment": _environment(experiment.document, stage),
     }
     if offline:
@@ -74,18 +77,22 @@ def _package_files() -> dict[str, Path]:
     }
 
 
-def _searcher(experiment: Experiment, inputs: Inputs) -> Document:
-    """Check the experiment as a run would, and name the metric, which the master insists on."""
+def _searcher(experiment: Experiment, inputs: Inputs, data_left: list[str]) -> Document:
+    """Check what is at hand as a run would, and name the metric, which the master insists on."""
     searcher = experiment.searcher
     if not inputs.left_to_cluster:
         from nlptrials.families.plan import prepare  # Takes seconds to import.
 
         searcher = prepare(experiment).experiment.searcher
+    elif not data_left:
+        corpus = load_corpus(experiment.data, inputs.cache)
+        searcher = with_metric(searcher, choose_metric(searcher, corpus, task_for(corpus.schema)))
     elif searcher.metric is None:
         raise UserError(
-            f"searcher.metric is missing, and {inputs.left_to_cluster[0]} is not here to tell it "
-            "from. Set it, and searcher.smaller_is_better."
+            f"searcher.metric is missing, and {data_left[0]} is not here to tell it from. "
+            "Set it, and searcher.smaller_is_better."
         )
+    check_direction(searcher)
     kept = searcher.model_dump(include={"name", "metric", "smaller_is_better"})
     return {**(experiment.document.get("searcher") or {}), **kept}
 

@@ -78,7 +78,7 @@ def _clip(text: str, most: int = 400) -> str:
 def _scores(result: Record) -> dict[str, Scores]:
     model = f"trial {result['search']['best_trial']}" if "search" in result else "this model"
     tables = {}
-    for split, key in (("validation", "metrics"), ("test", "test_metrics")):
+    for split, key in (("test", "test_metrics"), ("validation", "metrics")):
         if not result.get(key):
             continue
         lines = {model: result[key]}

@@ -33,11 +33,15 @@ def _scored(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def _leader(groups: Sequence[Sequence[Trial]]) -> Trial | None:
-    """The best trial of the group with the best mean. Ties go to the earlier trial."""
-    scored = [group for group in map(_scored, groups) if group]
-    if not scored:
-        return None
-    return min(min(scored, key=lambda group: statistics.fmean(map(_score, group))), key=_score)
+    """The best trial of the best group. Ties go to the earlier trial."""
+
+    def rank(group: Sequence[Trial]) -> tuple[int, float]:
+        # Failures count first, or a setting that mostly diverges could win on one lucky seed.
+        failed = sum(trial.status == "failed" for trial in group)
+        return failed, statistics.fmean(map(_score, _scored(group)))
+
+    best = min(filter(_scored, groups), key=rank, default=())
+    return min(_scored(best), key=_score, default=None)
 
 
 def winner(experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:

@@ -9,9 +9,9 @@ from typing import Any
 from nlptrials.config.document import dump_document
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.section import suggest
-from nlptrials.console import muted, say, warn
+from nlptrials.console import say, warn
 from nlptrials.errors import UserError
-from nlptrials.families.plan import Plan, prepare
+from nlptrials.families.plan import Plan
 from nlptrials.files import remove, write_text
 from nlptrials.runner.group import world_size
 from nlptrials.runner.report import write_report
@@ -23,6 +23,7 @@ from nlptrials.runner.search.record import progress_record
 from nlptrials.runner.search.trials import FAMILY_KEYS, tidy
 from nlptrials.runner.search.winner import crown
 from nlptrials.runner.search.workers import run_workers, share_devices
+from nlptrials.runner.space import sound_trials
 
 
 def search(
@@ -36,7 +37,7 @@ def search(
 ) -> dict[str, Any]:
     """Run or resume a search, and return what its result.json holds."""
     _check_options(experiment, sampler)
-    values, plan = _sound_trial(experiment)
+    values, plan = next(sound_trials(experiment, []))
     folder, digests = RunFolder(out.resolve()), plan.corpus.digests()
     job = Job(
         experiment, folder.path, plan.metric, sampler or "random", device, slots, digests, values
@@ -73,20 +74,6 @@ def _check_options(experiment: Experiment, sampler: str | None) -> None:
         warn("A grid search visits every point, so searcher.max_trials is ignored.")
 
 
-def _sound_trial(experiment: Experiment) -> tuple[dict[str, Any], Plan]:
-    """A point of the space that passes every check. With none, the first mistake is raised."""
-    examples = {name: searched.examples() for name, searched in experiment.space.items()}
-    errors: list[UserError] = []
-    for turn in range(max(map(len, examples.values()))):
-        values = {name: some[turn % len(some)] for name, some in examples.items()}
-        try:
-            with muted() if errors else contextlib.nullcontext():
-                return values, prepare(experiment.trial(values))
-        except UserError as error:
-            errors.append(error)
-    raise errors[0]
-
-
 @contextlib.contextmanager
 def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[None]:
     # Defaults depend on the model. When that is searched, each trial fills in its own.
@@ -96,7 +83,10 @@ def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[No
         hyperparameters=plan.settings if one_family else experiment.hyperparameters,
         searcher=plan.experiment.searcher,
     )
-    with folder.claim(filled, plan.corpus.digests()):
+    digests = plan.digests()
+    if "teacher" in experiment.space:
+        digests.pop("teacher", None)
+    with folder.claim(filled, digests):
         if not one_family:
             given = {"hyperparameters": experiment.document["hyperparameters"]}
             write_text(folder.path / "experiment.yaml", dump_document(filled.filled() | given))

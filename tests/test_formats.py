@@ -1,0 +1,35 @@
+"""What a release saved keeps opening. Never rewrite a format's folder: add the next one."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import nlptrials
+from nlptrials.files import FORMAT
+from tiny import ROOT
+
+FOLDERS = [ROOT / "tests" / f"format_{number}" for number in range(1, FORMAT + 1)]
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def expected(request, tmp_path, monkeypatch):
+    """What the release that wrote the folder predicted, and its unbroken runs' losses."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "saved"))
+    return json.loads((request.param / "expected.json").read_text())
+
+
+def test_models_checkpoints_and_exports_predict_as_they_did(expected):
+    assert len(expected["logits"]) >= 5
+    for model, logits in expected["logits"].items():
+        found = nlptrials.load(model, "cpu").predict(expected["texts"], logits=True)
+        np.testing.assert_allclose([row["logits"] for row in found], logits, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["bert", "lstm"])
+def test_a_paused_run_resumes(cli, expected, family):
+    output = cli("run", f"{family}.yaml", "--out", family, "--device", "cpu", "--json")
+    assert "Resuming from step 3" in output.err
+    losses = [point["loss"] for point in output.json["train_loss"]]
+    assert losses == pytest.approx(expected["losses"][family], abs=1e-4)

@@ -1,0 +1,87 @@
+"""The manual's commands and Python run as they are written, on tiny models and a few rows."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from nlptrials.config.document import read_document
+from tiny import ROOT, sample_rows, write_csv
+
+PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+HUB = {
+    "distilbert/distilbert-base-uncased": ("distilbert",),
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (
+        "distilbert",
+        ("NEGATIVE", "POSITIVE"),
+    ),
+    "google-bert/bert-base-uncased": ("bert",),
+    "google/bert_uncased_L-2_H-128_A-2": ("bert",),
+}
+# Other tests cover what these need: a master's checkpoint, a package index, or more processes.
+ELSEWHERE = re.compile(r"\$best|predict best|--offline|--slots")
+# What a page takes for granted, from the README.
+BEFORE = {
+    "export": ["run experiments/demo.yaml --out runs/demo"],
+    "distillation": ["init reviews.csv --out reviews.yaml", "run reviews.yaml --out runs/reviews"],
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    ours = [line for line in lines if line.startswith("nlptrials ") and not ELSEWHERE.search(line)]
+    return [line.removeprefix("nlptrials ") for line in ours]
+
+
+@pytest.fixture
+def checkout(tiny, benchmarks, tmp_path, monkeypatch):
+    """A folder is preferred to the hub model of the same name."""
+    monkeypatch.chdir(tmp_path)
+    for folder in ("experiments", "examples"):
+        shutil.copytree(ROOT / folder, folder)
+    for name, kind in HUB.items():
+        shutil.copytree(tiny(*kind), name)
+    Path("data/sample").mkdir(parents=True)
+    for file in ("data/sample/tickets.csv", "reviews.csv", "may.csv"):
+        write_csv(file, sample_rows()[:60])
+
+
+def shortened(words):
+    if words[0] != "run":
+        return words
+    if "max_time" in read_document(Path(words[1]))["searcher"]:
+        return [*words, "searcher.max_time=8", "searcher.max_trials=4", "--workers", "1"]
+    return [*words, "hyperparameters.epochs=1"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_commands_run(cli, checkout, page):
+    for line in [*BEFORE.get(page, []), *commands(page)]:
+        command, _, file = line.partition(" > ")
+        output = cli(*shortened(shlex.split(command, comments=True)))
+        assert output.code == 0, f"{line}\n{output.err}"
+        if file:
+            Path(file.split()[0]).write_text(output.out)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_the_python_runs(checkout, page):
+    names = {}
+    exec("\n".join(blocks(page, "python")), names)
+    assert {"result", "check_family"} & set(names)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        target = PAGES[page].parent / path if path else PAGES[page]
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
