@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from nlptrials import plugins
 from small_benchmarks import write_benchmarks
 from tiny import SAMPLE, build
 
@@ -44,6 +45,13 @@ def session_cache(tmp_path_factory):
         if data := os.environ.get("NLPTRIALS_DATA"):
             patch.setenv("NLPTRIALS_DATA", os.path.abspath(data))
         yield
+
+
+@pytest.fixture(autouse=True)
+def forget(monkeypatch):
+    """Plug-ins stay loaded, so each test starts without any, as a new process does."""
+    monkeypatch.setattr(plugins, "_named", {})
+    return lambda: plugins._named.clear()
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import nlptrials
-from nlptrials import UserError, plugins
+from nlptrials import UserError
 from nlptrials.config.experiment import load_experiment
 from nlptrials.testing import check_family
 from tiny import FAMILIES, ROOT, SAMPLE, sample_rows, write_csv
@@ -15,13 +15,6 @@ from training import LSTM, changed, fit, losses, write_config
 CNN_FILE, PARTS = (str(ROOT / "examples" / name) for name in ("text_cnn.py", "parts.py"))
 CNN = {"plugins": [CNN_FILE], "model_type": "cnn", "model_name_or_path": None}
 TEXTS = [row["text"] for row in sample_rows()]
-
-
-@pytest.fixture(autouse=True)
-def forget(monkeypatch):
-    """As in a new process."""
-    monkeypatch.setattr(plugins, "_named", {})
-    return lambda: plugins._named.clear()
 
 
 def edited_cnn(tmp_path, old, new):

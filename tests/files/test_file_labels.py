@@ -201,3 +201,14 @@ def test_a_flag_column_may_be_called_time_and_an_empty_one_is_named(tmp_path):
 def test_a_last_text_that_says_average_is_not_a_row_of_totals(tmp_path):
     file = read(save(tmp_path, [HEADER, *ROWS, ["9", "Average", ""]]))
     assert ["has no label" in warning for warning in file.warnings] == [True]
+
+
+def test_a_total_below_scores_is_left_out_and_an_average_review_is_not(tmp_path):
+    scores = labelled([0.5, 1.5, 2.5])
+    assert labels_of(save(tmp_path, scores + "Total,4.5\n")) == [0.5, 1.5, 2.5]
+    assert labels_of(save(tmp_path, scores + "Average,3\n")) == [0.5, 1.5, 2.5, 3]
+
+
+def test_a_space_after_each_separator_may_be_missing_before_a_quote(tmp_path):
+    text = 'id, text, label\n1,"Late, and cold", a\n2,"Hot, and good", b\n3, It was fine, b\n'
+    assert rows_of(save(tmp_path, text))[1:] == [("Hot, and good", "b"), ("It was fine", "b")]

@@ -31,6 +31,8 @@ class ByLength:
     def task(self):
         return task_for(self.schema)
 
+    predictions = predictor.Predictor.predictions
+
     def logits(self, examples):
         odd = np.array([len(text) % 2 for text in examples.texts[0].to_pylist()])
         return np.log([[0.75, 0.25], [0.25, 0.75]])[odd]

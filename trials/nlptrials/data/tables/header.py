@@ -22,7 +22,8 @@ from nlptrials.errors import UserError
 
 TITLE_ROWS = 30
 _NAMING = re.compile("|".join(rf"\b{name}\b" for name in sorted(names.KNOWN)))
-TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "average", "mean")
+SUMS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
+MEANS = ("average", "mean")  # Either may be a whole review, so the row must have a gap too.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,8 +154,8 @@ def data_rows(rows: Iterable[Row], header: list[str] | None, remarks: Remarks) -
         last = row
     if last:
         first, *rest = [cell for cell in _tidied(last) if cell] or [""]
-        sparse = "" in _tidied(last) and all(map(NUMBER.fullmatch, rest))
-        if header and sparse and first.casefold().rstrip(":") in TOTALS:
+        words = SUMS + MEANS if "" in _tidied(last) else SUMS if rest else ()
+        if header and first.casefold().rstrip(":") in words and all(map(NUMBER.fullmatch, rest)):
             remarks.add("is a row of totals, and is left out.", last[0])
         else:
             yield last

@@ -64,7 +64,7 @@ def best_fit(sample: list[str], request: Request) -> Fit:
 def _fit(sample: list[str], separator: str, request: Request) -> Fit:
     split = [line for line in sample if separator in line]
     # An empty cell, or one with a quoted separator, need not have the space.
-    spaced = sum(line.partition(separator)[2].startswith(" ") for line in split)
+    spaced = sum(line.partition(separator)[2].startswith((" ", '"')) for line in split)
     quotes = [request.layout.quote] if request.layout.quote else QUOTES
     fits = []
     for quote in quotes:
@@ -92,7 +92,8 @@ def _is_split(rows: list[list[str]]) -> bool:
 
 def _is_padded(sample: list[str], dialect: Dialect) -> bool:
     rows = [cells for _, cells, _ in dialect.records(sample) if cells and len(cells) > 1]
-    spaced = sum(all(cell[:1] in ("", " ") for cell in cells[1:]) for cells in rows)
+    bare = [[cell for cell in cells[1:] if dialect.separator not in cell] for cells in rows]
+    spaced = sum(bool(cells) and all(cell[:1] in ("", " ") for cell in cells) for cells in bare)
     after_quote = any(f'"{dialect.separator} ' in line for line in sample)
     return spaced > 0.7 * len(rows) or (not rows and after_quote)
 
