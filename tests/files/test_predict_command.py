@@ -42,7 +42,7 @@ class ByLength:
 def predict(cli, monkeypatch):
     def run(*arguments, text="text", labels=("even", "odd"), kind="classification"):
         model = ByLength(Schema(kind, labels, columns={"text": text, "label": "label"}))
-        monkeypatch.setattr(predictor, "load", lambda *_: model)
+        monkeypatch.setattr(predictor, "load", lambda *_, **__: model)
         return cli("predict", "model", *arguments)
 
     return run
