@@ -126,3 +126,10 @@ def test_the_manual_names_every_key_and_no_other():
         key for key in DataConfig.model_fields if not re.search(rf"`(data\.)?{key}\b", manual)
     ]
     assert not missing
+
+
+def test_a_data_file_and_a_bare_list_are_pointed_to_the_right_form():
+    with pytest.raises(UserError, match="nlptrials init"):
+        load_experiment(ROOT / "data/sample/tickets.csv")
+    with pytest.raises(UserError, match="type: categorical"):
+        load_experiment(ROOT / "experiments/mrpc.yaml", {"hyperparameters.seed": [1, 2]})

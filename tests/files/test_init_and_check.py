@@ -161,3 +161,10 @@ def test_check_describes_a_benchmark(cli, tmp_path, tiny):
     found = cli("check", experiment(tmp_path, tiny, task="mrpc"), "--json").json
     assert found["rows"] == {"train": 3668, "validation": 408}
     assert sorted(found["labels"].values()) == [1323, 2753]
+
+
+@pytest.mark.parametrize("family", ["lstm", "roberta"])
+def test_init_leaves_another_family_its_own_model_and_rate(cli, family):
+    printed = cli("init", "sst2", f"hyperparameters.model_type={family}").out
+    assert f"model_type: {family}" in printed
+    assert "learning_rate" not in printed and "distilbert" not in printed

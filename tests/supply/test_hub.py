@@ -88,3 +88,10 @@ def test_a_cache_that_holds_only_the_tokenizer_gets_the_rest(publish, cold_cache
     publish("org/model", MODEL)
     (model_folder("org/model", cold_cache, weights=False) / "config.json").unlink()
     assert contents(model_folder("org/model", cold_cache, weights=False)) == SMALL
+
+
+def test_a_mistyped_run_folder_is_named_as_one(publish, cold_cache, tmp_path, monkeypatch):
+    (tmp_path / "runs" / "reviews").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=r"no folder runs/review\. Did you mean runs/reviews"):
+        model_folder("runs/review", cold_cache)

@@ -85,6 +85,8 @@ def load_experiment(
     document, beside = config, None
     if not isinstance(document, Mapping):
         path = Path(document)
+        if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz"):
+            raise UserError(f"{path} is data. `nlptrials init` writes an experiment for it.")
         document, beside = {"name": path.stem, **read_document(path)}, path.parent
     document = override(document, overrides or ())
     return parse_experiment(document | {"data": prepare_data(_section(document, "data"))}, beside)

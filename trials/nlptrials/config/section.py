@@ -48,6 +48,9 @@ class Section(BaseModel):
                 raise UserError(f"{where}: {reason}.") from None
             key = first["loc"][0]
             given = f" is {values[key]!r}" if key in values else ""
+            listed = isinstance(values.get(key), list) and len(first["loc"]) == 1
+            if where == "hyperparameters" and listed:
+                reason += ". To search several, write {type: categorical, vals: [...]}"
             raise UserError(f"{where}.{key}{given}: {reason}.") from None
 
     @staticmethod

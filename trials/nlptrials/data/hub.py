@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nlptrials import console
+from nlptrials.config.section import suggest
 from nlptrials.data.cache import Cache
 from nlptrials.data.download import DownloadFailed, file_sha256
 from nlptrials.errors import UserError
@@ -38,13 +39,19 @@ def model_folder(name_or_path: str, cache: Cache, weights: bool = True) -> Path:
     if not (has_weights and "config.json" in held and _matching(held, VOCABULARIES)):
         try:
             folder = _fetch_model(repo, weights)
-        except DownloadFailed:
+        except DownloadFailed as error:
             if not (held and has_weights):  # Else it may be a model that has no tokenizer.
-                raise
+                raise DownloadFailed(f"{_near_miss(path)}{error}") from error
     assert folder is not None
     for name in model_files(folder, weights):
         repo.verify(folder / name, name, folder.name)
     return folder
+
+
+def _near_miss(path: Path) -> str:
+    """A mistyped runs/NAME has the form of a hub name."""
+    beside = [str(each) for each in path.parent.glob("*/") if path.parent != Path()]
+    return f"There is no folder {path}. {suggest(path, sorted(beside)[:50])} " if beside else ""
 
 
 def model_files(folder: Path, weights: bool = True) -> list[str]:

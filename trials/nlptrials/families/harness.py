@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import pickle
 from collections.abc import Container
 from pathlib import Path
@@ -23,6 +24,12 @@ from nlptrials.errors import RunFailed, UserError
 # A checkpoint holds NumPy's RNG state, and Determined reads it with a bare `torch.load`.
 torch.serialization.add_safe_globals(
     [np.zeros(0).__reduce__()[0], np.ndarray, np.dtype, type(np.dtype(np.uint32))]  # type: ignore[list-item]
+)
+
+
+# On each resume it warns that a local checkpoint is not downloaded in part, which reads as damage.
+logging.getLogger("determined.common.storage.shared").addFilter(
+    lambda record: "Ignoring partial checkpoint" not in record.getMessage()
 )
 
 

@@ -27,7 +27,7 @@ from nlptrials.data.user_files import questions
 from nlptrials.data.user_files.kinds import read_as
 from nlptrials.data.user_files.loading import DEFAULT_VALIDATION, read_train, split_corpus
 from nlptrials.errors import UserError
-from nlptrials.families.catalogue import DEFAULT_FAMILY
+from nlptrials.families.catalogue import DEFAULT_FAMILY, family_of
 from nlptrials.runner.check_lengths import measure, sample_texts
 from nlptrials.runner.init_language import MULTILINGUAL_MODEL, is_english
 
@@ -61,9 +61,8 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
     """The experiment, and its YAML. What `overrides` sets is kept as it is."""
     draft = Draft()
     settings = {"hyperparameters": overrides.get("hyperparameters")}
-    parse_experiment(
-        {"data": {"task": source}, **settings}, one_trial=True
-    )  # Imports any plug-ins.
+    # This imports any plug-ins.
+    asked = parse_experiment({"data": {"task": source}, **settings}, one_trial=True).hyperparameters
     if source in plugins.of_role("benchmark"):
         draft.set("name", source)
         draft.set("data.task", source)
@@ -75,6 +74,9 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
         _fit_file(draft, source, overrides)
     else:
         _fit_benchmark(draft, source)
+    if asked.model_type and family_of(asked.model_type) != DEFAULT_FAMILY:
+        for key in ("model_name_or_path", "learning_rate"):  # The family has defaults of its own.
+            draft.settings.pop(f"hyperparameters.{key}", None)
     draft.set("entrypoint", ENTRYPOINT)
     draft.set("environment.image", IMAGE)
     draft.set("checkpoint_storage.save_trial_best", 1)
@@ -171,7 +173,10 @@ def _fit_model(draft: Draft, train: Examples, model: str | None, cache: Cache) -
     if tokenizer := _tokenizer(model, cache):
         tokens, about = measure(sample, tokenizer).tokens, ""
     else:
-        tokens, about = np.array([len(" ".join(row).encode()) // 3 + 3 for row in sample]), "About "
+        tokens, about = (
+            np.array([len(" ".join(row).encode()) // 3 + 3 for row in sample]),
+            "By estimate, ",
+        )
     length = next((n for n in LENGTHS if (tokens <= n).mean() >= 0.99), LENGTHS[-1])
     fits = float((tokens <= length).mean())
     comment = f"{about}{math.floor(fits * 100)}% of the texts fit."
@@ -188,8 +193,9 @@ def _tokenizer(model: str, cache: Cache) -> Tokenizer | None:
         file = next(f for f in (folder, folder / "model") if (f / "tokenizer.json").is_file())
         tokenizer = Tokenizer.from_file(str(file / "tokenizer.json"))
     except Exception as error:  # tokenizers raises nothing narrower.
-        cause = error if isinstance(error, UserError) else f"{model} has no usable tokenizer.json."
-        console.warn(f"Lengths are estimated from characters. {cause}")
+        console.say("Lengths are estimated from characters. `nlptrials check` measures them.")
+        if isinstance(error, UserError):  # Else it merely has no tokenizer.json.
+            console.warn(str(error))
         return None
     tokenizer.no_truncation()
     tokenizer.no_padding()

@@ -91,7 +91,8 @@ def _unbeaten(result: dict[str, Any]) -> list[str]:
     sign = -1 if smaller_is_better(metric) else 1
     return [
         f"The model does not beat the {BASELINE_NAMES[name]} baseline: {metric} is "
-        f"{result[key][metric]:.4f} against {scores[key][metric]:.4f}."
+        f"{result[key][metric]:.4f} against {scores[key][metric]:.4f}. Try another learning_rate, "
+        "more epochs or a larger model."
         for name, scores in result["baselines"].items()
         if metric in scores[key] and sign * result[key][metric] <= sign * scores[key][metric]
     ]
