@@ -46,7 +46,7 @@ class Benchmark:
 
     @property
     def title(self) -> str:
-        return self.folder.rpartition("/")[2]
+        return self.name if self.has_questions else self.folder.rpartition("/")[2]
 
     @property
     def has_questions(self) -> bool:
