@@ -14,8 +14,8 @@ from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Corpus, Examples, Schema
 from nlptrials.data.tokens import Batch
 from nlptrials.data.transfer import Augmenter, transfer_set
+from nlptrials.families.objective import Objective
 from nlptrials.families.plan import prepare
-from nlptrials.families.teaching import Objective
 from nlptrials.inference import teacher as teacher_module
 from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.teacher import Teacher

@@ -4,6 +4,7 @@ import warnings
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import logit
 from sklearn import metrics
 
 from nlptrials import UserError
@@ -64,6 +65,15 @@ def test_each_label_gets_its_own_threshold():
     task = task_for(Schema("multi_label", ["a", "b"])).tuned(logits, gold)
     assert task.schema.thresholds == [0.2, 0.8]
     assert [p["labels"] for p in task.predictions(logits, None)[2:4]] == [["a", "b"], []]
+
+
+def test_two_models_agree_by_their_own_thresholds():
+    student, teacher = (
+        task_for(Schema("multi_label", ["a"], thresholds=[least])) for least in (0.5, 0.2)
+    )
+    ours, theirs = logit([[0.6], [0.4]]), logit([[0.3], [0.1]])  # Both say yes, then no.
+    assert student.agreement(ours, theirs) == 0.5
+    assert student.agreement(ours, student.adopted(theirs, teacher)) == 1
 
 
 def test_regression_metrics_equal_scipys_and_keep_fractions():

@@ -5,9 +5,11 @@ import yaml
 from saved import delimited, labelled, save
 
 from nlptrials import UserError
+from nlptrials.families import plan
 from nlptrials.runner import init
-from nlptrials.runner.init_language import is_english
+from nlptrials.runner.language import is_english
 from tiny import SAMPLE, sample_rows
+from training import write_config
 
 CLASSES = ["account", "billing", "delivery", "product"]
 
@@ -157,6 +159,14 @@ def test_check_warns_of_a_tokenizer_that_shreds_the_text(cli, tmp_path, tiny):
 
 
 @pytest.mark.real_data
+def test_check_reads_a_searchs_data_once(cli, config, monkeypatch):
+    reads, load_corpus = [], plan.load_corpus
+    monkeypatch.setattr(plan, "load_corpus", lambda *a: reads.append(a) or load_corpus(*a))
+    seeds = "hyperparameters.seed={type: categorical, vals: [0, 1, 2]}"
+    output = cli("check", write_config("a.yaml", config), "searcher.name=grid", seeds)
+    assert (output.code, len(reads)) == (0, 1)
+
+
 def test_check_describes_a_benchmark(cli, tmp_path, tiny):
     found = cli("check", experiment(tmp_path, tiny, task="mrpc"), "--json").json
     assert found["rows"] == {"train": 3668, "validation": 408}

@@ -8,7 +8,8 @@ import pytest
 
 from nlptrials import UserError
 from nlptrials.config.experiment import load_experiment, parse_experiment
-from nlptrials.config.searcher import Range, Searcher
+from nlptrials.config.ranges import Range
+from nlptrials.config.searcher import Searcher
 from nlptrials.runner.search.asha import Judge
 from nlptrials.runner.search.draws import draw
 from nlptrials.runner.search.ledger import Trial, editing, read_ledger

@@ -19,3 +19,8 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal: int) -> None:
         super().__init__(signal)
         self.signal = signal
+
+
+def first_line(error: BaseException) -> str:
+    """A library's reason, without the advice or the trace that it puts below."""
+    return str(error).strip().partition("\n")[0]

@@ -74,9 +74,8 @@ def _train(experiment: Experiment, out: Path) -> dict[str, Any]:
 def _check_gradients(experiment: Experiment) -> None:
     plan = prepare(experiment)
     model = starting_model(plan.source, plan.task, plan.settings, plan.corpus.train.gold)
-    model.train()(
-        Tokens(plan.encoder.encode(plan.corpus.train)).batch(np.arange(16))
-    ).sum().backward()
+    batch = Tokens(plan.encoder.encode(plan.corpus.train)).batch(np.arange(16))
+    model.train()(batch).sum().backward()
     idle = [name for name, w in model.named_parameters() if w.requires_grad and w.grad is None]
     _require(not idle, f"gives no gradient to {', '.join(idle)}")
 

@@ -39,7 +39,7 @@ def command(
             sampler=sampler,
             test=test,
         )
-    except Interrupted as stop:
+    except Interrupted as stop:  # Typer would turn SIGTERM's code into Ctrl-C's.
         raise Exit(128 + stop.signal) from None
     if result:  # Under torchrun, only the chief has one.
         (print_json if json else _summarise)(result)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from nlptrials import plugins
 from nlptrials.config.section import Section, built_in_or_plugged
 
 Share = Annotated[float, Field(gt=0, lt=1)]
@@ -12,7 +13,13 @@ Column = Annotated[int, Field(ge=0, strict=True)] | str  # A position from 0, or
 Quote = Literal["double", "single", "backslash", "none"]
 
 KIND_NAMES = ("classification", "regression", "multi_label", "question_answering")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
 PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test", "unlabeled")
+
+
+def read_as(kind: str) -> str:
+    """A plug-in's task has the targets of one of ours."""
+    return kind if kind in KIND_NAMES else str(plugins.find("task", kind).reads)
 
 
 class Layout(Section):

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials import console, plugins
-from nlptrials.config.data import PATH_KEYS, DataConfig
+from nlptrials.config.data import PATH_KEYS, TABLE_SUFFIXES, DataConfig
 from nlptrials.config.document import Document, Overrides, override, read_document
-from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, Hyperparameters
-from nlptrials.config.searcher import Length, Range, Searcher
+from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, EMBEDDING_WORDS, Hyperparameters
+from nlptrials.config.paths import plugin_files, resolve
+from nlptrials.config.ranges import Range
+from nlptrials.config.searcher import Length, Searcher
 from nlptrials.config.section import Section, suggest
 from nlptrials.errors import UserError
 
@@ -85,7 +87,7 @@ def load_experiment(
     document, beside = config, None
     if not isinstance(document, Mapping):
         path = Path(document)
-        if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz"):
+        if path.suffix.lower() in TABLE_SUFFIXES:
             raise UserError(f"{path} is data. `nlptrials init` writes an experiment for it.")
         document, beside = {"name": path.stem, **read_document(path)}, path.parent
     document = override(document, overrides or ())
@@ -102,12 +104,12 @@ def parse_experiment(
     data, settings = _section(document, "data"), _section(document, "hyperparameters")
     _translate_retired_keys(data, settings)
     for section, keys in ((data, PATH_KEYS), (settings, MODEL_KEYS)):
-        section.update({key: _resolve(section[key], beside) for key in keys if key in section})
-    if settings.get("embeddings", "random") not in ("teacher", "random"):
-        settings["embeddings"] = _resolve(settings["embeddings"], beside)
+        section.update({key: resolve(section[key], beside) for key in keys if key in section})
+    if settings.get("embeddings", "random") not in EMBEDDING_WORDS:
+        settings["embeddings"] = resolve(settings["embeddings"], beside)
 
     if "plugins" in settings:
-        settings["plugins"] = _plugin_files(settings["plugins"], beside)
+        settings["plugins"] = plugin_files(settings["plugins"], beside)
         plugins.load(settings["plugins"])
 
     values, space = _split_ranges(settings)
@@ -155,36 +157,6 @@ def _translate_retired_keys(data: Document, settings: Document) -> None:
             console.warn(f"data.{old} is ignored, as {new} is set. Remove one of the two.")
     if data.get("path_to_mrpc") == "":
         del data["path_to_mrpc"]
-
-
-def _resolve(value: Any, beside: Path | None) -> Any:
-    """Make a path absolute if it exists. URLs, hub names and shares pass through."""
-    if isinstance(value, Mapping):
-        return {key: _resolve(v, beside) if "val" in key else v for key, v in value.items()}
-    if isinstance(value, list):
-        return [_resolve(item, beside) for item in value]
-    if not isinstance(value, str | os.PathLike) or not value:
-        return value
-    for folder in filter(None, (beside, Path.cwd())):
-        path = folder / os.path.expanduser(value)
-        if os.path.exists(path):
-            return str(path.resolve())
-    return os.fspath(value)
-
-
-def _plugin_files(given: Any, beside: Path | None) -> list[str]:
-    """A file may also lie in trials/, which is the working directory on a cluster."""
-    given = given.get("val") if isinstance(given, Mapping) else given
-    names = given if isinstance(given, list) else [given]
-    if not all(isinstance(name, str | os.PathLike) for name in names):
-        raise UserError("hyperparameters.plugins must list .py files or modules: [text_cnn.py].")
-    found = []
-    for name in map(os.fspath, names):
-        if name.endswith(".py"):
-            for folder in (beside, (beside or Path()) / ".." / "trials", Path("trials")):
-                name = _resolve(name, folder)
-        found.append(name)
-    return found
 
 
 def _split_ranges(settings: Document) -> tuple[Document, dict[str, Range]]:

@@ -1,6 +1,7 @@
 """The `hyperparameters` section, with one value for each setting."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -21,6 +22,7 @@ from nlptrials.errors import UserError
 DEFAULT_EPOCHS = 3
 LOSSES = ("cross_entropy", "mse", "kl_div")
 
+EMBEDDING_WORDS = ("teacher", "random")  # Any other `embeddings` is a file.
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Truncation = Literal["head", "head_tail", "windows"]
 
@@ -93,6 +95,18 @@ class Hyperparameters(Section):
         checked = create_model("Plugged", __base__=Section, **fields).parse(where, theirs)
         ours = super().parse(where, {key: values[key] for key in values if key not in fields})
         return ours.model_copy(update=checked.model_dump(exclude_unset=True))
+
+    @property
+    def plugged_head(self) -> str | None:
+        return None if self.head == "default" else self.head
+
+    @property
+    def plugged_loss(self) -> str | None:
+        return None if self.loss in LOSSES else self.loss
+
+    def declared_by(self, plugin: Any) -> SimpleNamespace:
+        """The `settings` that a plug-in is made with."""
+        return SimpleNamespace(**plugins.settings_of(plugin, self.model_dump(exclude_none=True)))
 
     def check_ranks(self, ranks: int) -> None:
         if ranks > 1 and self.backend == "lazy":

@@ -1,6 +1,7 @@
 """A searched hyperparameter, with the meaning that Determined gives it."""
 
 import math
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
@@ -96,3 +97,12 @@ class Range(Section):
         # Whole ends do not make a double range fit a whole setting, so one point is a fraction.
         between = self.grid()[1:3] if self.count else [low + (high - low) / math.pi]
         return [self.at(position) for position in (low, high, *between)]
+
+
+def map_values(setting: Any, change: Callable[[Any], Any]) -> Any:
+    """Change a hyperparameter's value, whether it is plain, a `const` or a search's list."""
+    if isinstance(setting, Mapping):
+        return {key: map_values(v, change) if "val" in key else v for key, v in setting.items()}
+    if isinstance(setting, list):
+        return [map_values(item, change) for item in setting]
+    return setting and change(setting)

@@ -2,11 +2,11 @@
 
 import dataclasses
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from nlptrials.config.ranges import Range as Range
+from nlptrials.config.ranges import Range
 from nlptrials.config.section import Section
 from nlptrials.errors import UserError
 
@@ -15,6 +15,14 @@ Length = dict[Unit, int]  # One entry, as Determined writes it: {batches: 400}.
 Rungs = Annotated[int, Field(ge=1, le=64)]
 
 MAX_TRIALS = 100_000
+
+
+def smaller_is_better(metric: str) -> bool:
+    return metric.startswith(("loss", "perplexity", "error"))
+
+
+def beats(metric: str, score: float, other: float) -> bool:
+    return score < other if smaller_is_better(metric) else score > other
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +56,11 @@ class Searcher(Section):
             return {self.time_metric: self.max_time}
         return self.max_length
 
+    def with_metric(self, metric: str) -> Self:
+        """Fill in the metric, if the user named none."""
+        chosen = {"metric": metric, "smaller_is_better": smaller_is_better(metric)}
+        return self if self.metric else self.model_copy(update=chosen)
+
     def trial_count(self, space: dict[str, Range]) -> int:
         if self.name == "grid":
             return math.prod(len(searched.grid()) for searched in space.values())
@@ -72,6 +85,16 @@ class Searcher(Section):
     def rungs(self) -> list[int]:
         """The times, in `time_metric`, at which a trial of any bracket may be stopped."""
         return sorted({time for bracket in self.brackets() for time in bracket.rungs})
+
+    def check_direction(self) -> None:
+        wanted = smaller_is_better(str(self.metric))
+        if self.smaller_is_better != wanted:
+            raise UserError(
+                f"searcher.metric is {self.metric}, where {'lower' if wanted else 'higher'} is "
+                f"better, but searcher.smaller_is_better is "
+                f"{'false' if wanted else 'true, its default'}: the worst model would be kept. "
+                f"Set searcher.smaller_is_better: {str(wanted).lower()}."
+            )
 
     def check_trial(self, stops_early: bool) -> None:
         """Refuse what even one trial on a cluster, which sees no ranges, can tell is wrong."""

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
-from nlptrials.errors import UserError
+from nlptrials.errors import UserError, first_line
 
 MAX_BYTES = 4 << 30
 MEMBER_BYTES = 512  # Charged for each member, so that empty ones cannot go on for ever.
@@ -99,5 +99,5 @@ def _not_a_file(archive: Path, name: str) -> UserError:
 
 
 def _damaged(archive: Path, error: Exception) -> UserError:
-    reason = str(error).partition("\n")[0].rstrip(":")
+    reason = first_line(error).rstrip(":")
     return UserError(f"{archive} is not a whole zip or tar file ({reason}). Get a new copy.")

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from nlptrials.data.tokens import Ints
+from nlptrials.data.examples import Ints
 
 BATCHES_SORTED_TOGETHER = 50
 

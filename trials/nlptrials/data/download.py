@@ -64,7 +64,7 @@ def _file_name(url: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", last)[-100:].lstrip(".") or "download"
 
 
-def _shown(url: str) -> str:
+def shown_url(url: str) -> str:
     """The URL without a password or a signed query, which do not belong in logs."""
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
@@ -83,7 +83,9 @@ def _unchanged(url: str, version: str) -> bool:
     except requests.RequestException:
         version = ""
     if not version.strip():
-        console.warn(f"Cannot tell whether {_shown(url)} has changed, so the cached copy is used.")
+        console.warn(
+            f"Cannot tell whether {shown_url(url)} has changed, so the cached copy is used."
+        )
         return True
     return _version(response) == version
 
@@ -98,7 +100,7 @@ class _Transfer:
 
     def finish(self) -> str:
         """Return the server's version mark for the file."""
-        console.say(f"Downloading {_shown(self.url)}")
+        console.say(f"Downloading {shown_url(self.url)}")
         failures, resumptions, furthest = 0, 0, self._bytes_held()
         while True:
             try:
@@ -183,4 +185,4 @@ class _Transfer:
             raise self._failed(reason, "The server holds another file: use another source")
 
     def _failed(self, reason: str, fix: str) -> DownloadFailed:
-        return DownloadFailed(f"Cannot download {_shown(self.url)}: {reason}. {fix}.")
+        return DownloadFailed(f"Cannot download {shown_url(self.url)}: {reason}. {fix}.")

@@ -50,8 +50,7 @@ class TextEncoder:
 
     def encode(self, examples: Examples) -> Iterator[pa.RecordBatch]:
         """A chunk at a time, as a tokenizer's own output is many times the size of its ids."""
-        for start in range(0, len(examples), CHUNK_ROWS):
-            columns = [column[start : start + CHUNK_ROWS].to_pylist() for column in examples.texts]
+        for columns in examples.chunks(CHUNK_ROWS):
             texts = columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
             if self.truncation == "head":
                 encodings = self.truncating.encode_batch_fast(texts)

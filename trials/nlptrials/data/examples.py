@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,17 @@ from numpy.typing import NDArray
 from nlptrials import console
 
 CHUNK_ROWS = 8192
+PREVIEW_ROWS = 5
+TEXT_NAMES = ("text", "pair")
+LONGEST_ANSWER = 30  # In tokens. It is BERT's limit for SQuAD, and grows for longer answers.
+
+Ints = NDArray[np.int64]
+Hashes = NDArray[np.uint64]
+
+
+def named(texts: Iterable[str]) -> dict[str, str]:
+    """A row's text, or its two, as our JSON names them."""
+    return dict(zip(TEXT_NAMES, texts, strict=False))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +74,36 @@ class Examples:
         targets = None if self.targets is None else self.targets[rows]
         return Examples(tuple(column.take(rows) for column in self.texts), targets)
 
+    def head(self, count: int | None) -> "Examples":
+        return self.take(np.arange(len(self))[:count])
+
+    def chunks(self, size: int = CHUNK_ROWS) -> Iterator[list[list[str]]]:
+        """The text columns, a few rows at a time: as Python strings they take far more memory."""
+        for start in range(0, len(self), size):
+            yield [column[start : start + size].to_pylist() for column in self.texts]
+
+    def tuples(self) -> list[tuple[str, ...]]:
+        return list(zip(*(column.to_pylist() for column in self.texts), strict=True))
+
+    def preview(self, labels: Iterable[Any]) -> list[dict[str, Any]]:
+        """The first rows, each with its label as a person would write it."""
+        rows = zip(self.head(PREVIEW_ROWS).tuples(), labels, strict=False)
+        return [{**named(texts), "label": label} for texts, label in rows]
+
+    def blank(self) -> NDArray[np.bool_]:
+        """For each row, whether a text of it is empty or only spaces."""
+        blank = [pc.or_(pc.utf8_is_space(c), pc.equal(pc.binary_length(c), 0)) for c in self.texts]
+        return np.asarray(np.any([each.to_numpy(zero_copy_only=False) for each in blank], axis=0))
+
+    def text_hashes(self) -> Hashes:
+        """Equal for rows whose texts differ only in case and spacing."""
+        digests = bytearray()
+        for columns in self.chunks():
+            folded = [[" ".join(text.casefold().split()) for text in column] for column in columns]
+            for row in map("\n".join, zip(*folded, strict=True)):
+                digests += hashlib.blake2b(row.encode(), digest_size=8).digest()
+        return np.frombuffer(digests, "<u8")
+
     @property
     def gold(self) -> NDArray[Any]:
         assert self.targets is not None, "these rows have no labels"
@@ -110,16 +151,21 @@ class Corpus:
         for line in self.warnings:
             console.warn(line)
 
+    def splits(self) -> dict[str, Examples]:
+        """Train, validation and test, without the last if there is none."""
+        test = {} if self.test is None else {"test": self.test}
+        return {"train": self.train, "validation": self.validation, **test}
+
+    def _unlabeled(self) -> dict[str, Examples]:
+        return {} if self.unlabeled is None else {"unlabeled": self.unlabeled}
+
     def rows(self) -> dict[str, int]:
-        splits = {"train": self.train, "validation": self.validation, "test": self.test}
+        splits = self.splits()
         splits |= {f"validation_{name}": rows for name, rows in self.also_validation.items()}
         splits |= {f"test_{name}": rows for name, rows in self.also_test.items()}
-        splits["unlabeled"] = self.unlabeled
-        return {name: len(rows) for name, rows in splits.items() if rows is not None}
+        return {name: len(rows) for name, rows in (splits | self._unlabeled()).items()}
 
     def digests(self) -> dict[str, str]:
-        splits = {"train": self.train, "validation": self.validation, "test": self.test}
-        splits["unlabeled"] = self.unlabeled
         labels = hashlib.sha256(json.dumps(list(self.schema.labels)).encode()).hexdigest()
-        found = {name: rows.digest for name, rows in splits.items() if rows is not None}
+        found = {name: rows.digest for name, rows in (self.splits() | self._unlabeled()).items()}
         return found | {"labels": labels}

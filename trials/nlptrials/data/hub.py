@@ -12,7 +12,7 @@ from nlptrials import console
 from nlptrials.config.section import suggest
 from nlptrials.data.cache import Cache
 from nlptrials.data.download import DownloadFailed, file_sha256
-from nlptrials.errors import UserError
+from nlptrials.errors import UserError, first_line
 
 SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 # Files are fetched in this order, and weights last. So once a vocabulary is there, so is all
@@ -147,7 +147,7 @@ class _Repo:
             elif isinstance(error, OSError) and error.filename:
                 cause = f"{error}. Set HF_HOME to a folder that you can write and that has room"
             else:
-                reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+                reason = first_line(error).partition(". ")[0].rstrip(".")
                 cause = f"{reason or type(error).__name__}. Check the network and HF_HUB_OFFLINE"
             raise DownloadFailed(
                 f"Cannot get the {self.kind} {self.name} from the Hugging Face hub: {cause}, "

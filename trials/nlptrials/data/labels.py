@@ -1,12 +1,12 @@
 """Matches a model's labels with a data set's, by name and never by position."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
+from nlptrials.config.data import read_as
 from nlptrials.data.examples import Examples, Schema
-from nlptrials.data.user_files.kinds import read_as
+from nlptrials.data.tables.cells import listing
 from nlptrials.errors import UserError
 
 
@@ -40,8 +40,8 @@ def match_labels(model: Schema, data: Schema) -> list[int]:
         if len(set(found)) == len(names):
             return found
     raise UserError(
-        f"The model's labels ({_listed(model.labels)}) do not match the data's "
-        f"({_listed(data.labels)}). Rename the labels in the data, or in the model's config."
+        f"The model's labels ({listing(model.labels)}) do not match the data's "
+        f"({listing(data.labels)}). Rename the labels in the data, or in the model's config."
     )
 
 
@@ -55,7 +55,3 @@ def relabel(examples: Examples, data: Schema, model: Schema) -> Examples:
     wide = np.zeros((len(targets), len(model.labels)), targets.dtype)
     wide[:, order] = targets
     return Examples(examples.texts, wide)
-
-
-def _listed(labels: Sequence[str]) -> str:
-    return ", ".join([*labels[:20], "..."] if len(labels) > 20 else labels)

@@ -15,6 +15,7 @@ from nlptrials.data.tables.cells import excerpt
 from nlptrials.errors import UserError
 
 CHUNK_ROWS = 256
+WINDOW_LENGTH = 384  # The default, as in BERT's recipe for SQuAD.
 # In place of a token's characters: it is not of the context, or it stands for "no answer".
 OUTSIDE, NO_ANSWER = -1, -2
 
@@ -59,11 +60,8 @@ class QuestionEncoder(TextEncoder):
         return tokenizer
 
     def encode(self, examples: Examples) -> Iterator[pa.RecordBatch]:
-        for start in range(0, len(examples), CHUNK_ROWS):
-            columns = (column[start : start + CHUNK_ROWS].to_pylist() for column in examples.texts)
-            pairs = [
-                (question.strip(), context) for question, context in zip(*columns, strict=True)
-            ]
+        for questions, contexts in examples.chunks(CHUNK_ROWS):
+            pairs = list(zip(map(str.strip, questions), contexts, strict=True))
             ordered = [pair[::-1] for pair in pairs] if self.context_first else pairs
             encodings = zip(self.tokenizer.encode_batch(ordered), pairs, strict=True)
             rows = [self._windows(encoding, question) for encoding, (question, _) in encodings]

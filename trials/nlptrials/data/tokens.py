@@ -1,7 +1,6 @@
 """Tokenised rows as flat Arrow columns, and the batches that are cut from them."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,9 +11,7 @@ from numpy.typing import NDArray
 from nlptrials import console
 from nlptrials.data.cache import Cache
 from nlptrials.data.encoder import TextEncoder
-from nlptrials.data.examples import Examples
-
-Ints = NDArray[np.int64]
+from nlptrials.data.examples import Examples, Ints
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,8 +101,6 @@ def cached_tokens(examples: Examples, encoder: TextEncoder, cache: Cache) -> Tok
                 writer.write(chunk)
                 progress.advance(len(chunk))
 
-    key = hashlib.sha256(
-        f"{encoder.columns} {encoder.digest} {examples.text_digest}".encode()
-    ).hexdigest()
+    key = f"{encoder.columns} {encoder.digest} {examples.text_digest}"
     file = pa.ipc.open_file(pa.memory_map(str(cache.entry("tokens", key, build) / "tokens.arrow")))
     return Tokens(file.get_batch(index) for index in range(file.num_record_batches))

@@ -11,8 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nlptrials.data.cache import Cache
-from nlptrials.data.examples import Corpus, Examples
-from nlptrials.data.user_files.audit import text_hashes
+from nlptrials.data.examples import TEXT_NAMES, Corpus, Examples
 from nlptrials.errors import UserError
 
 MASK_RATE = REPLACE_RATE = 0.1  # Of words. These and the next two are the paper's.
@@ -36,8 +35,8 @@ def transfer_set(corpus: Corpus, augment: float, mask: str, seed: int, cache: Ca
     held_out = [corpus.validation, corpus.test, *corpus.also_validation.values()]
     held_out += corpus.also_test.values()
     forms = [Examples(e.texts[::step]) for e in held_out if e is not None for step in (1, -1)]
-    seen = np.concatenate([text_hashes(form) for form in forms])  # Pairs in either order.
-    hashes = text_hashes(corpus.train)
+    seen = np.concatenate([form.text_hashes() for form in forms])  # Pairs in either order.
+    hashes = corpus.train.text_hashes()
     parts = [corpus.train.take(np.flatnonzero(~np.isin(hashes, seen)))]
     if not len(parts[0]):
         raise UserError(
@@ -47,7 +46,7 @@ def transfer_set(corpus: Corpus, augment: float, mask: str, seed: int, cache: Ca
     seen = np.concatenate([seen, hashes])
     extra = [] if corpus.unlabeled is None else [corpus.unlabeled]
     for rows in (*extra, *_rounds(parts[0], augment, mask, seed, cache)):
-        hashes, first = np.unique(text_hashes(rows), return_index=True)
+        hashes, first = np.unique(rows.text_hashes(), return_index=True)
         parts.append(rows.take(np.sort(first[~np.isin(hashes, seen)])))
         seen = np.concatenate([seen, hashes])
     return TransferSet([part for part in parts if len(part)])
@@ -61,7 +60,7 @@ def _rounds(
 
         def build(folder: Path, number: int = number) -> None:
             columns = Augmenter(train, mask, random.Random(f"{seed} {number}")).round()
-            table = pa.table(list(columns.texts), names=["text", "pair"][: len(train.texts)])
+            table = pa.table(list(columns.texts), names=TEXT_NAMES[: len(train.texts)])
             with pa.ipc.new_file(str(folder / "rows.arrow"), table.schema) as writer:
                 writer.write(table)
 
@@ -74,7 +73,7 @@ def _rounds(
 class Augmenter:
     def __init__(self, train: Examples, mask: str, chance: random.Random) -> None:
         self.mask, self.chance = mask, chance
-        self.rows = list(zip(*(column.to_pylist() for column in train.texts), strict=True))
+        self.rows = train.tuples()
         # The paper draws a word of the same part of speech. A word that has followed the same
         # word mostly is one, and needs no tagger for the text's language.
         self.followers: dict[str, list[str]] = collections.defaultdict(list)

@@ -8,7 +8,6 @@ from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import BENCHMARKS, load_benchmark
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Corpus, Examples
-from nlptrials.data.user_files.audit import text_hashes
 from nlptrials.data.user_files.remembered import open_texts
 from nlptrials.data.user_files.rows import read_columns
 from nlptrials.errors import UserError
@@ -49,7 +48,7 @@ def load_unlabeled(data: DataConfig, corpus: Corpus, cache: Cache) -> tuple[Exam
     # The transfer set leaves out whole held-out rows, and would not know their sentences.
     for held in (corpus.validation, corpus.test) if data.unlabeled_sentences else ():
         if held is not None:
-            seen = np.isin(text_hashes(rows), text_hashes(_sentences(held)))
+            seen = np.isin(rows.text_hashes(), _sentences(held).text_hashes())
             rows = rows.take(np.flatnonzero(~seen))
     return rows, notes
 

@@ -26,3 +26,12 @@ DEFAULT_FAMILY = FAMILIES["distilbert"]
 def family_of(model_type: str | None) -> Family | None:
     """None for any other encoder, which `TextTrial` trains as it is."""
     return next((family for family in FAMILIES.values() if model_type in family.model_types), None)
+
+
+def same_family(one: str, other: str) -> bool:
+    return (family_of(one) or one) == (family_of(other) or other)
+
+
+def default_model(model_type: str | None) -> str | None:
+    family = family_of(model_type) if model_type else DEFAULT_FAMILY
+    return family.default_model if family else None

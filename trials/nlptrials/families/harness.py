@@ -19,7 +19,7 @@ from safetensors import SafetensorError
 from torch.utils._pytree import tree_map_only
 
 from nlptrials.config.experiment import Experiment, parse_experiment
-from nlptrials.errors import RunFailed, UserError
+from nlptrials.errors import RunFailed, UserError, first_line
 
 # A checkpoint holds NumPy's RNG state, and Determined reads it with a bare `torch.load`.
 torch.serialization.add_safe_globals(
@@ -194,7 +194,7 @@ class _Controller(pytorch._PyTorchTrialController):
             (load_path / "state_dict.pth").stat()
             super()._load(load_path)
         except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
-            reason = str(error).partition("\n")[0]
+            reason = first_line(error)
             raise UserError(
                 f"The checkpoint {load_path} is damaged, or holds more than plain data: {reason} "
                 "Restore it, or start a new run."

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from nlptrials.tasks import smaller_is_better
+from nlptrials.config.searcher import beats
 
 
 @dataclasses.dataclass
@@ -29,8 +29,7 @@ class History:
     def add_validation(self, metrics: dict[str, float], metric: str) -> None:
         """A tie keeps the earlier model. The untrained one, at step 0, never counts."""
         best = self.metrics_at(self.best_step).get(metric)
-        sign = -1 if smaller_is_better(metric) else 1
-        if self.steps and (best is None or sign * metrics[metric] > sign * best):
+        if self.steps and (best is None or beats(metric, metrics[metric], best)):
             self.best_step, self.best_checkpoint = self.steps, None
         self.validations.append({"step": self.steps, "metrics": metrics})
 

@@ -10,7 +10,8 @@ import numpy as np
 from determined import pytorch
 
 from nlptrials.data.batching import StepOrder, deal, scoring_batches
-from nlptrials.data.tokens import Batch, Ints, Tokens
+from nlptrials.data.examples import Ints
+from nlptrials.data.tokens import Batch, Tokens
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from nlptrials.config.searcher import Searcher
 from nlptrials.data.examples import Corpus
 from nlptrials.errors import UserError
-from nlptrials.tasks import Task, smaller_is_better
+from nlptrials.tasks import Task
 
 ALIASES: Mapping[str, str] = {"acc": "accuracy"}  # From bert_glue_pytorch.
 
@@ -21,22 +21,5 @@ def choose_metric(searcher: Searcher, corpus: Corpus, task: Task) -> str:
             f"searcher.metric is {metric}, which this {corpus.schema.kind} task does not report. "
             f"Choose from: {', '.join(known)}; or set it to null, for the task's own."
         )
-    check_direction(searcher)
+    searcher.check_direction()
     return metric
-
-
-def check_direction(searcher: Searcher) -> None:
-    wanted = smaller_is_better(str(searcher.metric))
-    if searcher.smaller_is_better != wanted:
-        raise UserError(
-            f"searcher.metric is {searcher.metric}, where {'lower' if wanted else 'higher'} is "
-            f"better, but searcher.smaller_is_better is "
-            f"{'false' if wanted else 'true, its default'}: the worst model would be kept. "
-            f"Set searcher.smaller_is_better: {str(wanted).lower()}."
-        )
-
-
-def with_metric(searcher: Searcher, metric: str) -> Searcher:
-    """Fill in the metric, if the user named none."""
-    chosen = {"metric": metric, "smaller_is_better": smaller_is_better(metric)}
-    return searcher if searcher.metric else searcher.model_copy(update=chosen)

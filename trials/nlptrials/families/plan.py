@@ -14,7 +14,7 @@ from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.errors import UserError
 from nlptrials.families.catalogue import FAMILIES
-from nlptrials.families.metric import choose_metric, with_metric
+from nlptrials.families.metric import choose_metric
 from nlptrials.families.sources import find_source
 from nlptrials.families.teaching import TEACHING_DEFAULTS, Teaching
 from nlptrials.families.timetable import Timetable, make_timetable
@@ -48,21 +48,22 @@ class Plan:
         return self.corpus.digests() | teacher | ({"plugins": self.code} if self.code else {})
 
 
-def prepare(experiment: Experiment, family: str | None = None) -> Plan:
-    """`family` is that of a trial class that the user picked."""
+def prepare(
+    experiment: Experiment, family: str | None = None, corpus: Corpus | None = None
+) -> Plan:
+    """`family` is that of a trial class that the user picked. `corpus` saves reading it again."""
     given = experiment.hyperparameters
     _load_plugins(given)
     cache = Cache.open(experiment.data.cache)
-    corpus = _with_task_settings(load_corpus(experiment.data, cache), given)
+    corpus = _with_task_settings(corpus or load_corpus(experiment.data, cache), given)
     task = task_for(corpus.schema)
     metric = choose_metric(experiment.searcher, corpus, task)
-    weights = experiment.hyperparameters.class_weights
+    weights = given.class_weights
     label_weights = task.label_weights(weights, corpus.train.gold) if weights else None
     teaching = _teaching(experiment, corpus, task, cache)
-    texts, teacher = (
-        (teaching.transfer.joined(), teaching.teacher) if teaching else (corpus.train, None)
-    )
-    source, found = find_source(experiment.hyperparameters, family, texts, teacher, cache)
+    texts = teaching.transfer.joined() if teaching else corpus.train
+    teacher = teaching.teacher if teaching else None
+    source, found = find_source(given, family, texts, teacher, cache)
     training = teaching.rows_for(source.mask_token) if teaching else corpus.train
     defaults = {"max_seq_length": Hyperparameters().max_seq_length, **task.defaults}
     defaults["max_seq_length"] = min(defaults["max_seq_length"], source.max_length or 1 << 30)
@@ -70,7 +71,7 @@ def prepare(experiment: Experiment, family: str | None = None) -> Plan:
     experiment = experiment.with_defaults(defaults | found)
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
     _check_parts(experiment.hyperparameters, source, task)
-    experiment = dataclasses.replace(experiment, searcher=with_metric(experiment.searcher, metric))
+    experiment = dataclasses.replace(experiment, searcher=experiment.searcher.with_metric(metric))
     return Plan(
         experiment=experiment,
         cache=cache,
@@ -114,15 +115,14 @@ def _with_task_settings(corpus: Corpus, settings: Hyperparameters) -> Corpus:
 
 def _plugged_defaults(settings: Hyperparameters, source: Source) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
-    if settings.head not in (None, "default"):
-        defaults |= plugins.find("head", str(settings.head)).defaults
-    if settings.loss not in (None, *LOSSES):
-        defaults |= plugins.find("loss", str(settings.loss)).defaults
+    for role, name in (("head", settings.plugged_head), ("loss", settings.plugged_loss)):
+        if name:
+            defaults |= plugins.find(role, name).defaults
     return defaults | dict(source.defaults)
 
 
 def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:
-    headed = settings.head not in (None, "default")
+    headed, plugged_loss = settings.plugged_head, settings.plugged_loss
     if (task.per_token or headed) and not source.reads_tokens:
         what = "hyperparameters.head" if headed else task.name
         raise UserError(f"{what} needs a transformer, and {source.name} is none. Name one.")
@@ -131,7 +131,6 @@ def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:
         raise UserError(f"{what} takes no other head. Remove hyperparameters.head.")
     if settings.doc_stride is not None and not task.per_token:
         raise UserError("hyperparameters.doc_stride applies to questions alone. Remove it.")
-    plugged_loss = settings.loss not in (None, *LOSSES)
     if plugged_loss and task.per_token:
         raise UserError(f"{task.name} takes no other loss. Remove hyperparameters.loss.")
     if plugged_loss and settings.class_weights:
@@ -148,7 +147,7 @@ def _teaching(experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) 
     if settings.teacher:
         return Teaching.of(experiment, corpus, task, cache)
     idle = [key for key in TEACHING_DEFAULTS if getattr(settings, key) is not None]
-    if settings.loss == task.own_loss or settings.loss not in (None, *LOSSES):
+    if settings.loss == task.own_loss or settings.plugged_loss:
         idle.remove("loss")
     if idle := idle + ["data.unlabeled"] * bool(experiment.data.unlabeled):
         console.warn(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nlptrials.data.examples import Examples
 from nlptrials.families.loaders import Pass
-from nlptrials.tasks.base import Array, Task
+from nlptrials.tasks.base import Array, Task, joined_metrics
 
 
 class LossReducer(pytorch.MetricReducer):
@@ -72,8 +72,5 @@ class ScoreReducer(pytorch.MetricReducer):
             logits[split][rows] = values
         self.logits = logits[""]
         self.task = self.task.tuned(self.logits, self.splits[""].gold)
-        return {
-            f"{name}_{split}" if split else name: value
-            for split, examples in self.splits.items()
-            for name, value in self.task.metrics(logits[split], examples.gold).items()
-        }
+        scored = {s: self.task.metrics(logits[s], rows.gold) for s, rows in self.splits.items()}
+        return joined_metrics(scored)

@@ -1,6 +1,5 @@
 """Finds the model that the hyperparameters name, or sets up a new one."""
 
-import functools
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -11,14 +10,18 @@ from nlptrials.config.section import suggest
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
-from nlptrials.families.catalogue import DEFAULT_FAMILY, FAMILIES, family_of
+from nlptrials.families.catalogue import (
+    FAMILIES,
+    default_model,
+    family_of,
+    same_family,
+)
+from nlptrials.families.lstm import OWN_KEYS, new_lstm
 from nlptrials.inference.teacher import Teacher
 from nlptrials.models.base import Source
-from nlptrials.models.exported import ExportSource
 from nlptrials.models.folder import find_tokenizer, open_source
-from nlptrials.models.lstm import DEFAULT_WIDTH, LSTMSource
+from nlptrials.models.lstm import LSTMSource
 from nlptrials.models.plugged import FamilySource
-from nlptrials.models.vectors import read_vectors
 from nlptrials.models.words import learn_words, with_start_marks
 
 Named = dict[str, str | None]  # The hyperparameters that were left out, as they turned out.
@@ -40,20 +43,16 @@ def find_source(
     if source is None or (from_nothing and wanted != source.model_type):
         tokenizer = _borrowed_tokenizer(source, borrowed)
         if wanted == LSTMSource.model_type:
-            has_vectors = teacher and not isinstance(teacher.source, ExportSource)
-            named["embeddings"] = settings.embeddings or ("teacher" if has_vectors else "random")
-            source = _new_lstm(settings, str(named["embeddings"]), tokenizer, texts, teacher, cache)
-            return source, named | {"model_type": wanted}
+            source, embeddings = new_lstm(settings, tokenizer, texts, teacher, cache)
+            return source, named | {"embeddings": embeddings, "model_type": wanted}
         words = with_start_marks(tokenizer or learn_words(texts, cache))
         source = FamilySource(str(wanted), f"a new {wanted}", words)
-    elif wanted and (family_of(wanted) or wanted) != (
-        family_of(source.model_type) or source.model_type
-    ):
+    elif wanted and not same_family(wanted, source.model_type):
         fix = "Use TextTrial" if family else "Remove hyperparameters.model_type"
         raise UserError(
             f"{name} is a {source.model_type} model, not {wanted}. {fix}, or name a {wanted} model."
         )
-    given = [k for k in ("embeddings", "embedding_size", "hidden_size") if getattr(settings, k)]
+    given = [key for key in OWN_KEYS if getattr(settings, key)]
     if keys := [key for key in given if key not in plugins.declared()]:
         raise UserError(
             f"hyperparameters.{keys[0]} sets up a new BiLSTM, and {source.name} has no use for it. "
@@ -81,39 +80,11 @@ def _borrowed_tokenizer(named_model: Source | None, folder: Path | None) -> Toke
     return None
 
 
-def _default_model(model_type: str | None) -> str | None:
-    family = family_of(model_type) if model_type else DEFAULT_FAMILY
-    if family is None:
+def _default_model(model_type: str | None) -> str:
+    if (name := default_model(model_type)) is None:
         raise UserError(
             f"hyperparameters.model_type is {model_type}, which has no default model. "
             f"Set hyperparameters.model_name_or_path. {suggest(model_type, FAMILIES)} "
             + plugins.HINT
         )
-    return family.default_model
-
-
-def _new_lstm(
-    settings: Hyperparameters,
-    embeddings: str,
-    tokenizer: Tokenizer | None,
-    texts: Examples,
-    teacher: Teacher | None,
-    cache: Cache,
-) -> Source:
-    if embeddings == "teacher" and teacher is None:
-        raise UserError("embeddings: teacher needs one. Set hyperparameters.teacher, or remove it.")
-    if embeddings not in ("teacher", "random") and not Path(embeddings).is_file():
-        raise UserError(
-            f"hyperparameters.embeddings: {embeddings} is not a file. "
-            "Write teacher, random, or the path of a GloVe or fastText text file."
-        )
-    if teacher and embeddings == "teacher":
-        tokenizer = tokenizer or teacher.source.tokenizer
-    source = LSTMSource("a new BiLSTM", with_start_marks(tokenizer or learn_words(texts, cache)))
-    width = settings.embedding_size
-    if teacher and embeddings == "teacher":
-        source.vectors = functools.partial(teacher.vectors, width or DEFAULT_WIDTH)
-    elif embeddings != "random":
-        words = source.tokenizer.get_vocab()
-        source.vectors = functools.partial(read_vectors, Path(embeddings), words, width)
-    return source
+    return name

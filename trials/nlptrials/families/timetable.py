@@ -48,11 +48,8 @@ class Timetable:
 
 
 def make_timetable(experiment: Experiment, rows: int) -> Timetable:
-    settings, searcher, harness = (
-        experiment.hyperparameters,
-        experiment.searcher,
-        experiment.harness,
-    )
+    settings, searcher = experiment.hyperparameters, experiment.searcher
+    harness = experiment.harness
     per_epoch = math.ceil(rows / settings.global_batch_size)
 
     def in_steps(length: Length | None) -> int:

@@ -9,9 +9,9 @@ from nlptrials.data.batching import StepOrder
 from nlptrials.data.tokens import cached_tokens
 from nlptrials.families.harness import StateOnCpu, experiment_of
 from nlptrials.families.loaders import Pass, Step, training_loader, validation_loader
+from nlptrials.families.objective import Objective
 from nlptrials.families.plan import Plan, prepare
 from nlptrials.families.supervisor import Supervisor
-from nlptrials.families.teaching import Objective
 from nlptrials.families.update import Updater
 from nlptrials.models.devices import autocast, scoring_budget, to_device
 from nlptrials.models.start import starting_model

@@ -14,8 +14,8 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
 from nlptrials.families.loaders import Pass, Step
+from nlptrials.families.objective import Objective
 from nlptrials.families.plan import Plan
-from nlptrials.families.teaching import Objective
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import autocast, fastest_precision
 from nlptrials.models.kernels import fastest_kernel, has_onednn

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_dev
 from nlptrials.data.cache import Cache
@@ -14,21 +12,19 @@ from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.plugged import is_plugged
 from nlptrials.data.user_files import load_scored
 from nlptrials.inference.predictor import Predictor
+from nlptrials.tasks.base import joined_metrics
 
 
 @dataclasses.dataclass(frozen=True)
 class Exam:
-    """Labelled rows. The main split has the key "", and the others' metrics carry their names."""
+    """Labelled rows. The main split has the key ""."""
 
     schema: Schema
     splits: Mapping[str, Examples]
 
     def metrics(self, predictor: Predictor) -> dict[str, float]:
-        return {
-            f"{name}_{split}" if split else name: value
-            for split, rows in self.splits.items()
-            for name, value in predictor.score(rows, self.schema).items()
-        }
+        scored = {name: predictor.score(rows, self.schema) for name, rows in self.splits.items()}
+        return joined_metrics(scored)
 
 
 def read_exam(
@@ -39,7 +35,7 @@ def read_exam(
     model: Callable[[], Predictor],
 ) -> Exam:
     """`settings` are `data` keys. Only a file needs the model, which remembers its columns."""
-    cache = Cache.open("shared")
+    cache = Cache.open()
     if file is not None:
         schema, examples = load_scored(file, model().schema, cache, settings)
         splits = {"": examples}
@@ -48,6 +44,4 @@ def read_exam(
         schema, splits = corpus.schema, {"": corpus.validation}
     else:
         schema, splits = load_dev(DataConfig.parse("data", {**settings, "task": task}), cache)
-    return Exam(
-        schema, {name: rows.take(np.arange(len(rows))[:limit]) for name, rows in splits.items()}
-    )
+    return Exam(schema, {name: rows.head(limit) for name, rows in splits.items()})

@@ -95,7 +95,7 @@ def load(
     A TorchScript or pt2 export is a program, and needs `trust`. `plugins` are files or modules.
     """
     load_plugins(plugins)
-    return open_predictor(os.fspath(model), device, Cache.open("shared"), trust)
+    return open_predictor(os.fspath(model), device, Cache.open(), trust)
 
 
 def open_predictor(

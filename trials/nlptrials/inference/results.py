@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from nlptrials import console
+from nlptrials.data.examples import named
 from nlptrials.data.tables.cells import as_text, fold
 from nlptrials.data.tables.dialect import ONE_COLUMN, Dialect
 from nlptrials.data.tables.opening import suffix_of
@@ -93,7 +94,7 @@ def _json(destination: Destination, table: Table, texts: Texts) -> Iterator[Writ
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
         for (_, cells), prediction, *own in zip(chunk.rows, predictions, *chunk.texts, strict=True):
             number = next(numbers)
-            record = {"row": number, **dict(zip(("text", "pair"), own, strict=False)), **prediction}
+            record = {"row": number, **named(own), **prediction}
             if others:
                 record["columns"] = {name: cells[at] for name, at in others.items()}
             line = _dumped(record, file.encoding)
@@ -128,11 +129,8 @@ def _spreadsheet(path: Path, table: Table, task: Task, logits: bool) -> Iterator
     separator = task.schema.columns.get("label_separator", "|")
     fraction = re.compile(r"-?\d+,\d{1,2}")
     commas = not is_workbook and any(map(fraction.fullmatch, itertools.chain(*table.sample)))
-    added = [
-        "prediction",
-        *["confidence"] * (bool(task.schema.labels) or task.per_token),
-        *["logits"] * logits,
-    ]
+    wanted = {"prediction": True, "confidence": not task.gives_value, "logits": logits}
+    added = [name for name in wanted if wanted[name]]
 
     def shown(value: Any) -> Any:
         if isinstance(value, list):

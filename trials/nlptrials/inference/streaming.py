@@ -8,7 +8,7 @@ from nlptrials import console
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import find_benchmark, load_test, submission_lines
 from nlptrials.data.cache import Cache
-from nlptrials.data.examples import Examples
+from nlptrials.data.examples import Examples, named
 from nlptrials.data.labels import match_labels
 from nlptrials.data.tables.table import Table
 from nlptrials.data.user_files.columns import Texts
@@ -39,7 +39,7 @@ def predict_texts(predictor: Predictor, texts: Sequence[str], destination: Desti
         "".join(texts).encode()
     except UnicodeError:
         raise UserError("--text or --pair is not valid UTF-8. Put it in a file.") from None
-    table = Table("--text", ["text", "pair"][: len(texts)], lambda _: iter([(1, list(texts))]))
+    table = Table("--text", list(named(texts)), lambda _: iter([(1, list(texts))]))
     return _predict(predictor, table, [[at] for at in range(len(texts))], destination)
 
 

@@ -85,7 +85,7 @@ class Teacher:
         """Half precision's error is far below what a student can fit, except in a regression."""
         model = self._predictor.model
         pays = model.device.type == "cuda" or model.has_kernel_choice
-        exact = not self._predictor.schema.labels  # In bf16, the years near 2000 go in eights.
+        exact = self._predictor.task.gives_value  # In bf16, the years near 2000 go in eights.
         half = pays and not exact and fastest_precision(model.device) == "bf16"  # fp16 overflows.
         with console.muted(), autocast(model.device, "bf16" if half else "fp32"):
             return self._predictor.logits(rows)
@@ -119,8 +119,8 @@ class Teacher:
 
 def measure(predictor: Predictor, folder: Path, rows: Examples) -> dict[str, Any]:
     """A model's size, and its speed from text to logits."""
-    timed = rows.take(np.arange(min(len(rows), TIMED_ROWS)))
-    predictor.logits(rows.take(np.arange(min(len(rows), 8))))
+    timed = rows.head(TIMED_ROWS)
+    predictor.logits(rows.head(8))
     start = time.perf_counter()
     predictor.logits(timed)
     return {

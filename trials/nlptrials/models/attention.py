@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nlptrials.data.tokens import Ints, offsets_of
+from nlptrials.data.examples import Ints
+from nlptrials.data.tokens import offsets_of
 from nlptrials.models.devices import to_device
 from nlptrials.models.kernels import dropout
 

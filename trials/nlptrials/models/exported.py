@@ -11,7 +11,7 @@ from torch import Tensor
 
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.tokens import Batch
-from nlptrials.errors import UserError
+from nlptrials.errors import UserError, first_line
 from nlptrials.files import read_record
 from nlptrials.models.base import Source, TextModel
 from nlptrials.models.words import mask_token_of, read_tokenizer
@@ -96,7 +96,7 @@ class ExportSource(Source):
             with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated.
                 return ExportedModel(self.manifest, openers[self.manifest.form](self.file))
         except Exception as error:  # Each runtime has errors of its own.
-            reason = str(error).strip().partition("\n")[0]
+            reason = first_line(error)
             raise UserError(f"Cannot open {self.file}: {reason} Export it again.") from error
 
 
@@ -105,9 +105,8 @@ def _onnx_session(file: Path) -> Callable[..., Any]:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    options.add_session_config_entry(
-        "session.force_spinning_stop", "1"
-    )  # Frees the cores between calls.
+    # Frees the cores between calls.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     names = [each.name for each in session.get_inputs()]
 

@@ -117,9 +117,9 @@ def save_model(
     values = settings.model_dump(exclude_none=True)
     reading = {key: values[key] for key in sorted(READING_KEYS & values.keys())}
     if isinstance(part := getattr(model, "features", None), plugins.Plugin):
-        reading |= plugins.settings_of(part, values) | (
-            {"head": part.name} if part.role == "head" else {}
-        )
+        reading |= plugins.settings_of(part, values)
+    if settings.plugged_head:
+        reading["head"] = settings.plugged_head
     record = Record(str(settings.model_type), schema, reading, isinstance(model, FamilyModel))
     write_record(folder / RECORD, dataclasses.asdict(record))
     (folder / "README.md").write_text(_card(schema, settings, metrics), encoding="utf-8")

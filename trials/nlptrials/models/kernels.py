@@ -1,6 +1,5 @@
 """The two operations that have a faster form on a CPU: the linear layer and dropout."""
 
-import hashlib
 import time
 from pathlib import Path
 from typing import Any
@@ -67,8 +66,7 @@ def fastest_kernel(cache: Cache) -> str:
         (folder / "kernel").write_text("onednn" if onednn < ONEDNN_MARGIN * native else "native")
 
     machine = repr((sorted(cpu_features().items()), torch.__version__, torch.get_num_threads()))
-    key = hashlib.sha256(machine.encode()).hexdigest()
-    return (cache.entry("kernels", key, build) / "kernel").read_text()
+    return (cache.entry("kernels", machine, build) / "kernel").read_text()
 
 
 def _seconds(kernel: str) -> float:

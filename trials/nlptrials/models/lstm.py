@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.tokens import Batch, Ints, offsets_of
+from nlptrials.data.examples import Ints
+from nlptrials.data.tokens import Batch, offsets_of
 from nlptrials.errors import UserError
 from nlptrials.models.base import Graph, Source, TextModel, read_weights
 from nlptrials.models.devices import to_device

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nlptrials.data.tokens import Batch, Ints, offsets_of, spans
+from nlptrials.data.examples import Ints
+from nlptrials.data.tokens import Batch, offsets_of, spans
 from nlptrials.models import traceable
 from nlptrials.models.attention import Attention
 from nlptrials.models.base import Graph

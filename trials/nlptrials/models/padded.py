@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers.utils import logging
 
-from nlptrials.data.tokens import Batch, Ints
+from nlptrials.data.examples import Ints
+from nlptrials.data.tokens import Batch
 from nlptrials.models.base import Graph, TextModel
 from nlptrials.models.devices import to_device
 from nlptrials.models.traceable import columns_of
@@ -109,9 +110,8 @@ class PaddedModel(TextModel):
 
     def graph(self, remove_padding: bool) -> Graph:
         def padded_on_the_left(ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
-            order = (columns_of(ids) + mask.sum(1, keepdim=True)) % torch.ones_like(ids).sum(
-                1, keepdim=True
-            )
+            length = torch.ones_like(ids).sum(1, keepdim=True)  # A trace would fix `shape`.
+            order = (columns_of(ids) + mask.sum(1, keepdim=True)) % length
             return self._logits(*(each.gather(1, order) for each in (ids, mask, segments)))
 
         return padded_on_the_left if self.pads_left else self._logits

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from safetensors.torch import save_file
@@ -46,8 +45,7 @@ class Head(plugins.Plugin, nn.Module):
 
 
 def _made(plugin: Any, size: int, settings: Hyperparameters) -> Family | Head:
-    own = SimpleNamespace(**plugins.settings_of(plugin, settings.model_dump(exclude_none=True)))
-    module: Family | Head = plugin(size, own)
+    module: Family | Head = plugin(size, settings.declared_by(plugin))
     if not isinstance(getattr(module, "width", None), int):
         raise UserError(
             f"The {plugin.role} {plugin.name} must set self.width to the number of its features."

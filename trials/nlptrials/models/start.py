@@ -23,9 +23,9 @@ def starting_model(
     if source.schema is None:
         return model
     last, order = model.output_layer, _same_outputs(source.schema, task)
-    if (source.reading or {}).get("head", "default") != (settings.head or "default"):
+    if (source.reading or {}).get("head") != settings.plugged_head:
         order = None
-    if task.outputs == 1 and not _within_reach(model):
+    if task.gives_value and not _within_reach(model):
         order = None
     if order is None:
         console.say(f"{source.name} was trained for other labels, so training starts a new head.")

@@ -20,7 +20,7 @@ from transformers.models.auto import modeling_auto
 from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
-from nlptrials.errors import UserError
+from nlptrials.errors import UserError, first_line
 from nlptrials.models.base import Source, TextModel
 from nlptrials.models.layouts import LAYOUTS, POSITIONS_AFTER_PADDING, PRETRAINED_WITH_SEGMENTS
 from nlptrials.models.packed import PackedModel, unsupported_setting
@@ -35,7 +35,7 @@ def _reading(what: str, name: object) -> Iterator[None]:
         with quiet_transformers():
             yield
     except Exception as error:  # Each file format's reader has errors of its own.
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise UserError(
             f"Cannot read the {what} of {name}: {reason} Name a whole transformers checkpoint; "
             "one that needs code of its own is not supported."
@@ -115,7 +115,7 @@ class TransformerSource(Source):
         return Schema(kinds.get(config.problem_type, "classification"), labels, pairs=None)
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
-        headed = settings.head not in (None, "default")
+        headed = settings.plugged_head is not None
         kind: Any = (
             AutoModelForQuestionAnswering if task.per_token else AutoModelForSequenceClassification
         )

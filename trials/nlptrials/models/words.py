@@ -1,13 +1,12 @@
 """The tokenizer of a model that is trained from nothing."""
 
-import hashlib
-from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 from nlptrials.data.cache import Cache
-from nlptrials.data.examples import CHUNK_ROWS, Examples
+from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
 
 START, UNKNOWN = "[START]", "[UNK]"
@@ -17,11 +16,6 @@ MOST_WORDS = 30_000
 def learn_words(train: Examples, cache: Cache) -> Tokenizer:
     """A lower-case vocabulary. Words seen once stay unknown, so that [UNK] is trained too."""
 
-    def texts() -> Iterator[list[str]]:
-        for column in train.texts:
-            for start in range(0, len(column), CHUNK_ROWS):
-                yield column[start : start + CHUNK_ROWS].to_pylist()
-
     def build(folder: Path) -> None:
         tokenizer = Tokenizer(models.WordLevel(unk_token=UNKNOWN))
         tokenizer.normalizer = normalizers.BertNormalizer(strip_accents=False)
@@ -29,10 +23,10 @@ def learn_words(train: Examples, cache: Cache) -> Tokenizer:
         trainer = trainers.WordLevelTrainer(
             vocab_size=MOST_WORDS, min_frequency=2, special_tokens=[UNKNOWN], show_progress=False
         )
-        tokenizer.train_from_iterator(texts(), trainer)
+        tokenizer.train_from_iterator(chain.from_iterable(train.chunks()), trainer)
         tokenizer.save(str(folder / "tokenizer.json"))
 
-    key = hashlib.sha256(f"{MOST_WORDS} {train.text_digest}".encode()).hexdigest()
+    key = f"{MOST_WORDS} {train.text_digest}"
     return Tokenizer.from_file(str(cache.entry("words", key, build) / "tokenizer.json"))
 
 

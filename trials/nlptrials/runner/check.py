@@ -4,12 +4,11 @@ import collections
 from typing import Any
 
 from nlptrials.config.experiment import Experiment
-from nlptrials.data.user_files.audit import audit, splits_of
-from nlptrials.data.user_files.labelled_file import empty_texts
+from nlptrials.data.user_files.audit import audit
 from nlptrials.errors import UserError
 from nlptrials.families.plan import Plan
-from nlptrials.runner.check_lengths import Lengths, measure, sample_texts
-from nlptrials.runner.init_language import MULTILINGUAL_MODEL
+from nlptrials.runner.language import MULTILINGUAL_MODEL
+from nlptrials.runner.lengths import Lengths, measure, sample_texts
 from nlptrials.runner.space import sound_trials
 
 MUCH_TRUNCATED = 0.05
@@ -22,7 +21,7 @@ def check(experiment: Experiment) -> dict[str, Any]:
     trials = sound_trials(experiment, refused)
     _, plan = next(trials)
     collections.deque(trials, maxlen=0)  # Tries the others.
-    corpus, splits = plan.corpus, splits_of(plan.corpus)
+    corpus, splits = plan.corpus, plan.corpus.splits()
     found = audit(corpus.schema, splits)
     lengths = measure(sample_texts(splits.values()), plan.encoder.tokenizer)
     truncated = float((lengths.tokens > plan.encoder.max_length).mean())
@@ -49,7 +48,7 @@ def check(experiment: Experiment) -> dict[str, Any]:
             "tokens_per_word": lengths.per_word,
             "unknown": lengths.unknown,
         },
-        "empty_texts": sum(int(empty_texts(rows).sum()) for rows in splits.values()),
+        "empty_texts": sum(int(rows.blank().sum()) for rows in splits.values()),
         "duplicates": found.duplicates,
         "conflicts": found.conflicts,
         "overlap": found.overlap,

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nlptrials.config.searcher import smaller_is_better
 from nlptrials.config.section import suggest
 from nlptrials.console import progress
 from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
 from nlptrials.files import read_record
 from nlptrials.runner.saved import read_predictions, trial_folder
-from nlptrials.tasks import Task, smaller_is_better, task_for
+from nlptrials.tasks import Task, task_for
 
 RESAMPLES = 2000
 ERROR_RATE = 0.05  # Of calling noise a difference, over the whole table.

@@ -4,8 +4,7 @@ import dataclasses
 import math
 import os
 import re
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +12,26 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from nlptrials import console, plugins
-from nlptrials.config.data import PATH_KEYS, DataConfig
-from nlptrials.config.document import Document, dump_document, override
+from nlptrials.config.commented import commented
+from nlptrials.config.data import PATH_KEYS, DataConfig, read_as
+from nlptrials.config.document import Document, override
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, parse_experiment
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS
+from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.cache import Cache
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples
 from nlptrials.data.hub import model_folder
+from nlptrials.data.question_encoder import WINDOW_LENGTH
 from nlptrials.data.tables.sources import STDIN, display_name, is_remote
 from nlptrials.data.user_files import questions
-from nlptrials.data.user_files.kinds import read_as
 from nlptrials.data.user_files.loading import DEFAULT_VALIDATION, read_train, split_corpus
 from nlptrials.errors import UserError
 from nlptrials.families.catalogue import DEFAULT_FAMILY, family_of
-from nlptrials.runner.check_lengths import measure, sample_texts
-from nlptrials.runner.init_language import MULTILINGUAL_MODEL, is_english
+from nlptrials.models.words import read_tokenizer
+from nlptrials.runner.language import MULTILINGUAL_MODEL, is_english
+from nlptrials.runner.lengths import measure, sample_texts
 
 DEFAULT_MODEL = str(DEFAULT_FAMILY.default_model)
 LENGTHS = (64, 128, 256, 512)
@@ -83,8 +85,6 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
     given = dict(_leaves(overrides))
     document = override(override({}, draft.settings), given)
     if "searcher.smaller_is_better" not in given and "searcher.metric" in given:
-        from nlptrials.tasks import smaller_is_better  # Imports torch.
-
         smaller = smaller_is_better(str(given["searcher.metric"]))
         document["searcher"]["smaller_is_better"] = smaller
     parse_experiment(document)
@@ -93,7 +93,7 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
         if out and isinstance(path, str) and os.path.exists(path) and not os.path.isabs(path):
             document["data"][key] = os.path.relpath(os.path.realpath(path), out.resolve().parent)
     comments = {k: text for k, text in draft.comments.items() if k not in given or k in COMMENTS}
-    return document, _yaml(document, comments, str(out or f"{document['name']}.yaml"))
+    return document, commented(document, comments, str(out or f"{document['name']}.yaml"))
 
 
 def _is_benchmark(name: str) -> bool:
@@ -130,7 +130,9 @@ def _fit_benchmark(draft: Draft, name: str) -> None:
 def _leave_windows_alone(draft: Draft, kind: str) -> None:
     if read_as(kind) == questions.KIND:
         draft.settings.pop("hyperparameters.truncation", None)
-        draft.set("hyperparameters.max_seq_length", 384, "A longer context is read in windows.")
+        draft.set(
+            "hyperparameters.max_seq_length", WINDOW_LENGTH, "A longer context is read in windows."
+        )
 
 
 def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
@@ -173,10 +175,8 @@ def _fit_model(draft: Draft, train: Examples, model: str | None, cache: Cache) -
     if tokenizer := _tokenizer(model, cache):
         tokens, about = measure(sample, tokenizer).tokens, ""
     else:
-        tokens, about = (
-            np.array([len(" ".join(row).encode()) // 3 + 3 for row in sample]),
-            "By estimate, ",
-        )
+        tokens = np.array([len(" ".join(row).encode()) // 3 + 3 for row in sample])
+        about = "By estimate, "
     length = next((n for n in LENGTHS if (tokens <= n).mean() >= 0.99), LENGTHS[-1])
     fits = float((tokens <= length).mean())
     comment = f"{about}{math.floor(fits * 100)}% of the texts fit."
@@ -190,16 +190,13 @@ def _tokenizer(model: str, cache: Cache) -> Tokenizer | None:
     """Read directly, as transformers takes seconds to import."""
     try:
         folder = model_folder(model, cache, weights=False)
-        file = next(f for f in (folder, folder / "model") if (f / "tokenizer.json").is_file())
-        tokenizer = Tokenizer.from_file(str(file / "tokenizer.json"))
-    except Exception as error:  # tokenizers raises nothing narrower.
+        holder = next(f for f in (folder, folder / "model") if (f / "tokenizer.json").is_file())
+        return read_tokenizer(holder)
+    except (UserError, StopIteration) as error:
         console.say("Lengths are estimated from characters. `nlptrials check` measures them.")
         if isinstance(error, UserError):  # Else it merely has no tokenizer.json.
             console.warn(str(error))
         return None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
 
 
 def _fit_training(draft: Draft, rows: int, metric: str) -> None:
@@ -211,31 +208,3 @@ def _fit_training(draft: Draft, rows: int, metric: str) -> None:
     draft.set("searcher.name", "single")
     draft.set("searcher.metric", metric, "Picks the best model.")
     draft.set("searcher.smaller_is_better", False)
-
-
-def _yaml(document: Document, comments: Mapping[str, str], file: str) -> str:
-    file = shlex.quote(file if file.isprintable() else "FILE.yaml")
-    lines = [
-        f"# nlptrials check {file}",
-        f"# nlptrials run {file}",
-        f"# nlptrials bundle {file} --out context  (for a Determined cluster)",
-    ]
-    for key, value in document.items():
-        if isinstance(value, Mapping) and value:
-            lines += [""] * (key in ("data", "hyperparameters", "searcher")) + [f"{key}:"]
-            for inner, setting in value.items():
-                lines += [
-                    f"  {line}" for line in _entry(inner, setting, comments.get(f"{key}.{inner}"))
-                ]
-        elif key in comments:
-            lines += ["", f"# {comments[key]}", *_entry(key, value, None)]
-        else:
-            lines += _entry(key, value, None)
-    return "\n".join(lines) + "\n"
-
-
-def _entry(key: str, value: Any, comment: str | None) -> Sequence[str]:
-    lines = dump_document({key: value}).rstrip("\n").split("\n")
-    if not comment:
-        return lines
-    return [f"{lines[0]}  # {comment}"] if len(lines) == 1 else [f"# {comment}", *lines]

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nlptrials.data.examples import CHUNK_ROWS, Corpus, Examples
+from nlptrials.config.searcher import beats
+from nlptrials.data.examples import CHUNK_ROWS, Corpus, Examples, named
 from nlptrials.families.plan import Plan
 from nlptrials.files import replacing
 from nlptrials.inference.predictor import Predictor, open_predictor
 from nlptrials.inference.teacher import Teacher, measure
 from nlptrials.runner.baselines import score_baselines
-from nlptrials.tasks import smaller_is_better
-from nlptrials.tasks.base import Array, Task
-
-BASELINE_NAMES = {"majority": "majority", "tfidf": "TF-IDF"}
+from nlptrials.runner.saved import BASELINES
+from nlptrials.tasks.base import Array, Task, joined_metrics
 
 
 def write_predictions(path: Path, examples: Examples, logits: Array, task: Task) -> None:
@@ -23,10 +22,9 @@ def write_predictions(path: Path, examples: Examples, logits: Array, task: Task)
         for start in range(0, len(examples), CHUNK_ROWS):
             numbers = np.arange(start, min(start + CHUNK_ROWS, len(examples)))
             part = examples.take(numbers)
-            texts = zip(*(column.to_pylist() for column in part.texts), strict=True)
             gold, predictions = task.gold(part.gold), task.predictions(logits[numbers], part)
-            for index, text in enumerate(texts):
-                row = {"row": start + index, **dict(zip(("text", "pair"), text, strict=False))}
+            for index, texts in enumerate(part.tuples()):
+                row = {"row": start + index, **named(texts)}
                 row |= {"gold": gold[index], **predictions[index]}
                 print(json.dumps(row | {"logits": logits[start + index].tolist()}), file=file)
 
@@ -34,11 +32,10 @@ def write_predictions(path: Path, examples: Examples, logits: Array, task: Task)
 def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], Array]:
     assert corpus.test is not None
     logits = predictor.logits(corpus.test)
-    metrics = predictor.task.metrics(logits, corpus.test.gold)
+    scored = {"": predictor.task.metrics(logits, corpus.test.gold)}
     for split, rows in corpus.also_test.items():
-        scores = predictor.task.metrics(predictor.logits(rows), rows.gold)
-        metrics |= {f"{name}_{split}": value for name, value in scores.items()}
-    return metrics, logits
+        scored[split] = predictor.task.metrics(predictor.logits(rows), rows.gold)
+    return joined_metrics(scored), logits
 
 
 def add_extras(plan: Plan, out: Path, result: dict[str, Any], device: str) -> dict[str, Any]:
@@ -59,14 +56,14 @@ def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dic
     rows, student = plan.corpus.validation, open_predictor(str(model), device, plan.cache)
     teacher.device = device
     ours, theirs = student.logits(rows), teacher.exact_logits(rows)
-    scores = plan.task.tuned(theirs, rows.gold).metrics(theirs, rows.gold)
+    rule = plan.task.tuned(theirs, rows.gold)  # The teacher's thresholds are its own.
     return {
-        "teacher": {"metrics": scores, **teacher.figures(rows)},
+        "teacher": {"metrics": rule.metrics(theirs, rows.gold), **teacher.figures(rows)},
         "student": {
             "metrics": student.task.metrics(ours, rows.gold),
             **measure(student, model, rows),
         },
-        "agreement": student.task.agreement(ours, theirs),
+        "agreement": student.task.agreement(ours, student.task.adopted(theirs, rule)),
         "transfer_rows": len(plan.training),
     }
 
@@ -88,11 +85,10 @@ def _one_answer(predictions: Path) -> list[str]:
 
 def _unbeaten(result: dict[str, Any]) -> list[str]:
     key, metric = "test_metrics" if "test_metrics" in result else "metrics", result["metric"]
-    sign = -1 if smaller_is_better(metric) else 1
     return [
-        f"The model does not beat the {BASELINE_NAMES[name]} baseline: {metric} is "
+        f"The model does not beat the {BASELINES[name]}: {metric} is "
         f"{result[key][metric]:.4f} against {scores[key][metric]:.4f}. Try another learning_rate, "
         "more epochs or a larger model."
         for name, scores in result["baselines"].items()
-        if metric in scores[key] and sign * result[key][metric] <= sign * scores[key][metric]
+        if metric in scores[key] and not beats(metric, result[key][metric], scores[key][metric])
     ]

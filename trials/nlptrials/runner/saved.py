@@ -6,6 +6,8 @@ from typing import Any
 
 from nlptrials.errors import UserError
 
+BASELINES = {"majority": "majority baseline", "tfidf": "TF-IDF baseline"}  # By result.json's keys.
+
 
 def trial_folder(search: Path, number: int) -> Path:
     return search / "trials" / str(int(number))

@@ -1,8 +1,9 @@
 """A task turns a model's outputs into a loss, predictions and metrics."""
 
 from nlptrials import plugins
+from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.examples import Schema
-from nlptrials.tasks.base import Task, smaller_is_better
+from nlptrials.tasks.base import Task
 from nlptrials.tasks.classification import Classification
 from nlptrials.tasks.multi_label import MultiLabel
 from nlptrials.tasks.question_answering import QuestionAnswering

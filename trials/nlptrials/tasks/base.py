@@ -22,8 +22,13 @@ Prediction = dict[str, Any]
 ClassWeights = str | Mapping[str, float]
 
 
-def smaller_is_better(metric: str) -> bool:
-    return metric.startswith(("loss", "perplexity", "error"))
+def joined_metrics(splits: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """The main split has the key "". The others' metrics carry their names."""
+    return {
+        f"{name}_{split}" if split else name: value
+        for split, metrics in splits.items()
+        for name, value in metrics.items()
+    }
 
 
 class Task(Plugin, abc.ABC):
@@ -35,6 +40,7 @@ class Task(Plugin, abc.ABC):
     pipeline_tag: ClassVar[str] = "text-classification"  # The hub's.
     encoder: ClassVar[type[TextEncoder]] = TextEncoder
     per_token: ClassVar[bool] = False  # If so, a model gives [sequences, longest, outputs].
+    gives_value: ClassVar[bool] = False  # If so, its one output is the answer, in the data's units.
     # For an export's README. `run` takes encodings, and gives each of the model's outputs.
     example_code: ClassVar[str] = "print(run(tokenizer.encode_batch(texts)))"
     own_loss: ClassVar[str] = "cross_entropy"  # Against gold labels.
@@ -113,6 +119,10 @@ class Task(Plugin, abc.ABC):
     @abc.abstractmethod
     def agreement(self, logits: Array, others: Array) -> float:
         """How alike two models' predictions are, up to 1."""
+
+    def adopted(self, logits: Array, other: "Task") -> Array:
+        """Logits that give, by our decision rule, the answers that these give by `other`'s."""
+        return logits
 
     def facts(self, encoder: TextEncoder) -> dict[str, Any]:
         """What `example_code` finds in `task`."""

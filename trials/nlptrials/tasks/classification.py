@@ -14,7 +14,7 @@ from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Prediction, Task
 from nlptrials.tasks.counts import Counts
 
-NEVER = 1e-9  # A baseline's probability for a label that it has not seen.
+UNSEEN = 1e-9  # A baseline's probability for a label that it has not seen.
 
 
 class Classification(Task):
@@ -75,13 +75,13 @@ for row in logits:
         return np.array([index[row["gold"]] for row in saved], np.int64)
 
     def constant_logits(self, targets: Array) -> Array:
-        return np.log(np.bincount(targets, minlength=self.outputs) / len(targets) + NEVER)
+        return np.log(np.bincount(targets, minlength=self.outputs) / len(targets) + UNSEEN)
 
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
         logits = np.tile(self.constant_logits(targets), (scored.shape[0], 1))
         if len(np.unique(targets)) > 1:
             model = LogisticRegression(C=10, max_iter=200).fit(features, targets)
-            logits[:, model.classes_] = np.log(model.predict_proba(scored) + NEVER)
+            logits[:, model.classes_] = np.log(model.predict_proba(scored) + UNSEEN)
         return logits
 
     def _balanced_weights(self, targets: Array) -> Array:

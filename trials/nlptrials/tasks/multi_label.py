@@ -45,6 +45,11 @@ for row in logits:
     def agreement(self, logits: Array, others: Array) -> float:
         return float((self._chosen(logits) == self._chosen(others)).all(1).mean())
 
+    def adopted(self, logits: Array, other: Task) -> Array:
+        ours, theirs = (logit(task.schema.thresholds or 0.5) for task in (self, other))
+        shifted: Array = logits - theirs + ours
+        return shifted
+
     def _chosen(self, logits: Array) -> Array:
         chosen: Array = expit(logits.astype(float)) >= np.array(self.schema.thresholds or 0.5)
         return chosen

@@ -10,10 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from nlptrials.data.encoder import TextEncoder
-from nlptrials.data.examples import Answers, Examples
-from nlptrials.data.question_encoder import NO_ANSWER, QuestionEncoder
+from nlptrials.data.examples import LONGEST_ANSWER, Answers, Examples
+from nlptrials.data.question_encoder import NO_ANSWER, WINDOW_LENGTH, QuestionEncoder
 from nlptrials.data.tokens import Batch, offsets_of
-from nlptrials.data.user_files.questions import LONGEST_ANSWER
 from nlptrials.tasks.answer_scores import answer_scores
 from nlptrials.tasks.base import Array, Prediction, Task
 
@@ -30,7 +29,7 @@ class QuestionAnswering(Task):
     name = reads = "question_answering"
     description = "the words of a context that answer a question"
     defaults: ClassVar[Mapping[str, Any]] = {
-        "max_seq_length": 384,
+        "max_seq_length": WINDOW_LENGTH,
         "truncation": "windows",
         "max_windows": 256,
     }

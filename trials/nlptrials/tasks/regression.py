@@ -19,6 +19,7 @@ class Regression(Task):
 (values,) = run(tokenizer.encode_batch(texts))
 for (value,) in values:
     print(value)"""
+    gives_value = True
     own_loss = "mse"
     teacher_losses = ("mse",)
 

@@ -46,11 +46,8 @@ class Benchmark:
 
     @property
     def title(self) -> str:
-        return self.name if self.has_questions else self.folder.rpartition("/")[2]
-
-    @property
-    def has_questions(self) -> bool:
-        return self.folder == "squad"
+        """GLUE's spelling, for its tasks."""
+        return self.folder.partition("glue/")[2] or self.name
 
 
 def _two(no: str, yes: str, pairs: bool, codes: tuple[str, str] = ("0", "1")) -> Schema:
@@ -75,7 +72,7 @@ _ALL = (
         folder="glue/CoLA",
         rows={"train": 8_551, "dev": 1_043, "test": 1_063},
         urls={
-            _GLUE + "CoLA.zip": ("f212fcd832b8f7b435fb991f101abf89f96b933ab400603bf198960dfc32cbff")
+            _GLUE + "CoLA.zip": "f212fcd832b8f7b435fb991f101abf89f96b933ab400603bf198960dfc32cbff"
         },
         hub=HubCopy("cola", ("sentence",)),
         text=("sentence",),
@@ -169,7 +166,7 @@ _ALL = (
             "test_mismatched": 9_847,
         },
         urls={
-            _GLUE + "MNLI.zip": ("e7c1d896d26ed6caf700110645df426cc2d8ebf02a5ab743d5a5c68ac1c83633")
+            _GLUE + "MNLI.zip": "e7c1d896d26ed6caf700110645df426cc2d8ebf02a5ab743d5a5c68ac1c83633"
         },
         hub=HubCopy("mnli", ("premise", "hypothesis")),
         label="gold_label",
@@ -200,7 +197,7 @@ _ALL = (
         folder="glue/RTE",
         rows={"train": 2_490, "dev": 277, "test": 3_000},
         urls={
-            _GLUE + "RTE.zip": ("6bf86de103ecd335f3441bd43574d23fef87ecc695977a63b82d5efb206556ee")
+            _GLUE + "RTE.zip": "6bf86de103ecd335f3441bd43574d23fef87ecc695977a63b82d5efb206556ee"
         },
         hub=HubCopy("rte", _PAIR),
         submissions={"RTE.tsv": "test"},
@@ -213,7 +210,7 @@ _ALL = (
         folder="glue/WNLI",
         rows={"train": 635, "dev": 71, "test": 146},
         urls={
-            _GLUE + "WNLI.zip": ("ae0e8e4d16f4d46d4a0a566ec7ecceccfd3fbfaa4a7a4b4e02848c0f2561ac46")
+            _GLUE + "WNLI.zip": "ae0e8e4d16f4d46d4a0a566ec7ecceccfd3fbfaa4a7a4b4e02848c0f2561ac46"
         },
         hub=HubCopy("wnli", _PAIR),
         submissions={"WNLI.tsv": "test"},

@@ -1,7 +1,9 @@
 """IMDB is published as one file a review, in a folder for each label."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nlptrials.data.archives import members
+from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
 from nlptrials.data.benchmarks.parquet import parquet_name
+from nlptrials.data.download import file_sha256
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
 
@@ -18,7 +22,38 @@ FOLDER, ARCHIVES = "aclImdb", "aclImdb*.tar.gz"
 _REVIEW = re.compile(r"aclImdb/(train|test)/(neg|pos)/(\d+)_\d+\.txt")
 
 
-def convert_archive(archive: Path, folder: Path) -> None:
+class Imdb(Edition):
+    def folders(self, root: Path) -> list[Path]:
+        return [root / self.benchmark.folder, root.parent if root.name == FOLDER else root]
+
+    def layout(self, splits: Sequence[str]) -> str:
+        return f"aclImdb_v1.tar.gz or {FOLDER}/"
+
+    def copies(self, splits: Sequence[str], folder: Path) -> Iterator[Copy]:
+        yield {split: (folder / parquet_name(split),) for split in splits}
+        if all((folder / FOLDER / split).is_dir() for split in splits):
+            yield dict.fromkeys(splits, (folder / FOLDER,))
+        if archive := max(folder.glob(ARCHIVES), key=os.path.getsize, default=None):
+            key, convert = file_sha256(archive), partial(_convert_archive, archive)
+            made = self.cache.entry("benchmarks", key, convert)
+            yield {split: (made / parquet_name(split), archive) for split in splits}
+
+    def unpack(self, download: Path, folder: Path) -> None:
+        _convert_archive(download, folder)
+
+    def origin(self, files: tuple[Path, ...]) -> Path:
+        return files[-1]
+
+    def needed(self, files: tuple[Path, ...]) -> tuple[Path, ...]:
+        return files[:1]
+
+    def read(self, split: str, files: tuple[Path, ...], warn: Warn) -> Examples:
+        loose = files[0].is_dir()
+        rows = _read_folder(files[0], split) if loose else super().read(split, files, warn)
+        return _alternate(rows)
+
+
+def _convert_archive(archive: Path, folder: Path) -> None:
     """Write each split as Parquet, which is far quicker to read again."""
     reviews = [(name, b"".join(chunks)) for name, chunks in members(archive, _REVIEW.fullmatch)]
     for split in ("train", "test"):
@@ -27,13 +62,13 @@ def convert_archive(archive: Path, folder: Path) -> None:
         pq.write_table(table, folder / parquet_name(split))
 
 
-def read_folder(folder: Path, split: str) -> Examples:
+def _read_folder(folder: Path, split: str) -> Examples:
     files = {f"{FOLDER}/{f.relative_to(folder).as_posix()}": f for f in folder.glob(f"{split}/*/*")}
     reviews = ((name, file.read_bytes()) for name, file in files.items() if _REVIEW.fullmatch(name))
     return _examples(folder, split, reviews)
 
 
-def alternate(rows: Examples) -> Examples:
+def _alternate(rows: Examples) -> Examples:
     """Take the labels in turn. As published, any short slice holds only one of them."""
     place = np.where(rows.gold == 1, np.cumsum(rows.gold == 1), np.cumsum(rows.gold == 0))
     return rows.take(np.lexsort((rows.gold, place)))

@@ -2,25 +2,20 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nlptrials import console
-from nlptrials.config.data import DataConfig
-from nlptrials.data.benchmarks import imdb, mrpc, squad
+from nlptrials.config.data import DataConfig, read_as
 from nlptrials.data.benchmarks.catalogue import Benchmark, find_benchmark
-from nlptrials.data.benchmarks.parquet import read_parquet
-from nlptrials.data.benchmarks.sources import locate
-from nlptrials.data.benchmarks.tsv import read_tsv
+from nlptrials.data.benchmarks.edition import Edition, Warn
+from nlptrials.data.benchmarks.sources import edition_of, locate
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Answers, Corpus, Examples, Schema
-from nlptrials.data.user_files.kinds import read_as
 from nlptrials.errors import RunFailed, UserError
-
-PREVIEW_ROWS = 5
 
 
 def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
@@ -45,7 +40,7 @@ def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
     )
     if data.holdout is None:
         return corpus
-    rest, held = _hold_out(benchmark, train, data.holdout, data.split_seed)
+    rest, held = _hold_out(edition_of(benchmark, cache), train, data.holdout, data.split_seed)
     return dataclasses.replace(
         corpus, train=rest, validation=held, test=dev, also_validation={}, also_test=others
     )
@@ -73,8 +68,9 @@ def load_test(data: DataConfig, cache: Cache) -> dict[str, Examples]:
 def training_files(data: DataConfig, cache: Cache) -> set[Path]:
     """What to copy into `benchmark.folder` under another root, to train from there."""
     benchmark = _benchmark(data)
-    copy = locate(benchmark, _labelled_splits(benchmark), data, cache, lambda _: None)
-    return {f for files in copy.values() for f in files if not f.match(imdb.ARCHIVES)}
+    edition = edition_of(benchmark, cache)
+    copy = locate(edition, _labelled_splits(benchmark), data, lambda _: None)
+    return {file for files in copy.values() for file in edition.needed(files)}
 
 
 def submission_lines(benchmark: Benchmark, predictions: Iterable[str | float]) -> Iterator[str]:
@@ -112,22 +108,12 @@ def _read(
     splits: Sequence[str],
     data: DataConfig,
     cache: Cache,
-    warn: Callable[[str], None],
+    warn: Warn,
 ) -> dict[str, Examples]:
     read = {}
-    for split, files in locate(benchmark, splits, data, cache, warn).items():
-        labelled = split not in benchmark.submissions.values()
-        source = next((file for file in files if file.match(imdb.ARCHIVES)), files[0])
-        if benchmark.has_questions:
-            rows = squad.read_squad(files[0], cache)
-        elif files[0].suffix == ".parquet":
-            rows = read_parquet(benchmark, files[0], labelled)
-        elif files[0].suffix == ".tsv":
-            rows = read_tsv(benchmark, files[0], labelled, warn)
-        elif benchmark.name == "mrpc":
-            rows = mrpc.read_raw(benchmark, split, files, warn)
-        else:
-            rows = imdb.read_folder(files[0], split)
+    edition = edition_of(benchmark, cache)
+    for split, files in locate(edition, splits, data, warn).items():
+        rows, source = edition.read(split, files, warn), edition.origin(files)
         if not len(rows):
             raise UserError(f"{source} has no {split} rows of {benchmark.title}. Get a new copy.")
         if len(rows) != benchmark.rows[split]:
@@ -135,14 +121,13 @@ def _read(
                 f"{source} has {len(rows):,} {split} rows, and the official {benchmark.title} has "
                 f"{benchmark.rows[split]:,}. Scores from it are not benchmark scores."
             )
-        read[split] = imdb.alternate(rows) if benchmark.name == "imdb" else rows
+        read[split] = rows
     return read
 
 
 def _hold_out(
-    benchmark: Benchmark, rows: Examples, share: float, seed: int
+    edition: Edition, rows: Examples, share: float, seed: int
 ) -> tuple[Examples, Examples]:
-    """Draw evenly along the sorted targets, which stratifies classes and scores alike."""
     count = round(len(rows) * share)
     if not 0 < count < len(rows):
         raise UserError(
@@ -150,11 +135,7 @@ def _hold_out(
             "Choose a share that leaves rows on both sides."
         )
     held = np.zeros(len(rows), bool)
-    if benchmark.has_questions:
-        held[squad.held_contexts(rows, count, seed)] = True
-    else:
-        order = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows.gold))
-        held[order[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]] = True
+    held[edition.held_out(rows, count, seed)] = True
     return rows.take(np.flatnonzero(~held)), rows.take(np.flatnonzero(held))
 
 
@@ -164,11 +145,4 @@ def _preview(schema: Schema, rows: Examples) -> list[dict[str, Any]]:
             return list(target.texts)
         return schema.labels[target] if schema.labels else float(str(target))
 
-    return [
-        {
-            key: column[row].as_py()
-            for key, column in zip(("text", "pair"), rows.texts, strict=False)
-        }
-        | {"label": shown(target)}
-        for row, target in enumerate(rows.gold[:PREVIEW_ROWS])
-    ]
+    return rows.preview(map(shown, rows.gold))

@@ -2,112 +2,64 @@
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from nlptrials import console
 from nlptrials.config.data import DataConfig
-from nlptrials.data.archives import extract
-from nlptrials.data.benchmarks import imdb, mrpc
+from nlptrials.data.benchmarks import mrpc
 from nlptrials.data.benchmarks.catalogue import Benchmark
+from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
+from nlptrials.data.benchmarks.imdb import Imdb
 from nlptrials.data.benchmarks.parquet import parquet_name
+from nlptrials.data.benchmarks.squad import Squad
 from nlptrials.data.cache import Cache
-from nlptrials.data.download import DownloadFailed, download, file_sha256
+from nlptrials.data.download import DownloadFailed, download
 from nlptrials.data.hub import dataset_file
 from nlptrials.errors import UserError
 
-Copy = dict[str, tuple[Path, ...]]  # The files that each split is read from.
+EDITIONS = {"mrpc": mrpc.Mrpc, "imdb": Imdb, "squad": Squad, "squad_v2": Squad}
 
 
-def locate(
-    benchmark: Benchmark,
-    splits: Sequence[str],
-    data: DataConfig,
-    cache: Cache,
-    warn: Callable[[str], None],
-) -> Copy:
+def edition_of(benchmark: Benchmark, cache: Cache) -> Edition:
+    return EDITIONS.get(benchmark.name, Edition)(benchmark, cache)
+
+
+def locate(edition: Edition, splits: Sequence[str], data: DataConfig, warn: Warn) -> Copy:
     """Every split comes from one folder, so that two versions of a data set are never mixed."""
+    benchmark, wanted = edition.benchmark, edition.layout(splits)
     named = filter(None, (data.root, os.environ.get("NLPTRIALS_DATA"), "data"))
     roots = [Path(root).expanduser().absolute() for root in named]
-    if data.path_to_mrpc and benchmark.name == "mrpc":
-        return _from_path_to_mrpc(benchmark, splits, data, roots, cache)
+    if data.path_to_mrpc and isinstance(edition, mrpc.Mrpc):
+        return _from_path_to_mrpc(edition, splits, data, roots)
 
     def first_copy(folders: list[Path]) -> Copy | None:
-        return next(filter(None, (_copy_in(benchmark, splits, f, cache) for f in folders)), None)
+        copies = (copy for folder in folders for copy in edition.copies(splits, folder))
+        return next((c for c in copies if all(map(Path.exists, chain(*c.values())))), None)
 
     for root in roots:
-        if copy := first_copy(_folders(benchmark, root)):
+        if copy := first_copy(edition.folders(root)):
             return copy
         if (data.root and root is roots[0]) or (root / benchmark.folder).is_dir():
-            wanted = _layout(benchmark, splits)
             warn(f"{root / benchmark.folder} does not hold {wanted}, so it is passed over.")
     try:
-        copy = first_copy([_downloaded(benchmark, data, cache)])
+        copy = first_copy([_downloaded(edition, data)])
     except DownloadFailed as error:
         raise UserError(
             f"There is no local copy of {benchmark.title}. {error}\n"
-            f"Put {_layout(benchmark, splits)} in {roots[0] / benchmark.folder}, or set data.root "
+            f"Put {wanted} in {roots[0] / benchmark.folder}, or set data.root "
             f"to the folder that holds {benchmark.folder}/."
         ) from error
     assert copy, "a download with the right checksum has every split"
     return copy
 
 
-def _folders(benchmark: Benchmark, root: Path) -> list[Path]:
-    """Our layout, then a root that is GLUE's own folder or the benchmark's."""
-    folders = [root / benchmark.folder, root / benchmark.title]
-    is_own = root.name.lower() in (benchmark.title.lower(), benchmark.name)
-    if benchmark.name == "imdb":
-        return [*folders, root.parent if root.name == imdb.FOLDER else root]
-    return [*folders, root] if is_own else folders
-
-
-def _layout(benchmark: Benchmark, splits: Sequence[str]) -> str:
-    if benchmark.name == "imdb":
-        return f"aclImdb_v1.tar.gz or {imdb.FOLDER}/"
-    return " and ".join(map(benchmark.file.format, splits))
-
-
-def _copy_in(
-    benchmark: Benchmark, splits: Sequence[str], folder: Path, cache: Cache
-) -> Copy | None:
-    forms: list[Copy] = [
-        {s: (folder / benchmark.file.format(s),) for s in splits if benchmark.name != "imdb"},
-        {s: (folder / _hub_name(benchmark, s),) for s in splits},
-    ]
-    if benchmark.name == "mrpc":
-        ids = mrpc.find_dev_ids([folder]) or folder / mrpc.DEV_IDS[0]
-        forms.append(_raw_mrpc(splits, folder, lambda: ids))
-    for copy in filter(None, forms):
-        if all(file.is_file() for files in copy.values() for file in files):
-            return copy
-    return _raw_imdb(splits, folder, cache) if benchmark.name == "imdb" else None
-
-
-def _hub_name(benchmark: Benchmark, split: str) -> str:
-    """The two versions of SQuAD share a folder, and the hub gives their files the same names."""
-    return "v2-" * (benchmark.name == "squad_v2") + parquet_name(split)
-
-
-def _raw_imdb(splits: Sequence[str], folder: Path, cache: Cache) -> Copy | None:
-    if all((folder / imdb.FOLDER / split).is_dir() for split in splits):
-        return dict.fromkeys(splits, (folder / imdb.FOLDER,))
-    archive = max(folder.glob(imdb.ARCHIVES), key=os.path.getsize, default=None)
-    if archive is None:
-        return None
-    made = cache.entry("benchmarks", file_sha256(archive), partial(imdb.convert_archive, archive))
-    return {split: (made / parquet_name(split), archive) for split in splits}
-
-
-def _raw_mrpc(splits: Sequence[str], folder: Path, dev_ids: Callable[[], Path]) -> Copy:
-    return {s: (folder / mrpc.raw_name(s), *([] if s == "test" else [dev_ids()])) for s in splits}
-
-
 def _from_path_to_mrpc(
-    benchmark: Benchmark, splits: Sequence[str], data: DataConfig, roots: list[Path], cache: Cache
+    edition: Edition, splits: Sequence[str], data: DataConfig, roots: list[Path]
 ) -> Copy:
-    folder = Path(data.path_to_mrpc or "").expanduser()
+    folder, urls = Path(data.path_to_mrpc or "").expanduser(), edition.benchmark.urls
     for name in map(mrpc.raw_name, splits):
         if not (folder / name).is_file():
             raise UserError(
@@ -115,22 +67,23 @@ def _from_path_to_mrpc(
             )
 
     def dev_ids() -> Path:
-        nearby = [folder, *(f for root in roots for f in _folders(benchmark, root))]
+        nearby = [folder, *(f for root in roots for f in edition.folders(root))]
         if found := mrpc.find_dev_ids(nearby):
             return found
-        url = next(url for url in benchmark.urls if url.endswith(mrpc.DEV_IDS[0]))
+        url = next(url for url in urls if url.endswith(mrpc.DEV_IDS[0]))
         try:
             _allow_download(data)
-            return download(_mirrored(url), cache, benchmark.urls[url])
+            return download(_mirrored(url), edition.cache, urls[url])
         except DownloadFailed as error:
             raise UserError(
                 f"MRPC needs the ids of its dev rows. {error}\nPut {mrpc.DEV_IDS[0]} in {folder}."
             ) from error
 
-    return _raw_mrpc(splits, folder, dev_ids)
+    return mrpc.raw_copy(splits, folder, dev_ids)
 
 
-def _downloaded(benchmark: Benchmark, data: DataConfig, cache: Cache) -> Path:
+def _downloaded(edition: Edition, data: DataConfig) -> Path:
+    benchmark, cache = edition.benchmark, edition.cache
     sources = {
         " ".join(benchmark.urls.values()): _fetch_official,
         f"{benchmark.hub.revision} {benchmark.name}": _fetch_from_hub,
@@ -146,7 +99,7 @@ def _downloaded(benchmark: Benchmark, data: DataConfig, cache: Cache) -> Path:
                 break
             console.warn(f"{failures[-1]} Trying the Hugging Face hub.")
         try:
-            return cache.entry("benchmarks", f"download {key}", partial(fetch, benchmark, cache))
+            return cache.entry("benchmarks", f"download {key}", partial(fetch, edition))
         except DownloadFailed as error:
             failures.append(str(error))
     raise DownloadFailed("\n".join(failures))
@@ -165,22 +118,14 @@ def _mirrored(url: str) -> str:
     return f"{_mirror().rstrip('/')}/{url.rpartition('/')[2]}" if _mirror() else url
 
 
-def _fetch_official(benchmark: Benchmark, cache: Cache, staging: Path) -> None:
-    for url, sha256 in benchmark.urls.items():
-        file = download(_mirrored(url), cache, sha256)
-        if file.suffix == ".zip":
-            wanted = {f"{benchmark.title}/{split}.tsv" for split in benchmark.rows}
-            extract(file, staging, wanted.__contains__)
-            for name in wanted:
-                (staging / name).rename(staging / Path(name).name)
-        elif file.match(imdb.ARCHIVES):
-            imdb.convert_archive(file, staging)
-        else:
-            shutil.copyfile(file, staging / file.name)
+def _fetch_official(edition: Edition, staging: Path) -> None:
+    for url, sha256 in edition.benchmark.urls.items():
+        edition.unpack(download(_mirrored(url), edition.cache, sha256), staging)
 
 
-def _fetch_from_hub(benchmark: Benchmark, cache: Cache, staging: Path) -> None:
-    hub = benchmark.hub
-    for split in benchmark.rows:
-        file = dataset_file(hub.repo, f"{hub.folder}/{parquet_name(split)}", cache, hub.revision)
-        shutil.copyfile(file, staging / _hub_name(benchmark, split))
+def _fetch_from_hub(edition: Edition, staging: Path) -> None:
+    hub = edition.benchmark.hub
+    for split in edition.benchmark.rows:
+        path = f"{hub.folder}/{parquet_name(split)}"
+        file = dataset_file(hub.repo, path, edition.cache, hub.revision)
+        shutil.copyfile(file, staging / edition.hub_name(split))

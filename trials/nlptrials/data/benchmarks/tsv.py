@@ -8,6 +8,7 @@ import numpy as np
 
 from nlptrials.data.benchmarks.catalogue import Benchmark
 from nlptrials.data.examples import Examples
+from nlptrials.data.tables.cells import listing
 from nlptrials.errors import UserError
 
 RESTORE = "Restore the file from the official archive."
@@ -42,9 +43,7 @@ def read_tsv(
             if labelled:
                 targets.append(_target(benchmark, row[benchmark.label], path, number))
     if skipped:
-        named = ", ".join(map(str, skipped[:LINES_NAMED])) + " and more" * (
-            len(skipped) > LINES_NAMED
-        )
+        named = listing(map(str, skipped), LINES_NAMED)
         warn(
             f"{path}, line {named}: skipped {len(skipped):,} of its rows, "
             f"for not having {len(header)} fields. {RESTORE}"

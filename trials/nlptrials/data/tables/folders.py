@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from nlptrials.config.data import TABLE_SUFFIXES
 from nlptrials.data.tables import limits
 from nlptrials.data.tables.cells import listing
 from nlptrials.data.tables.encoding import detect
@@ -10,7 +11,6 @@ from nlptrials.data.tables.table import Remarks, Request, Row, Table
 from nlptrials.errors import UserError
 
 SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
-TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
 
 
 def visible_files(folder: Path) -> list[Path]:
@@ -27,7 +27,7 @@ def visible_files(folder: Path) -> list[Path]:
 
 def read_folder(folder: Path, files: list[Path], request: Request) -> Table:
     source = request.source
-    if tables := [file.as_posix() for file in files if file.suffix.lower() in TABLES]:
+    if tables := [file.as_posix() for file in files if file.suffix.lower() in TABLE_SUFFIXES]:
         raise UserError(f"{source} is a folder that holds tables. Name one: {listing(tables)}.")
     if not files:
         raise UserError(f"{source} is an empty folder. Put a folder of texts in it for each class.")

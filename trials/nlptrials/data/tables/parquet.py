@@ -61,9 +61,8 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """The datasets library stores classes as numbers, and their names in the metadata."""
     found = {}
     with contextlib.suppress(KeyError, TypeError, ValueError, AttributeError, RecursionError):
-        for column, feature in json.loads(schema.metadata[b"huggingface"])["info"][
-            "features"
-        ].items():
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        for column, feature in features.items():
             feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
             if isinstance(feature.get("names"), list):
                 found[column] = feature["names"]

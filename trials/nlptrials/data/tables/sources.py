@@ -11,10 +11,9 @@ import tempfile
 import zlib
 from pathlib import Path
 from typing import IO
-from urllib.parse import urlsplit
 
 from nlptrials.data.cache import Cache
-from nlptrials.data.download import download
+from nlptrials.data.download import download, shown_url
 from nlptrials.data.hub import dataset_file, dataset_files
 from nlptrials.data.tables import limits
 from nlptrials.data.tables.cells import listing
@@ -34,8 +33,7 @@ def display_name(location: str) -> str:
         return "standard input"
     if location.lower().startswith("http") and is_remote(location):
         with contextlib.suppress(ValueError):
-            parts = urlsplit(location)
-            return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+            return shown_url(location)
     return location.removeprefix(os.getcwd() + os.sep).encode(errors="replace").decode()
 
 

@@ -1,16 +1,14 @@
 """Finds what makes a score less than honest: duplicates, conflicts, leaks and missing classes."""
 
 import dataclasses
-import hashlib
 import itertools
 from collections.abc import Mapping
 
 import numpy as np
 
-from nlptrials.data.examples import CHUNK_ROWS, Corpus, Examples, Schema
+from nlptrials.data.examples import Examples, Hashes, Schema
 from nlptrials.data.tables.cells import excerpt, listing
 from nlptrials.data.user_files.kinds import targets_of
-from nlptrials.data.user_files.splits import Hashes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,33 +20,10 @@ class Audit:
     warnings: list[str]
 
 
-def splits_of(corpus: Corpus) -> dict[str, Examples]:
-    splits = {"train": corpus.train, "validation": corpus.validation, "test": corpus.test}
-    return {name: rows for name, rows in splits.items() if rows is not None}
-
-
-def text_hashes(examples: Examples) -> Hashes:
-    """Equal for rows whose texts differ only in case and spacing."""
-    digests = []
-    for start in range(0, len(examples), CHUNK_ROWS):
-        columns = [
-            [
-                " ".join(text.casefold().split())
-                for text in c[start : start + CHUNK_ROWS].to_pylist()
-            ]
-            for c in examples.texts
-        ]
-        texts = map("\n".join, zip(*columns, strict=True))
-        digests.append(
-            b"".join([hashlib.blake2b(t.encode(), digest_size=8).digest() for t in texts])
-        )
-    return np.frombuffer(b"".join(digests), "<u8")
-
-
 def audit(
     schema: Schema, splits: Mapping[str, Examples], hashes: Mapping[str, Hashes] | None = None
 ) -> Audit:
-    hashes = hashes or {name: text_hashes(rows) for name, rows in splits.items()}
+    hashes = hashes or {name: rows.text_hashes() for name, rows in splits.items()}
     warnings = []
 
     def text_of(text_hash: np.uint64) -> str:

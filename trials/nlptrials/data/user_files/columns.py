@@ -99,17 +99,14 @@ class Profile:
         length = statistics.fmean(map(len, words)) if len(words) * 2 > len(cells[:200]) else 0
         # Chinese, Japanese and Thai put no spaces between words.
         phrases = sum(cell.count(" ") > 1 or max(cell) > "\u0e00" for cell in words)
-        is_prose = length > 0 and phrases * 3 > len(words) and length > 5
-        is_prose = is_prose and not all(
-            cell.startswith("[") and cell.endswith("]") for cell in cells
-        )
+        lists = all(cell.startswith("[") and cell.endswith("]") for cell in cells)
+        is_prose = length > 5 and phrases * 3 > len(words) and not lists
         return cls(at, fold_name(table.names[at]), cells, values, length, is_prose)
 
     @property
     def repeats(self) -> bool:
-        return len(self.values) <= 0.7 * len(self.cells) or len(self.values) < min(
-            4, len(self.cells)
-        )
+        distinct, cells = len(self.values), len(self.cells)
+        return distinct <= 0.7 * cells or distinct < min(4, cells)
 
     @property
     def holds_flags(self) -> bool:

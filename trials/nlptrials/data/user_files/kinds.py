@@ -6,8 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from nlptrials import plugins
-from nlptrials.config.data import KIND_NAMES, Reading
+from nlptrials.config.data import Reading, read_as
 from nlptrials.data.user_files import classification, multi_label, questions, regression
 from nlptrials.data.user_files.labelling import LabelCells, Labelled
 
@@ -35,11 +34,6 @@ KINDS: Mapping[str, Kind] = {
     "regression": regression,
     "classification": classification,
 }
-
-
-def read_as(kind: str) -> str:
-    """A plug-in's task has the targets of one of ours."""
-    return kind if kind in KIND_NAMES else str(plugins.find("task", kind).reads)
 
 
 def targets_of(kind: str) -> Targets:

@@ -5,20 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from nlptrials.config.data import Column, Reading
+from nlptrials.config.data import Column, Reading, read_as
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.tables.cells import listing
 from nlptrials.data.tables.table import Table
 from nlptrials.data.user_files import columns, questions
-from nlptrials.data.user_files.kinds import KINDS, guess_kind, read_as
+from nlptrials.data.user_files.kinds import KINDS, guess_kind
 from nlptrials.data.user_files.labelling import LabelCells
 from nlptrials.data.user_files.rows import no_rows, read_columns
 from nlptrials.errors import UserError
-
-PREVIEW_ROWS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,11 +61,7 @@ def read_labelled(
     kind = keys.kind or guess_kind(label_cells, keys)
     notes += [] if keys.kind else [f"the kind of task is {kind} (data.kind)"]
     labelled = KINDS[read_as(kind)].read(label_cells, keys)
-    preview = [
-        dict(zip(("text", "pair"), (text[row].as_py() for text in examples.texts), strict=False))
-        | {"label": labelled.shown[code]}
-        for row, code in enumerate(label_cells.codes[:PREVIEW_ROWS])
-    ]
+    preview = examples.preview(labelled.shown[code] for code in label_cells.codes)
     has_label = np.array([shown is not None for shown in labelled.shown])[label_cells.codes]
     if not has_label.any():
         raise UserError(
@@ -76,7 +69,7 @@ def read_labelled(
             "it in, or set data.label. If it holds formulas, save the file from a spreadsheet."
         )
     _remark(table, "has no label, and is left out.", lines[~has_label])
-    empty = empty_texts(examples) & has_label
+    empty = examples.blank() & has_label
     if empty[has_label].all():
         raise UserError(f"{table.source}: every text is empty. Check data.text.")
     _remark(table, "has an empty text, and is kept.", lines[empty])
@@ -128,19 +121,11 @@ def _read_questions(
         dataclasses.replace(schema, kind=keys.kind or schema.kind, columns=remembered),
         examples,
         {key: dataclasses.replace(c, codes=c.codes[usable]) for key, c in cells.items()},
-        [
-            {"text": question.as_py(), "pair": gold.context, "label": list(gold.texts)}
-            for question, gold in zip(examples.texts[0][:PREVIEW_ROWS], examples.gold, strict=False)
-        ],
+        examples.preview(list(gold.texts) for gold in examples.gold),
         table.notes + [f"{table.source}: {note}" for note in notes],
         table.warnings(),
         together=Examples(examples.texts[1:]),
     )
-
-
-def empty_texts(examples: Examples) -> NDArray[np.bool_]:
-    blank = [pc.or_(pc.utf8_is_space(c), pc.equal(pc.binary_length(c), 0)) for c in examples.texts]
-    return np.asarray(np.any([column.to_numpy(zero_copy_only=False) for column in blank], axis=0))
 
 
 def _remark(table: Table, cause: str, lines: NDArray[np.int64]) -> None:

@@ -127,19 +127,16 @@ class Vocabulary:
             for forms in self.uses.values()
             if len(forms) > len(set(map(self.find, forms)))
         ]
-        return [f"spellings read as one label: {'; '.join(merged[:5])} (data.labels)"] * bool(
-            merged
-        )
+        note = f"spellings read as one label: {'; '.join(merged[:5])} (data.labels)"
+        return [note] if merged else []
 
     def warnings(self) -> list[str]:
         """Labels that are probably slips. Listing them in `data.labels` says that they are not."""
         counts = {key: forms.total() for key, forms in self.uses.items()}
         found = []
         for key in [] if self.fixed else sorted(counts, key=counts.__getitem__)[:20]:
-            place, name = (
-                self.cells.place(self.first_seen[key]),
-                excerpt(next(iter(self.uses[key]))),
-            )
+            place = self.cells.place(self.first_seen[key])
+            name = excerpt(next(iter(self.uses[key])))
             larger = [
                 other
                 for other in counts

@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 
 from nlptrials.config.data import DataConfig, Reading
 from nlptrials.data.cache import Cache
-from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.examples import Corpus, Examples, Hashes, Ints
 from nlptrials.data.tables.cells import fold, listing
 from nlptrials.data.tables.opening import open_table
 from nlptrials.data.user_files import splits
-from nlptrials.data.user_files.audit import audit, text_hashes
+from nlptrials.data.user_files.audit import audit
 from nlptrials.data.user_files.columns import wanted_names
 from nlptrials.data.user_files.kinds import targets_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
@@ -48,14 +48,14 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
     notes, warnings = list(train.notes), list(train.warnings)
     if data.validation is None:
         notes.append(f"{DEFAULT_VALIDATION:.0%} of the rows are for validation (data.validation)")
-    every = text_hashes(train.examples)
+    every = train.examples.text_hashes()
     sides = _sides(train, every, shares, data, notes, warnings)
     rows: dict[str, Examples] = {}
     hashes = {}
     for name in ("train", "validation", "test"):
         if isinstance(path := sources.get(name), str):
             other = _read_like(train, path, data, cache)
-            rows[name], hashes[name] = other.examples, text_hashes(other.examples)
+            rows[name], hashes[name] = other.examples, other.examples.text_hashes()
             notes += other.notes
             warnings += other.warnings
         elif name == "train" or name in shares:
@@ -88,18 +88,18 @@ def _read_like(train: LabelledFile, path: str, data: DataConfig, cache: Cache) -
 
 def _sides(
     train: LabelledFile,
-    hashes: splits.Hashes,
+    hashes: Hashes,
     shares: dict[str, float],
     data: DataConfig,
     notes: list[str],
     warnings: list[str],
-) -> splits.Ints:
+) -> Ints:
     keys = " and ".join(f"data.{key}" for key in train.extras)
     if not shares:
         warnings += [f"No share is held out, so nothing follows {keys}."] * bool(keys)
         return np.full(len(hashes), splits.TRAIN)
     groups = _groups(train.extras["group"]) if "group" in train.extras else None
-    linked = hashes if train.together is None else text_hashes(train.together)
+    linked = hashes if train.together is None else train.together.text_hashes()
     units = splits.units_of(linked, groups)
     classes = targets_of(train.schema.kind).classes(train.examples.gold)
     if "time" in train.extras:
@@ -129,7 +129,7 @@ def _sides(
     return sides
 
 
-def _groups(cells: LabelCells) -> splits.Ints:
+def _groups(cells: LabelCells) -> Ints:
     numbers: dict[str, int] = {"": -1}
     names = (fold(spelled(cell)) for (cell,) in cells.values)
     return np.array([numbers.setdefault(name, len(numbers)) for name in names])[cells.codes]
@@ -138,7 +138,10 @@ def _groups(cells: LabelCells) -> splits.Ints:
 def _time_warnings(times: NDArray[np.float64], in_train: NDArray[np.bool_]) -> list[str]:
     undated = int(np.isinf(times).sum())
     late = int((times[in_train] > times[~in_train].min(initial=np.inf)).sum())
-    reason = "they repeat an earlier text or group, or are the first of their class"
-    return [f"{undated:,} row(s) have no time, and stay in train."] * bool(undated) + [
-        f"{late:,} train row(s) are later than a held-out row: {reason}."
-    ] * bool(late)
+    warnings = [f"{undated:,} row(s) have no time, and stay in train."] if undated else []
+    if late:
+        warnings.append(
+            f"{late:,} train row(s) are later than a held-out row: they repeat an earlier text or "
+            "group, or are the first of their class."
+        )
+    return warnings

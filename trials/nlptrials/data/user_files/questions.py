@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading
-from nlptrials.data.examples import Answers, Examples, Schema, answer_options
+from nlptrials.data.examples import LONGEST_ANSWER, Answers, Examples, Schema, answer_options
 from nlptrials.data.tables import names
 from nlptrials.data.tables.cells import excerpt, fold, fold_name
 from nlptrials.data.tables.table import Table
@@ -20,7 +20,6 @@ from nlptrials.errors import UserError
 
 KIND = "question_answering"
 MOST_CHOICES = 5  # A to E.
-LONGEST_ANSWER = 30  # In tokens. It is BERT's limit for SQuAD, and grows for longer answers.
 
 
 def find_columns(
@@ -67,7 +66,7 @@ def read(
     for row, (text, code) in enumerate(zip(rows.texts[1], cells.codes, strict=True)):
         context = contexts.setdefault(text.as_py(), text.as_py())
         given = _answers(*cells.values[code], context=context)
-        targets[row] = answers_in(context, given)
+        targets[row] = _answers_in(context, given)
         if given and targets[row].span == (0, 0):
             if keys.bad_rows != "skip":
                 raise UserError(
@@ -108,7 +107,7 @@ def _parsed(cell: str) -> Any:
         return cell
 
 
-def answers_in(context: str, given: Iterable[tuple[str, Any]]) -> Answers:
+def _answers_in(context: str, given: Iterable[tuple[str, Any]]) -> Answers:
     """An answer lies nearest to its stated start, or else where it first is whole words."""
     given = list(given)
     texts = tuple(text for text, _ in given)

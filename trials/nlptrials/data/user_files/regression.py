@@ -42,9 +42,8 @@ def recognises(cells: LabelCells) -> bool:
     # A unit does not make a score a class: it is refused, with its line.
     bare = [text.strip("%$€£ ") for text in texts]
     numbers = {t for t in map(spelled, bare) if any(_number(t, d) is not None for d in _MARKS)}
-    if len(numbers) < 0.7 * len(set(map(spelled, bare))) or any(
-        re.match(r"0\d", n) for n in numbers
-    ):
+    has_codes = any(re.match(r"0\d", number) for number in numbers)  # Such as 007.
+    if has_codes or len(numbers) < 0.7 * len(set(map(spelled, bare))):
         return False
     if not all(re.fullmatch(r"[-+]?\d{1,18}", number) for number in numbers):
         return True

@@ -31,9 +31,8 @@ def load_scored(
             console.say(note)
     for warning in file.warnings:
         console.warn(warning)
-    return dataclasses.replace(
-        file.schema, positive_label=None
-    ) if own else file.schema, file.examples
+    found = dataclasses.replace(file.schema, positive_label=None) if own else file.schema
+    return found, file.examples
 
 
 @contextlib.contextmanager
@@ -92,10 +91,8 @@ def _keeps_text(table: Table, key: Any) -> bool:
     try:
         found = [at for part in columns.find_texts(table, key) for at in part]
     except UserError:
-        plainly_named = len(named) == 1 and "text" in map(fold_name, table.names)
-        plainly_named |= len(named) == 2 and {"question", "context"} <= set(
-            map(fold_name, table.names)
-        )
+        usual = {1: {"text"}, 2: {"question", "context"}}.get(len(named))
+        plainly_named = usual is not None and usual <= set(map(fold_name, table.names))
         by_position = all(isinstance(column, int) for column in named)
         return any(table.names) and not (len(table.names) == 1 or plainly_named or by_position)
     if all(isinstance(column, str) for column in named):

@@ -48,9 +48,8 @@ def export(request: Request, source: Predictor, exam: Exam | None) -> dict[str, 
     try:
         with replacing(target) as draft:
             draft.mkdir()
-            (_write_plain if request.form == "transformers" else _write_graph)(
-                request, source, draft
-            )
+            write = _write_plain if request.form == "transformers" else _write_graph
+            write(request, source, draft)
             # transformers' own model runs a plain folder, as it will for the user.
             copy = open_predictor(
                 str(draft), request.device, Cache.open(), True, remove_padding=False

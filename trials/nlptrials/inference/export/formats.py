@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from nlptrials.config.section import suggest
-from nlptrials.errors import RunFailed, UserError
+from nlptrials.errors import RunFailed, UserError, first_line
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import HALF_TYPES
 from nlptrials.models.exported import Manifest, need_onnx
@@ -71,7 +71,7 @@ def write(model: TextModel, inputs: Sequence[Tensor], manifest: Manifest, file: 
     except OSError:
         raise
     except Exception as error:  # Each tracer has errors of its own.
-        reason = str(error).strip().partition("\n")[0]
+        reason = first_line(error)
         raise RunFailed(
             f"This model cannot be traced to {manifest.form} in {manifest.precision}: {reason} "
             "Try another --format."

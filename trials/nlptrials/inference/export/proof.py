@@ -71,7 +71,7 @@ def prove(source: Predictor, copy: Predictor, precision: str, exam: Exam | None)
             kept[side].append(source.task.row_logits(found, batch))
     ours, theirs = map(np.concatenate, outputs)
     differences, size = np.abs(ours - theirs), float(np.abs(ours).mean())
-    is_value = source.task.outputs == 1
+    is_value = source.task.gives_value
     if is_value:  # Among years, an error of ten is large, though they are near 2,000.
         size = max(float(ours.std()), size / 1000)
     size, equal = max(size, 1.0), source.task.agreement(*map(np.concatenate, kept))
@@ -84,7 +84,7 @@ def prove(source: Predictor, copy: Predictor, precision: str, exam: Exam | None)
             f"and {precision} allows {TOLERANCES[precision] * size:.3g}. Nothing was written. "
             "Try a higher --precision, or another --format."
         )
-    timed = sample.take(np.arange(len(sample))[:TIMED_ROWS])
+    timed = sample.head(TIMED_ROWS)
     return {
         "largest_difference": float(differences.max()),
         "mean_difference": float(differences.mean()),

@@ -13,7 +13,8 @@ from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment
 from nlptrials.data.cache import Cache
 from nlptrials.data.corpus import load_corpus
 from nlptrials.errors import UserError
-from nlptrials.families.metric import check_direction, choose_metric, with_metric
+from nlptrials.families.metric import choose_metric
+from nlptrials.families.plan import prepare
 from nlptrials.files import refuse_if_used, replacing
 from nlptrials.runner.bundle.inputs import Inputs
 from nlptrials.runner.bundle.stage import OFFLINE, Stage
@@ -81,18 +82,17 @@ def _searcher(experiment: Experiment, inputs: Inputs, data_left: list[str]) -> D
     """Check what is at hand as a run would, and name the metric, which the master insists on."""
     searcher = experiment.searcher
     if not inputs.left_to_cluster:
-        from nlptrials.families.plan import prepare  # Takes seconds to import.
-
         searcher = prepare(experiment).experiment.searcher
     elif not data_left:
         corpus = load_corpus(experiment.data, inputs.cache)
-        searcher = with_metric(searcher, choose_metric(searcher, corpus, task_for(corpus.schema)))
+        searcher = searcher.with_metric(choose_metric(searcher, corpus, task_for(corpus.schema)))
     elif searcher.metric is None:
         raise UserError(
             f"searcher.metric is missing, and {data_left[0]} is not here to tell it from. "
             "Set it, and searcher.smaller_is_better."
         )
-    check_direction(searcher)
+    else:
+        searcher.check_direction()
     kept = searcher.model_dump(include={"name", "metric", "smaller_is_better"})
     return {**(experiment.document.get("searcher") or {}), **kept}
 

@@ -3,7 +3,6 @@
 import contextlib
 import re
 import shutil
-from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,6 +13,8 @@ import pyarrow.parquet as pq
 from nlptrials.config.data import DataConfig
 from nlptrials.config.document import Document
 from nlptrials.config.experiment import MODEL_KEYS, Experiment
+from nlptrials.config.hyperparameters import EMBEDDING_WORDS
+from nlptrials.config.ranges import map_values
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark, training_files
 from nlptrials.data.cache import Cache
 from nlptrials.data.download import download, file_sha256
@@ -22,7 +23,7 @@ from nlptrials.data.plugged import as_files, is_plugged
 from nlptrials.data.tables.folders import visible_files
 from nlptrials.data.tables.sources import display_name, fetch, is_remote
 from nlptrials.errors import UserError
-from nlptrials.families.catalogue import DEFAULT_FAMILY, family_of
+from nlptrials.families.catalogue import default_model
 from nlptrials.models.folder import files_of, find_model, find_tokenizer
 from nlptrials.runner.bundle.stage import Stage
 
@@ -59,21 +60,20 @@ class Inputs:
         section = dict(self.experiment.document["hyperparameters"])
         settings = self.experiment.hyperparameters
         if settings.model_name_or_path is None:
-            family = family_of(settings.model_type) if settings.model_type else DEFAULT_FAMILY
             if "model_type" in self.experiment.space:
                 if self.stage.offline:
                     raise UserError(
                         "hyperparameters.model_type is a range, so each trial would download its "
                         "default model. With --offline, search model_name_or_path instead."
                     )
-            elif family and family.default_model:
-                section["model_name_or_path"] = family.default_model
+            elif default := default_model(settings.model_type):
+                section["model_name_or_path"] = default
         for key in MODEL_KEYS:
             if key in section:
                 staged = partial(self._model, weights=key != "tokenizer_name")
-                section[key] = _each(section[key], staged)
+                section[key] = map_values(section[key], staged)
         if "embeddings" in section:
-            section["embeddings"] = _each(section["embeddings"], self._vectors)
+            section["embeddings"] = map_values(section["embeddings"], self._vectors)
         if settings.plugins:
             section["plugins"] = [
                 self._file("hyperparameters.plugins", name) if name.endswith(".py") else name
@@ -137,8 +137,9 @@ class Inputs:
             self._paths[path] = f"{folder}/{path.name}"
         return self._paths[path]
 
-    def _vectors(self, name: str) -> str:
-        is_file = name not in ("teacher", "random")
+    def _vectors(self, given: Any) -> str:
+        name = str(given)
+        is_file = name not in EMBEDDING_WORDS
         return self._file("hyperparameters.embeddings", name) if is_file else name
 
     def _hub_table(self, location: str) -> Path:
@@ -150,7 +151,8 @@ class Inputs:
             key = " ".join([name, *map(file_sha256, shards)])
             return self.cache.entry("joined", key, lambda to: _join(shards, to / name)) / name
 
-    def _model(self, name: str, weights: bool) -> str:
+    def _model(self, given: Any, weights: bool) -> str:
+        name = str(given)  # YAML reads a folder called 2024 as a number.
         if self._on_a_mount(name):
             return name
         if is_hub_name(name) and not self.stage.offline:
@@ -178,15 +180,6 @@ def _join(shards: list[Path], target: Path) -> None:
         raise UserError(
             f"{shards[0].name} and its fellow shards are not one table ({error}). Name one."
         ) from error
-
-
-def _each(setting: Any, rewrite: Callable[[str], str]) -> Any:
-    """A hyperparameter is a value, a `const`, or a search's list of values."""
-    if isinstance(setting, Mapping):
-        return {key: _each(v, rewrite) if "val" in key else v for key, v in setting.items()}
-    if isinstance(setting, list):
-        return [_each(item, rewrite) for item in setting]
-    return setting and rewrite(str(setting))
 
 
 def _files_in(path: Path, name: str) -> dict[str, Path]:

@@ -16,9 +16,9 @@ from nlptrials.runner.report.charts import (
     logarithmic,
     thin,
 )
+from nlptrials.runner.saved import BASELINES
 
 CURVE_POINTS = 300
-BASELINES = {"majority": "majority baseline", "tfidf": "TF-IDF baseline"}
 TRIAL_STYLES = (("failed", "failed"), ("stopped", "stopped"), ("completed", "completed"))
 
 Record = Mapping[str, Any]  # A result.json, or one of its trials.

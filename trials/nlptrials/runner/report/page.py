@@ -10,9 +10,9 @@ import jinja2
 from nlptrials.config.document import read_document
 from nlptrials.data.examples import Schema
 from nlptrials.files import read_record, write_text
-from nlptrials.runner.report.curves import BASELINES, Record, training_charts, trial_charts
+from nlptrials.runner.report.curves import Record, training_charts, trial_charts
 from nlptrials.runner.report.predictions import Findings, findings
-from nlptrials.runner.saved import read_predictions, trial_folder
+from nlptrials.runner.saved import BASELINES, read_predictions, trial_folder
 from nlptrials.tasks import task_for
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials.config.experiment import Experiment
-from nlptrials.tasks import smaller_is_better
+from nlptrials.config.searcher import smaller_is_better
 
 
 @dataclasses.dataclass(frozen=True)

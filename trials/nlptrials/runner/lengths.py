@@ -35,7 +35,7 @@ def sample_texts(splits: Iterable[Examples]) -> list[tuple[str, ...]]:
     for split in splits:
         count = max(1, int(share * len(split)))
         chosen = split.take(np.random.default_rng(0).permutation(len(split))[:count])
-        sample += zip(*(column.to_pylist() for column in chosen.texts), strict=True)
+        sample += chosen.tuples()
     return sample
 
 
