@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +27,17 @@ def test_models_checkpoints_and_exports_predict_as_they_did(expected):
     for model, logits in expected["logits"].items():
         found = nlptrials.load(model, "cpu").predict(expected["texts"], logits=True)
         np.testing.assert_allclose([row["logits"] for row in found], logits, atol=1e-4)
+
+
+def test_a_run_paused_under_numpy_1_resumes(cli, expected):
+    (file,) = Path("lstm").glob("checkpoints/*/state_dict.pth")
+    with zipfile.ZipFile(file) as archive:
+        saved = {name: archive.read(name) for name in archive.namelist()}
+    assert any(b"numpy._core." in content for content in saved.values())
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in saved.items():
+            archive.writestr(name, content.replace(b"numpy._core.", b"numpy.core."))
+    assert cli("run", "lstm.yaml", "--out", "lstm", "--json").json["status"] == "completed"
 
 
 @pytest.mark.parametrize("family", ["bert", "lstm"])

@@ -22,8 +22,14 @@ from nlptrials.config.experiment import Experiment, parse_experiment
 from nlptrials.errors import RunFailed, UserError, first_line
 
 # A checkpoint holds NumPy's RNG state, and Determined reads it with a bare `torch.load`.
+# NumPy 1 and 2 name one function differently, and a run may resume under either.
+_RECONSTRUCT: Any = np.zeros(0).__reduce__()[0]
 torch.serialization.add_safe_globals(
-    [np.zeros(0).__reduce__()[0], np.ndarray, np.dtype, type(np.dtype(np.uint32))]  # type: ignore[list-item]
+    [
+        (_RECONSTRUCT, "numpy.core.multiarray._reconstruct"),
+        (_RECONSTRUCT, "numpy._core.multiarray._reconstruct"),
+        *(np.ndarray, np.dtype, type(np.dtype(np.uint32))),
+    ]
 )
 
 
