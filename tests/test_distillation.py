@@ -20,6 +20,7 @@ from nlptrials.inference import teacher as teacher_module
 from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.teacher import Teacher
 from nlptrials.models.vectors import read_vectors
+from nlptrials.runner.saved import read_predictions
 from nlptrials.tasks import task_for
 from tiny import sample_rows, write_csv
 from training import LSTM, assert_same_run, changed, fit, make_trial
@@ -155,6 +156,18 @@ def test_labelling_goes_on_from_where_it_stopped(taught, tmp_path, monkeypatch):
         teacher.label([Examples.of(TEXTS[:35])])
     assert len(teacher.label([Examples.of(TEXTS[:35])])) == 35
     assert labelled == [10, 10, 10, 10, 5]
+
+
+def test_multi_label_agreement_is_that_of_the_saved_predictions(config, tmp_path):
+    rows = [
+        row | {"label": row["label"] + "|long" * (len(row["text"]) > 60)} for row in sample_rows()
+    ]
+    data = {"train": write_csv(tmp_path / "tags.csv", rows[:200]), "kind": "multi_label"}
+    fit(config, tmp_path / "teacher", data, epochs=3)
+    config = changed(config, data, teacher=str(tmp_path / "teacher"), **LSTM)
+    found = nlptrials.run(config, out=tmp_path / "student")["distillation"]["agreement"]
+    saved = zip(*(read_predictions(tmp_path / run) for run in ("teacher", "student")), strict=True)
+    assert found == np.mean([theirs["labels"] == ours["labels"] for theirs, ours in saved])
 
 
 @pytest.mark.parametrize(

@@ -125,3 +125,9 @@ def test_labels_that_do_not_match_are_refused_with_both_lists(model, data):
     with pytest.raises(UserError) as refusal:
         match_labels(model, data)
     assert all(label in str(refusal.value) for label in [*model.labels, *data.labels])
+
+
+def test_among_many_labels_the_unmatched_one_is_named():
+    shared = [f"c{number}" for number in range(30)]
+    with pytest.raises(UserError, match="it lacks other"):
+        match_labels(classes(*shared, "last"), classes(*shared, "other"))

@@ -158,7 +158,6 @@ def test_check_warns_of_a_tokenizer_that_shreds_the_text(cli, tmp_path, tiny):
         assert any("shreds" in warning for warning in warnings) == shredded
 
 
-@pytest.mark.real_data
 def test_check_reads_a_searchs_data_once(cli, config, monkeypatch):
     reads, load_corpus = [], plan.load_corpus
     monkeypatch.setattr(plan, "load_corpus", lambda *a: reads.append(a) or load_corpus(*a))
@@ -167,6 +166,7 @@ def test_check_reads_a_searchs_data_once(cli, config, monkeypatch):
     assert (output.code, len(reads)) == (0, 1)
 
 
+@pytest.mark.real_data
 def test_check_describes_a_benchmark(cli, tmp_path, tiny):
     found = cli("check", experiment(tmp_path, tiny, task="mrpc"), "--json").json
     assert found["rows"] == {"train": 3668, "validation": 408}

@@ -8,6 +8,7 @@ from typer import Exit, Option
 from nlptrials.cli.options import Config, Device, Json, Overrides
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import Interrupted
+from nlptrials.runner.saved import BASELINES
 
 
 def command(
@@ -55,7 +56,7 @@ def _summarise(result: dict[str, Any]) -> None:
     columns["validation"] = result["metrics"]
     where = " (test)" if "test" in columns else ""
     for name, scores in result.get("baselines", {}).items():
-        columns[f"{name} baseline{where}"] = scores[key]
+        columns[BASELINES[name] + where] = scores[key]
     names = sorted(result["metrics"], key=lambda name: name != result["metric"])
     rows = [[name, *(column.get(name) for column in columns.values())] for name in names]
     print_table(["", *columns], rows)

@@ -13,7 +13,7 @@ def resolve(setting: Any, beside: Path | None) -> Any:
     """Make each path absolute if it exists. URLs, hub names and shares pass through."""
 
     def found(value: Any) -> Any:
-        if not isinstance(value, str | os.PathLike):
+        if not isinstance(value, str | os.PathLike) or not value:
             return value
         for folder in filter(None, (beside, Path.cwd())):
             path = folder / os.path.expanduser(value)

@@ -105,4 +105,4 @@ def map_values(setting: Any, change: Callable[[Any], Any]) -> Any:
         return {key: map_values(v, change) if "val" in key else v for key, v in setting.items()}
     if isinstance(setting, list):
         return [map_values(item, change) for item in setting]
-    return setting and change(setting)
+    return None if setting is None else change(setting)

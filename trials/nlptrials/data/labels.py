@@ -39,9 +39,11 @@ def match_labels(model: Schema, data: Schema) -> list[int]:
         found = [index for name in names if (index := find_label(model, name)) is not None]
         if len(set(found)) == len(names):
             return found
+    unknown = [name for name in data.labels if find_label(model, name) is None]
+    lacks = f": it lacks {listing(unknown)}" if unknown else ""
     raise UserError(
         f"The model's labels ({listing(model.labels)}) do not match the data's "
-        f"({listing(data.labels)}). Rename the labels in the data, or in the model's config."
+        f"({listing(data.labels)}){lacks}. Rename the labels in the data, or in the model's config."
     )
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from nlptrials import plugins
 from nlptrials.config.hyperparameters import EMBEDDING_WORDS, Hyperparameters
 from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Examples
@@ -45,3 +46,12 @@ def new_lstm(
         words = source.tokenizer.get_vocab()
         source.vectors = functools.partial(read_vectors, Path(embeddings), words, width)
     return source, embeddings
+
+
+def refuse_lstm_keys(settings: Hyperparameters, other_model: str) -> None:
+    given = [key for key in OWN_KEYS if getattr(settings, key)]
+    if keys := [key for key in given if key not in plugins.declared()]:
+        raise UserError(
+            f"hyperparameters.{keys[0]} sets up a new BiLSTM, and {other_model} has no use for it. "
+            "Remove it, or set model_type: lstm in place of the model's name."
+        )

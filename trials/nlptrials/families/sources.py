@@ -16,7 +16,7 @@ from nlptrials.families.catalogue import (
     family_of,
     same_family,
 )
-from nlptrials.families.lstm import OWN_KEYS, new_lstm
+from nlptrials.families.lstm import new_lstm, refuse_lstm_keys
 from nlptrials.inference.teacher import Teacher
 from nlptrials.models.base import Source
 from nlptrials.models.folder import find_tokenizer, open_source
@@ -52,12 +52,7 @@ def find_source(
         raise UserError(
             f"{name} is a {source.model_type} model, not {wanted}. {fix}, or name a {wanted} model."
         )
-    given = [key for key in OWN_KEYS if getattr(settings, key)]
-    if keys := [key for key in given if key not in plugins.declared()]:
-        raise UserError(
-            f"hyperparameters.{keys[0]} sets up a new BiLSTM, and {source.name} has no use for it. "
-            "Remove it, or set model_type: lstm in place of the model's name."
-        )
+    refuse_lstm_keys(settings, source.name)
     return source, named | {"model_type": source.model_type}
 
 

@@ -22,7 +22,7 @@ from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.rows import Chunk
 from nlptrials.errors import UserError
 from nlptrials.files import replacing
-from nlptrials.tasks.base import Prediction, Task
+from nlptrials.tasks.base import Prediction, Task, answer_of
 
 Write = Callable[[Chunk, list[Prediction]], None]
 
@@ -143,7 +143,7 @@ def _spreadsheet(path: Path, table: Table, task: Task, logits: bool) -> Iterator
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
         for (_, cells), prediction in zip(chunk.rows, predictions, strict=True):
             results = {
-                "prediction": shown(next(iter(prediction.values()))),
+                "prediction": shown(answer_of(prediction)),
                 "confidence": shown(task.confidence(prediction)),
                 "logits": prediction.get("logits"),
             }

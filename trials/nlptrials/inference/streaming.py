@@ -17,6 +17,7 @@ from nlptrials.data.user_files.rows import chunks
 from nlptrials.errors import UserError
 from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.results import Destination, result_writer, text_output
+from nlptrials.tasks.base import answer_of
 
 
 def predict_file(
@@ -80,7 +81,7 @@ def write_submission(
     written = {}
     for name, examples in tests.items():
         predictions = predictor.predictions(examples)
-        answers = (names[p["label"]] if names else p["value"] for p in predictions)
+        answers = (names.get(answer, answer) for answer in map(answer_of, predictions))
         path = out / name if out and to_folder else out
         with text_output(path) as file:
             file.writelines(submission_lines(benchmark, answers))

@@ -16,7 +16,7 @@ from nlptrials.config.commented import commented
 from nlptrials.config.data import PATH_KEYS, DataConfig, read_as
 from nlptrials.config.document import Document, override
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, parse_experiment
-from nlptrials.config.hyperparameters import DEFAULT_EPOCHS
+from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, Hyperparameters
 from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.cache import Cache
@@ -34,6 +34,7 @@ from nlptrials.runner.language import MULTILINGUAL_MODEL, is_english
 from nlptrials.runner.lengths import measure, sample_texts
 
 DEFAULT_MODEL = str(DEFAULT_FAMILY.default_model)
+DEFAULTS = Hyperparameters()
 LENGTHS = (64, 128, 256, 512)
 ENOUGH_HELD_OUT_ROWS = 5000
 ENOUGH_STEPS = 200  # A new head learns little in fewer.
@@ -122,7 +123,8 @@ def _fit_benchmark(draft: Draft, name: str) -> None:
     draft.set("name", benchmark.name)
     draft.set("data.task", benchmark.name, benchmark.description)
     draft.set("hyperparameters.model_name_or_path", DEFAULT_MODEL)
-    draft.set("hyperparameters.max_seq_length", 128, "Longer texts are cut; `check` says how many.")
+    cut = "Longer texts are cut; `check` says how many."
+    draft.set("hyperparameters.max_seq_length", DEFAULTS.max_seq_length, cut)
     _leave_windows_alone(draft, benchmark.schema.kind)
     _fit_training(draft, benchmark.rows["train"], benchmark.metric)
 
@@ -155,10 +157,7 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
     shares = {"validation": share, "test": share}
     draft.settings |= {f"data.{key}": value for key, value in shares.items()}
     corpus = split_corpus(train, DataConfig.parse("data", shares | given.document["data"]), cache)
-    for note in corpus.notes:
-        console.say(note)
-    for warning in corpus.warnings:
-        console.warn(warning)
+    corpus.say_remarks()
     _fit_model(draft, corpus.train, given.hyperparameters.model_name_or_path, cache)
     _leave_windows_alone(draft, schema.kind)
     _fit_training(draft, len(corpus.train), corpus.metric)
@@ -192,7 +191,7 @@ def _tokenizer(model: str, cache: Cache) -> Tokenizer | None:
         folder = model_folder(model, cache, weights=False)
         holder = next(f for f in (folder, folder / "model") if (f / "tokenizer.json").is_file())
         return read_tokenizer(holder)
-    except (UserError, StopIteration) as error:
+    except (UserError, OSError, StopIteration) as error:
         console.say("Lengths are estimated from characters. `nlptrials check` measures them.")
         if isinstance(error, UserError):  # Else it merely has no tokenizer.json.
             console.warn(str(error))
@@ -203,7 +202,7 @@ def _fit_training(draft: Draft, rows: int, metric: str) -> None:
     batch = 16 if rows < 2000 else 32
     epochs = min(max(math.ceil(ENOUGH_STEPS * batch / rows), DEFAULT_EPOCHS), MOST_EPOCHS)
     draft.set("hyperparameters.global_batch_size", batch)
-    draft.set("hyperparameters.learning_rate", 5e-5)
+    draft.set("hyperparameters.learning_rate", DEFAULTS.learning_rate)
     draft.set("hyperparameters.epochs", epochs, "The best of them is kept.")
     draft.set("searcher.name", "single")
     draft.set("searcher.metric", metric, "Picks the best model.")

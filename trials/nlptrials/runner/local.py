@@ -21,7 +21,7 @@ from nlptrials.models.devices import choose_device
 from nlptrials.runner.fit import fit
 from nlptrials.runner.group import joined, world_size
 from nlptrials.runner.launch import launch
-from nlptrials.runner.outcome import add_extras
+from nlptrials.runner.outcome import add_extras, say_new_warnings
 from nlptrials.runner.recorder import Recorder, describe
 from nlptrials.runner.report import write_report
 from nlptrials.runner.run_folder import RunFolder
@@ -155,8 +155,7 @@ def _finish(plan: Plan, folder: RunFolder, device: str, extras: bool) -> dict[st
         result = add_extras(plan, folder.path, result, device)
     status = "stopped" if result["ended_by"] == "searcher" else "completed"
     result = folder.write_result(result | {"status": status})
-    for line in result["warnings"][len(plan.corpus.warnings) :]:
-        console.warn(line)
+    say_new_warnings(plan, result)
     if extras:
         write_report(folder.path)
     return result

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nlptrials import console
 from nlptrials.config.searcher import beats
 from nlptrials.data.examples import CHUNK_ROWS, Corpus, Examples, named
 from nlptrials.families.plan import Plan
@@ -51,12 +52,19 @@ def add_extras(plan: Plan, out: Path, result: dict[str, Any], device: str) -> di
     return result | {"warnings": [*plan.corpus.warnings, *found]}
 
 
+def say_new_warnings(plan: Plan, result: dict[str, Any]) -> None:
+    """Those about the data were said before training."""
+    for line in result["warnings"]:
+        if line not in plan.corpus.warnings:
+            console.warn(line)
+
+
 def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dict[str, Any]:
     """Teacher and student on the validation rows."""
     rows, student = plan.corpus.validation, open_predictor(str(model), device, plan.cache)
     teacher.device = device
     ours, theirs = student.logits(rows), teacher.exact_logits(rows)
-    rule = plan.task.tuned(theirs, rows.gold)  # The teacher's thresholds are its own.
+    rule = plan.task.tuned(theirs, rows.gold)  # Thresholds are tuned for each of the two.
     return {
         "teacher": {"metrics": rule.metrics(theirs, rows.gold), **teacher.figures(rows)},
         "student": {

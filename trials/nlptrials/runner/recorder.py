@@ -19,7 +19,6 @@ from nlptrials.families.trial import TextTrial
 from nlptrials.files import replacing
 from nlptrials.runner.outcome import write_predictions
 from nlptrials.runner.run_folder import RunFolder
-from nlptrials.tasks import task_for
 from nlptrials.version import __version__
 
 CURVE_POINTS = 200
@@ -53,7 +52,7 @@ class Recorder(pytorch.PyTorchCallback):
             with replacing(out / "model") as draft:
                 shutil.copytree(checkpoint / "model", draft, copy_function=_link_weights)
             logits, rows = load_file(checkpoint / LOGITS)["logits"], plan.corpus.validation
-            task = task_for(plan.corpus.schema).tuned(logits, rows.gold)
+            task = plan.task.tuned(logits, rows.gold)
             write_predictions(out / "predictions.jsonl", rows, logits, task)
         if write_reports := getattr(self.trial.updater.optimizer, "write_reports", None):
             write_reports(out)

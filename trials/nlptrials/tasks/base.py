@@ -22,6 +22,10 @@ Prediction = dict[str, Any]
 ClassWeights = str | Mapping[str, float]
 
 
+def answer_of(prediction: Prediction) -> Any:
+    return next(iter(prediction.values()))
+
+
 def joined_metrics(splits: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
     """The main split has the key "". The others' metrics carry their names."""
     return {
@@ -40,7 +44,6 @@ class Task(Plugin, abc.ABC):
     pipeline_tag: ClassVar[str] = "text-classification"  # The hub's.
     encoder: ClassVar[type[TextEncoder]] = TextEncoder
     per_token: ClassVar[bool] = False  # If so, a model gives [sequences, longest, outputs].
-    gives_value: ClassVar[bool] = False  # If so, its one output is the answer, in the data's units.
     # For an export's README. `run` takes encodings, and gives each of the model's outputs.
     example_code: ClassVar[str] = "print(run(tokenizer.encode_batch(texts)))"
     own_loss: ClassVar[str] = "cross_entropy"  # Against gold labels.
@@ -52,6 +55,11 @@ class Task(Plugin, abc.ABC):
     @property
     def outputs(self) -> int:
         return len(self.schema.labels)
+
+    @property
+    def gives_value(self) -> bool:
+        """Whether its one output is the answer itself, in the data's units."""
+        return self.outputs == 1 and not self.schema.labels
 
     def batch_targets(self, targets: Array, batch: Batch) -> Array:
         """What `losses` takes for a batch's rows."""

@@ -19,7 +19,6 @@ class Regression(Task):
 (values,) = run(tokenizer.encode_batch(texts))
 for (value,) in values:
     print(value)"""
-    gives_value = True
     own_loss = "mse"
     teacher_losses = ("mse",)
 

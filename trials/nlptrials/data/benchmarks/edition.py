@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nlptrials.config.data import DataConfig
 from nlptrials.data.archives import extract
 from nlptrials.data.benchmarks.catalogue import Benchmark
 from nlptrials.data.benchmarks.parquet import parquet_name, read_parquet
@@ -41,6 +42,10 @@ class Edition:
         """What the folder might hold, best first."""
         yield {split: (folder / self.benchmark.file.format(split),) for split in splits}
         yield {split: (folder / self.hub_name(split),) for split in splits}
+
+    def named_copy(self, splits: Sequence[str], data: DataConfig, roots: list[Path]) -> Copy | None:
+        """The files that a `data` key of this benchmark's own points to."""
+        return None
 
     def unpack(self, download: Path, folder: Path) -> None:
         if download.suffix != ".zip":

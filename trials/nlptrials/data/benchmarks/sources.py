@@ -9,10 +9,11 @@ from pathlib import Path
 
 from nlptrials import console
 from nlptrials.config.data import DataConfig
-from nlptrials.data.benchmarks import mrpc
 from nlptrials.data.benchmarks.catalogue import Benchmark
 from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
 from nlptrials.data.benchmarks.imdb import Imdb
+from nlptrials.data.benchmarks.mirror import allow_download, mirror, mirrored
+from nlptrials.data.benchmarks.mrpc import Mrpc
 from nlptrials.data.benchmarks.parquet import parquet_name
 from nlptrials.data.benchmarks.squad import Squad
 from nlptrials.data.cache import Cache
@@ -20,7 +21,7 @@ from nlptrials.data.download import DownloadFailed, download
 from nlptrials.data.hub import dataset_file
 from nlptrials.errors import UserError
 
-EDITIONS = {"mrpc": mrpc.Mrpc, "imdb": Imdb, "squad": Squad, "squad_v2": Squad}
+EDITIONS = {"mrpc": Mrpc, "imdb": Imdb, "squad": Squad, "squad_v2": Squad}
 
 
 def edition_of(benchmark: Benchmark, cache: Cache) -> Edition:
@@ -32,8 +33,8 @@ def locate(edition: Edition, splits: Sequence[str], data: DataConfig, warn: Warn
     benchmark, wanted = edition.benchmark, edition.layout(splits)
     named = filter(None, (data.root, os.environ.get("NLPTRIALS_DATA"), "data"))
     roots = [Path(root).expanduser().absolute() for root in named]
-    if data.path_to_mrpc and isinstance(edition, mrpc.Mrpc):
-        return _from_path_to_mrpc(edition, splits, data, roots)
+    if named_copy := edition.named_copy(splits, data, roots):
+        return named_copy
 
     def first_copy(folders: list[Path]) -> Copy | None:
         copies = (copy for folder in folders for copy in edition.copies(splits, folder))
@@ -56,32 +57,6 @@ def locate(edition: Edition, splits: Sequence[str], data: DataConfig, warn: Warn
     return copy
 
 
-def _from_path_to_mrpc(
-    edition: Edition, splits: Sequence[str], data: DataConfig, roots: list[Path]
-) -> Copy:
-    folder, urls = Path(data.path_to_mrpc or "").expanduser(), edition.benchmark.urls
-    for name in map(mrpc.raw_name, splits):
-        if not (folder / name).is_file():
-            raise UserError(
-                f"data.path_to_mrpc: {folder} does not hold {name}. Put it there, or drop the key."
-            )
-
-    def dev_ids() -> Path:
-        nearby = [folder, *(f for root in roots for f in edition.folders(root))]
-        if found := mrpc.find_dev_ids(nearby):
-            return found
-        url = next(url for url in urls if url.endswith(mrpc.DEV_IDS[0]))
-        try:
-            _allow_download(data)
-            return download(_mirrored(url), edition.cache, urls[url])
-        except DownloadFailed as error:
-            raise UserError(
-                f"MRPC needs the ids of its dev rows. {error}\nPut {mrpc.DEV_IDS[0]} in {folder}."
-            ) from error
-
-    return mrpc.raw_copy(splits, folder, dev_ids)
-
-
 def _downloaded(edition: Edition, data: DataConfig) -> Path:
     benchmark, cache = edition.benchmark, edition.cache
     sources = {
@@ -91,11 +66,11 @@ def _downloaded(edition: Edition, data: DataConfig) -> Path:
     for key in sources:
         if folder := cache.find("benchmarks", f"download {key}"):
             return folder
-    _allow_download(data)
+    allow_download(data)
     failures: list[str] = []
     for key, fetch in sources.items():
         if failures:
-            if _mirror():
+            if mirror():
                 break
             console.warn(f"{failures[-1]} Trying the Hugging Face hub.")
         try:
@@ -105,22 +80,9 @@ def _downloaded(edition: Edition, data: DataConfig) -> Path:
     raise DownloadFailed("\n".join(failures))
 
 
-def _allow_download(data: DataConfig) -> None:
-    if not data.download_data:
-        raise DownloadFailed("data.download_data is false, so nothing is downloaded.")
-
-
-def _mirror() -> str:
-    return os.environ.get("NLPTRIALS_MIRROR", "")
-
-
-def _mirrored(url: str) -> str:
-    return f"{_mirror().rstrip('/')}/{url.rpartition('/')[2]}" if _mirror() else url
-
-
 def _fetch_official(edition: Edition, staging: Path) -> None:
     for url, sha256 in edition.benchmark.urls.items():
-        edition.unpack(download(_mirrored(url), edition.cache, sha256), staging)
+        edition.unpack(download(mirrored(url), edition.cache, sha256), staging)
 
 
 def _fetch_from_hub(edition: Edition, staging: Path) -> None:

@@ -20,7 +20,8 @@ def units_of(hashes: Hashes, groups: Ints | None) -> Ints:
 
     linked, count = groups >= 0, int(texts.max()) + 1
     nodes = count + int(groups.max()) + 1
-    edges = (texts[linked], count + groups[linked])
+    # With wider indices, SciPy 1.11 prints an error and finds one component.
+    edges = (texts[linked].astype(np.int32), (count + groups[linked]).astype(np.int32))
     graph = coo_array((np.ones(linked.sum(), np.bool_), edges), shape=(nodes, nodes))
     return np.unique(connected_components(graph, directed=False)[1][texts], return_inverse=True)[1]
 

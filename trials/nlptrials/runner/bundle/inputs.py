@@ -139,7 +139,7 @@ class Inputs:
 
     def _vectors(self, given: Any) -> str:
         name = str(given)
-        is_file = name not in EMBEDDING_WORDS
+        is_file = name not in ("", *EMBEDDING_WORDS)
         return self._file("hyperparameters.embeddings", name) if is_file else name
 
     def _hub_table(self, location: str) -> Path:
@@ -153,7 +153,7 @@ class Inputs:
 
     def _model(self, given: Any, weights: bool) -> str:
         name = str(given)  # YAML reads a folder called 2024 as a number.
-        if self._on_a_mount(name):
+        if not name or self._on_a_mount(name):
             return name
         if is_hub_name(name) and not self.stage.offline:
             self.left_to_cluster.append(name)

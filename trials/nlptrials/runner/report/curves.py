@@ -44,8 +44,8 @@ def training_charts(result: Record) -> list[Chart]:
         if line := finite([(0, value), (result["steps"], value)]):
             series.append(Series(line, f"baseline {name}", title))
             legend.append((f"baseline {name}", title))
-    train = thin(finite((entry["step"], entry["loss"]) for entry in steps), CURVE_POINTS)
-    rates = thin(finite((entry["step"], entry["learning_rate"]) for entry in steps), CURVE_POINTS)
+    train = finite((entry["step"], entry["loss"]) for entry in steps)
+    rates = finite((entry["step"], entry["learning_rate"]) for entry in steps)
     both = [
         Series(train, "train", "training", marks=train if len(train) == 1 else ()),
         Series(losses, "completed", "validation", marks=losses if len(losses) < 40 else ()),

@@ -14,6 +14,7 @@ from nlptrials.errors import UserError
 from nlptrials.families.plan import Plan
 from nlptrials.files import remove, write_text
 from nlptrials.runner.group import world_size
+from nlptrials.runner.outcome import say_new_warnings
 from nlptrials.runner.report import write_report
 from nlptrials.runner.run_folder import RunFolder
 from nlptrials.runner.search.draws import SAMPLERS
@@ -53,8 +54,7 @@ def search(
                 run_workers(jobs)
                 tidy(job)
                 result = folder.write_result(crown(job, read_ledger(job.out).trials))
-            for line in result["warnings"][len(plan.corpus.warnings) :]:
-                warn(line)
+            say_new_warnings(plan, result)
         write_report(folder.path)
         return folder.result()
 
