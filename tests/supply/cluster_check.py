@@ -54,7 +54,7 @@ def zmq(m):
 def store(m):
     make = m.TCPStore
     m.TCPStore = lambda host, port, *args, **kwargs: make(
-        "127.0.0.1", port, *args, **kwargs,
+        "127.0.0.1", port, *args, **kwargs, use_libuv=False,  # In torch 2.6, libuv takes no socket.
         master_listen_fd=socket.create_server(("127.0.0.1", port)).detach())
 
 PATCHES = {"determined._info": info, "determined.constants": constants, "zmq.sugar.socket": zmq,
