@@ -158,6 +158,20 @@ def test_check_warns_of_a_tokenizer_that_shreds_the_text(cli, tmp_path, tiny):
         assert any("shreds" in warning for warning in warnings) == shredded
 
 
+def test_a_text_given_as_a_file_points_to_the_flag(cli):
+    output = cli("predict", "runs/a", "A lovely film.")
+    assert (output.code, "give it to --text" in output.err) == (2, True)
+
+
+def test_a_search_says_its_ties_and_rows_and_predict_its_empty_texts(cli, config):
+    config["data"]["max_validation_rows"] = 9
+    same = "hyperparameters.checkpoint_interval={type: categorical, vals: [100, 200]}"
+    output = cli("run", write_config("a.yaml", config), "--out", "a", "searcher.name=grid", same)
+    assert "It ties with 1 more" in output.out
+    assert "Scored on 9 validation rows" in output.out
+    assert "1 row(s) have an empty text" in cli("predict", "a", "--text", " ").err
+
+
 def test_check_reads_a_searchs_data_once(cli, config, monkeypatch):
     reads, load_corpus = [], plan.load_corpus
     monkeypatch.setattr(plan, "load_corpus", lambda *a: reads.append(a) or load_corpus(*a))

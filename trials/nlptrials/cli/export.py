@@ -61,5 +61,7 @@ def _show(found: dict[str, Any]) -> None:
     before, after = (found.get("metrics", {}).get(side, {}) for side in ("before", "after"))
     speeds = ["rows a second", *(f"{rate:,.0f}" for rate in found["rows_per_second"].values())]
     print_table(
-        ["", "before", "after"], [*([name, before[name], after[name]] for name in before), speeds]
+        ["", "model", "export"], [*([name, before[name], after[name]] for name in before), speeds]
     )
+    if found["format"] != "transformers":
+        print("\nIts README.md has the code to run it. `nlptrials predict` takes it too.")

@@ -1,6 +1,7 @@
 """`nlptrials predict`"""
 
 import functools
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -45,6 +46,8 @@ def command(
             "Give one of FILE, - (standard input), --text TEXT and --task TASK. "
             "Overrides start with `data.`, as in data.text=body."
         )
+    if files and " " in files[0] and "/" not in files[0] and not os.path.exists(files[0]):
+        raise UserError(f"There is no file {files[0]!r}. To predict on a text, give it to --text.")
     if text is None and pair is not None:
         raise UserError("--pair is the second text of a pair. Give the first with --text.")
     if text is not None and overrides:

@@ -64,7 +64,9 @@ def _summarise(result: dict[str, Any]) -> None:
         _compare_with_teacher(result["distillation"], result["metric"])
     if "out" in result:
         out = Path(result["out"])
-        print(f"\nThe best model, from step {result['best_step']:,}: {out / 'model'}")
+        sizes = (f"{result['rows'][s]:,} {s}" for s in ("test", "validation") if s in columns)
+        print(f"\nScored on {' and '.join(sizes)} rows.")
+        print(f"The best model, from step {result['best_step']:,}: {out / 'model'}")
         print(f"The report: {out / 'report.html'}")
     else:
         print("\nThe test run passed. Its scores mean nothing, and nothing was kept.")

@@ -45,6 +45,7 @@ def predict_texts(predictor: Predictor, texts: Sequence[str], destination: Desti
 
 
 def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Destination) -> int:
+    blank = 0
     with (
         result_writer(destination, table, texts, predictor.task) as write,
         console.progress("Predicting", None, "rows") as progress,
@@ -55,7 +56,10 @@ def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Dest
             with console.muted():
                 predictions = predictor.predictions(rows, destination.logits)
             write(chunk, predictions)
+            blank += int(rows.blank().sum())
             progress.advance(len(predictions))
+    if blank:
+        console.warn(f"{blank:,} row(s) have an empty text, so their predictions mean little.")
     return progress.done
 
 

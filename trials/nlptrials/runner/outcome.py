@@ -93,10 +93,12 @@ def _one_answer(predictions: Path) -> list[str]:
 
 def _unbeaten(result: dict[str, Any]) -> list[str]:
     key, metric = "test_metrics" if "test_metrics" in result else "metrics", result["metric"]
+    advice = "another learning_rate, more epochs or a larger model"
+    if "distillation" in result:
+        advice = "more text for the teacher to label (data.unlabeled), or a higher augment"
     return [
         f"The model does not beat the {BASELINES[name]}: {metric} is "
-        f"{result[key][metric]:.4f} against {scores[key][metric]:.4f}. Try another learning_rate, "
-        "more epochs or a larger model."
+        f"{result[key][metric]:.4f} against {scores[key][metric]:.4f}. Try {advice}."
         for name, scores in result["baselines"].items()
         if metric in scores[key] and not beats(metric, result[key][metric], scores[key][metric])
     ]

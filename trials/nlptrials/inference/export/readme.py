@@ -46,7 +46,7 @@ PAGE = """\
 a length of up to {length}. It gives {outputs}, in fp32.
 `labels.json` says what they mean.{notes}
 
-Run this here, after `pip install {runtime} tokenizers`:
+Run this here, after `pip install {runtime} 'tokenizers<1'`. Put your own rows in `texts`.
 
 ```python
 import json

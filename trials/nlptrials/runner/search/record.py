@@ -62,7 +62,10 @@ def headline(result: Mapping[str, Any]) -> list[str]:
     ]
     if not seeds:
         score = f"validation {metric} {result['metrics'][metric]:.4f}"
-        return [*lines, f"Trial {best['number']} is the best, with {score}: {values}"]
+        lines.append(f"Trial {best['number']} is the best, with {score}: {values}")
+        others = (trial for trial in result["trials"] if trial is not best and "error" not in trial)
+        tied = sum(trial["metrics"].get(metric) == best["metrics"][metric] for trial in others)
+        return [*lines, f"It ties with {tied} more; the earliest is kept."] if tied else lines
     failed = f", without {seeds['failed']} that failed" if seeds["failed"] else ""
     return [
         f"Validation {metric} is {seeds['mean'][metric]:.4f} ± {seeds['std'][metric]:.4f} "
