@@ -24,7 +24,7 @@ from nlptrials import console
 from nlptrials.cli.output import print_table
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
-from nlptrials.data.cache import Cache
+from nlptrials.io.cache import Cache
 
 Predict = Callable[[list[str]], list[str]]  # From texts to labels, tokenising included.
 BATCH = 32

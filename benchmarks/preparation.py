@@ -16,10 +16,10 @@ from cases import DISTILBERT
 from nlptrials.config.data import DataConfig
 from nlptrials.config.experiment import load_experiment
 from nlptrials.data.benchmarks import load_benchmark
-from nlptrials.data.cache import Cache
 from nlptrials.data.tokens import cached_tokens
-from nlptrials.families.plan import prepare
+from nlptrials.io.cache import Cache
 from nlptrials.models.folder import open_source
+from nlptrials.training.plan import prepare
 
 
 def time_one(file: str) -> None:

@@ -21,9 +21,9 @@ from cases import CASES, Case
 from figures import hardware, spread
 from nlptrials.cli.output import print_table
 from nlptrials.config.data import DataConfig
-from nlptrials.data.cache import Cache
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples
+from nlptrials.io.cache import Cache
 from nlptrials.models.devices import choose_device, fastest_precision
 
 Job = dict[str, Any]

@@ -5,8 +5,10 @@ import os
 import pytest
 
 from nlptrials import plugins
-from small_benchmarks import write_benchmarks
-from tiny import SAMPLE, build
+from support.small_benchmarks import write_benchmarks
+from support.tiny import SAMPLE, build
+
+pytest_plugins = ["support.servers"]
 
 # Tiny models are fastest on one thread, and child processes must round as this one does.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -29,8 +31,8 @@ def pytest_runtest_setup(item):
 
 def need_hub_model(name):
     from nlptrials import UserError
-    from nlptrials.data.cache import Cache
-    from nlptrials.data.hub import model_folder
+    from nlptrials.io.cache import Cache
+    from nlptrials.io.hub import model_folder
 
     try:
         model_folder(name, Cache.open("shared"))

@@ -10,7 +10,7 @@ import pytest
 
 import nlptrials
 from nlptrials.files import FORMAT
-from tiny import ROOT
+from support.tiny import ROOT
 
 FOLDERS = [ROOT / "tests" / f"format_{number}" for number in range(1, FORMAT + 1)]
 

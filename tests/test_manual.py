@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nlptrials.config.document import read_document
-from tiny import ROOT, sample_rows, write_csv
+from support.tiny import ROOT, sample_rows, write_csv
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 HUB = {

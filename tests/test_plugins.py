@@ -9,8 +9,8 @@ import nlptrials
 from nlptrials import UserError
 from nlptrials.config.experiment import load_experiment
 from nlptrials.testing import check_family
-from tiny import FAMILIES, ROOT, SAMPLE, sample_rows, write_csv
-from training import LSTM, changed, fit, losses, write_config
+from support.tiny import FAMILIES, ROOT, SAMPLE, sample_rows, write_csv
+from support.training import LSTM, changed, fit, losses, write_config
 
 CNN_FILE, PARTS = (str(ROOT / "examples" / name) for name in ("text_cnn.py", "parts.py"))
 CNN = {"plugins": [CNN_FILE], "model_type": "cnn", "model_name_or_path": None}

@@ -15,11 +15,11 @@ import psutil
 import pytest
 
 import nlptrials
-from nlptrials.runner.child import Child
-from nlptrials.runner.search import workers
-from nlptrials.runner.search.ledger import read_ledger
-from nlptrials.runner.search.trials import _take
-from tiny import SAMPLE
+from nlptrials.engines.child import Child
+from nlptrials.search import workers
+from nlptrials.search.ledger import read_ledger
+from nlptrials.search.trials import _take
+from support.tiny import SAMPLE
 
 TRIALS, PATIENCE = 4, 600
 SEARCH = {

@@ -10,11 +10,11 @@ from nlptrials import UserError
 from nlptrials.config.experiment import load_experiment, parse_experiment
 from nlptrials.config.ranges import Range
 from nlptrials.config.searcher import Searcher
-from nlptrials.runner.search.asha import Judge
-from nlptrials.runner.search.draws import draw
-from nlptrials.runner.search.ledger import Trial, editing, read_ledger
-from nlptrials.runner.search.standings import contenders, seed_summary, winner
-from tiny import ROOT
+from nlptrials.search.asha import Judge
+from nlptrials.search.draws import draw
+from nlptrials.search.ledger import Trial, editing, read_ledger
+from nlptrials.search.standings import contenders, seed_summary, winner
+from support.tiny import ROOT
 
 RATE = {"type": "log", "base": 10, "minval": -5, "maxval": -3}
 ASHA = {"name": "adaptive_asha", "time_metric": "batches", "max_time": 160, "max_trials": 16}

@@ -12,10 +12,11 @@ import torch
 import yaml
 
 import nlptrials
+from nlptrials.analysis import outcome
 from nlptrials.config.experiment import load_experiment
-from nlptrials.runner import local, outcome
-from nlptrials.runner.search.job import Job
-from nlptrials.runner.search.workers import share_devices
+from nlptrials.engines import local
+from nlptrials.search.job import Job
+from nlptrials.search.workers import share_devices
 
 LOSS = {"metric": "loss", "smaller_is_better": True}
 WEIGHTS = "model/model.safetensors"

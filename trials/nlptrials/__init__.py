@@ -7,34 +7,34 @@ from nlptrials.errors import RunFailed, UserError
 from nlptrials.version import __version__
 
 if TYPE_CHECKING:
+    from nlptrials.api import run
     from nlptrials.data.plugged import Benchmark
-    from nlptrials.families.trial import TextTrial
-    from nlptrials.families.trials import (
+    from nlptrials.inference.predictor import load
+    from nlptrials.models.plugged import Family, Head
+    from nlptrials.tasks.loss import Loss
+    from nlptrials.training.trial import TextTrial
+    from nlptrials.training.trial_classes import (
         BertTrial,
         DistilBertTrial,
         LSTMTrial,
         RobertaTrial,
         XLNetTrial,
     )
-    from nlptrials.inference.predictor import load
-    from nlptrials.models.plugged import Family, Head
-    from nlptrials.runner.api import run
-    from nlptrials.tasks.loss import Loss
 
 # Resolved on first use: `--help` must not import torch, nor `load` Determined.
 _MODULES = {
     "Benchmark": "data.plugged",
-    "BertTrial": "families.trials",
-    "DistilBertTrial": "families.trials",
+    "BertTrial": "training.trial_classes",
+    "DistilBertTrial": "training.trial_classes",
     "Family": "models.plugged",
     "Head": "models.plugged",
     "Loss": "tasks.loss",
-    "LSTMTrial": "families.trials",
-    "RobertaTrial": "families.trials",
-    "TextTrial": "families.trial",
-    "XLNetTrial": "families.trials",
+    "LSTMTrial": "training.trial_classes",
+    "RobertaTrial": "training.trial_classes",
+    "TextTrial": "training.trial",
+    "XLNetTrial": "training.trial_classes",
     "load": "inference.predictor",
-    "run": "runner.api",
+    "run": "api",
 }
 __all__ = [
     "Benchmark",

@@ -15,13 +15,13 @@ import torch
 from nlptrials import console
 from nlptrials.config.experiment import Experiment, load_experiment
 from nlptrials.data.tokens import Tokens
-from nlptrials.families.plan import prepare
-from nlptrials.families.trial import TextTrial
+from nlptrials.engines.local import train
 from nlptrials.inference.predictor import load
 from nlptrials.models.base import read_weights
 from nlptrials.models.start import starting_model
-from nlptrials.runner.local import train
-from nlptrials.runner.saved import read_predictions
+from nlptrials.training.plan import prepare
+from nlptrials.training.saved import read_predictions
+from nlptrials.training.trial import TextTrial
 
 __all__ = ["check_family"]
 

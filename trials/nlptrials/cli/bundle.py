@@ -23,7 +23,9 @@ def command(
     from nlptrials.config.experiment import load_experiment
 
     experiment = load_experiment(config, overrides)
-    from nlptrials.runner.bundle import bundle  # Only now, so that a bad config is refused at once.
+    from nlptrials.project.bundle import (
+        bundle,  # Only now, so that a bad config is refused at once.
+    )
 
     made = bundle(experiment, out, offline)
     if offline:

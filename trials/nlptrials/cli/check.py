@@ -15,7 +15,7 @@ def command(config: Config, overrides: Overrides = None, json: Json = False) -> 
     from nlptrials.config.experiment import load_experiment
 
     experiment = load_experiment(config, overrides)
-    from nlptrials.runner.check import check
+    from nlptrials.project.check import check
 
     found = check(experiment)
     if json:

@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Say whether runs differ by more than noise."""
     plugins.load(plugin or ())
-    from nlptrials.runner.compare import compare
+    from nlptrials.analysis.compare import compare
 
     found = compare(runs, metric)
     if as_json:

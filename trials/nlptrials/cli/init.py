@@ -33,7 +33,7 @@ def command(
     if out and out.exists():
         raise UserError(f"{out} exists already. Remove it, or give --out another name.")
     from nlptrials.config.document import override
-    from nlptrials.runner.init import init
+    from nlptrials.project.init import init
 
     columns: dict[str, Any] = {}
     for key, given in (("data.text", text), ("data.label", label)):

@@ -8,7 +8,7 @@ from typer import Exit, Option
 from nlptrials.cli.options import Config, Device, Json, Overrides
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import Interrupted
-from nlptrials.runner.saved import BASELINES
+from nlptrials.training.saved import BASELINES
 
 
 def command(
@@ -27,7 +27,7 @@ def command(
     json: Json = False,
 ) -> None:
     """Train or search. The same command again resumes."""
-    from nlptrials.runner.api import run
+    from nlptrials.api import run
 
     try:
         result = run(
@@ -48,7 +48,7 @@ def command(
 
 def _summarise(result: dict[str, Any]) -> None:
     if "trials" in result:
-        from nlptrials.runner.search import headline
+        from nlptrials.search import headline
 
         print("\n".join(headline(result)), end="\n\n")
     key = "test_metrics" if "test_metrics" in result else "metrics"

@@ -6,11 +6,11 @@ import numpy as np
 
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.data.plugged import as_files
 from nlptrials.data.unlabeled import load_unlabeled
 from nlptrials.data.user_files import load_files
+from nlptrials.io.cache import Cache
 
 
 def load_corpus(data: DataConfig, cache: Cache) -> Corpus:

@@ -6,8 +6,8 @@ import numpy as np
 
 from nlptrials.config.data import read_as
 from nlptrials.data.examples import Examples, Schema
-from nlptrials.data.tables.cells import listing
 from nlptrials.errors import UserError
+from nlptrials.io.tables.cells import listing
 
 
 def _plain(name: str) -> str:

@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from nlptrials import console
-from nlptrials.data.cache import Cache
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Examples, Ints
+from nlptrials.io.cache import Cache
 
 
 @dataclasses.dataclass(frozen=True)

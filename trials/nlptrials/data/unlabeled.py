@@ -6,11 +6,11 @@ import numpy as np
 
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import BENCHMARKS, load_benchmark
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.data.user_files.remembered import open_texts
 from nlptrials.data.user_files.rows import read_columns
 from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
 
 SENTENCE_BREAK = re.compile(r"<br\s*/?>|\n|(?<=[.!?])\s+(?=[^a-z])")
 FEWEST_WORDS = 3

@@ -1,1 +1,1 @@
-"""Determined trials: one shared training step, and what each family adds."""
+"""One file for each family of models, with all in which it differs."""

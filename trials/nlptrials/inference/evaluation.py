@@ -6,12 +6,12 @@ from typing import Any
 
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_dev
-from nlptrials.data.cache import Cache
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.plugged import is_plugged
 from nlptrials.data.user_files import load_scored
 from nlptrials.inference.predictor import Predictor
+from nlptrials.io.cache import Cache
 from nlptrials.tasks.base import joined_metrics
 
 

@@ -12,11 +12,11 @@ from tokenizers import Tokenizer
 from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.batching import scoring_batches
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import match_labels, relabel
 from nlptrials.data.tokens import Tokens
 from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import choose_device, reusing_memory, scoring_budget
 from nlptrials.models.folder import open_source

@@ -13,15 +13,15 @@ from typing import Any, TextIO
 
 from nlptrials import console
 from nlptrials.data.examples import named
-from nlptrials.data.tables.cells import as_text, fold
-from nlptrials.data.tables.dialect import ONE_COLUMN, Dialect
-from nlptrials.data.tables.opening import suffix_of
-from nlptrials.data.tables.table import Table
-from nlptrials.data.tables.writers import delimited_writer, workbook_writer
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.rows import Chunk
 from nlptrials.errors import UserError
 from nlptrials.files import replacing
+from nlptrials.io.tables.cells import as_text, fold
+from nlptrials.io.tables.dialect import ONE_COLUMN, Dialect
+from nlptrials.io.tables.opening import suffix_of
+from nlptrials.io.tables.table import Table
+from nlptrials.io.tables.writers import delimited_writer, workbook_writer
 from nlptrials.tasks.base import Prediction, Task, answer_of
 
 Write = Callable[[Chunk, list[Prediction]], None]

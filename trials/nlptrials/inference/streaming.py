@@ -7,16 +7,16 @@ from typing import Any
 from nlptrials import console
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import find_benchmark, load_test, submission_lines
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Examples, named
 from nlptrials.data.labels import match_labels
-from nlptrials.data.tables.table import Table
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.remembered import open_texts
 from nlptrials.data.user_files.rows import chunks
 from nlptrials.errors import UserError
 from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.results import Destination, result_writer, text_output
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables.table import Table
 from nlptrials.tasks.base import answer_of
 
 

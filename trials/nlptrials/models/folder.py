@@ -9,11 +9,11 @@ from typing import Any
 
 from nlptrials import plugins
 from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Schema
-from nlptrials.data.hub import model_files, model_folder
 from nlptrials.errors import UserError
 from nlptrials.files import read_record, write_record
+from nlptrials.io.cache import Cache
+from nlptrials.io.hub import model_files, model_folder
 from nlptrials.models.base import Source, TextModel
 from nlptrials.models.exported import FILES, MANIFEST, ExportSource
 from nlptrials.models.lstm import LSTMSource

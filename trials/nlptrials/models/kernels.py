@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from nlptrials.data.cache import Cache
+from nlptrials.io.cache import Cache
 from nlptrials.models.devices import cpu_features
 
 # oneDNN prepares a kernel for each shape, so it has to win clearly in a timing of one shape.

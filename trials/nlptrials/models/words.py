@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
 
 START, UNKNOWN = "[START]", "[UNK]"
 MOST_WORDS = 30_000

@@ -4,10 +4,10 @@ from nlptrials import plugins
 from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.examples import Schema
 from nlptrials.tasks.base import Task
-from nlptrials.tasks.classification import Classification
-from nlptrials.tasks.multi_label import MultiLabel
-from nlptrials.tasks.question_answering import QuestionAnswering
-from nlptrials.tasks.regression import Regression
+from nlptrials.tasks.classification.task import Classification
+from nlptrials.tasks.multi_label.task import MultiLabel
+from nlptrials.tasks.question_answering.task import QuestionAnswering
+from nlptrials.tasks.regression.task import Regression
 
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Classification, Regression, MultiLabel, QuestionAnswering)

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from nlptrials.config.data import DataConfig
-from nlptrials.data.archives import extract
 from nlptrials.data.benchmarks.catalogue import Benchmark
 from nlptrials.data.benchmarks.parquet import parquet_name, read_parquet
 from nlptrials.data.benchmarks.tsv import read_tsv
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Examples, Ints
+from nlptrials.io.archives import extract
+from nlptrials.io.cache import Cache
 
 Warn = Callable[[str], None]
 Copy = dict[str, tuple[Path, ...]]  # The files that each split is read from.

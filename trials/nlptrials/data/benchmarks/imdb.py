@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nlptrials.data.archives import members
 from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
 from nlptrials.data.benchmarks.parquet import parquet_name
-from nlptrials.data.download import file_sha256
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
+from nlptrials.io.archives import members
+from nlptrials.io.download import file_sha256
 
 FOLDER, ARCHIVES = "aclImdb", "aclImdb*.tar.gz"
 # train/unsup/ holds reviews without labels, and is not a third class.

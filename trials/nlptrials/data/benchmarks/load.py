@@ -13,9 +13,9 @@ from nlptrials.config.data import DataConfig, read_as
 from nlptrials.data.benchmarks.catalogue import Benchmark, find_benchmark
 from nlptrials.data.benchmarks.edition import Edition, Warn
 from nlptrials.data.benchmarks.sources import edition_of, locate
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Answers, Corpus, Examples, Schema
 from nlptrials.errors import RunFailed, UserError
+from nlptrials.io.cache import Cache
 
 
 def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:

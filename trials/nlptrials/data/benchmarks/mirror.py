@@ -3,7 +3,7 @@
 import os
 
 from nlptrials.config.data import DataConfig
-from nlptrials.data.download import DownloadFailed
+from nlptrials.io.download import DownloadFailed
 
 
 def allow_download(data: DataConfig) -> None:

@@ -7,9 +7,9 @@ from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
 from nlptrials.data.benchmarks.mirror import allow_download, mirrored
 from nlptrials.data.benchmarks.tsv import read_tsv, split_lines
-from nlptrials.data.download import DownloadFailed, download
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
+from nlptrials.io.download import DownloadFailed, download
 
 RAW_TRAIN, RAW_TEST = "msr_paraphrase_train.txt", "msr_paraphrase_test.txt"
 DEV_IDS = ("mrpc_dev_ids.tsv", "dev_ids.tsv")

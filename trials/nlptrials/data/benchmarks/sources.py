@@ -16,10 +16,10 @@ from nlptrials.data.benchmarks.mirror import allow_download, mirror, mirrored
 from nlptrials.data.benchmarks.mrpc import Mrpc
 from nlptrials.data.benchmarks.parquet import parquet_name
 from nlptrials.data.benchmarks.squad import Squad
-from nlptrials.data.cache import Cache
-from nlptrials.data.download import DownloadFailed, download
-from nlptrials.data.hub import dataset_file
 from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
+from nlptrials.io.download import DownloadFailed, download
+from nlptrials.io.hub import dataset_file
 
 EDITIONS = {"mrpc": Mrpc, "imdb": Imdb, "squad": Squad, "squad_v2": Squad}
 

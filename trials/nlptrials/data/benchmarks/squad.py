@@ -7,9 +7,9 @@ import numpy as np
 from nlptrials.config.data import Reading
 from nlptrials.data.benchmarks.edition import Edition, Warn
 from nlptrials.data.examples import Examples, Ints
-from nlptrials.data.tables.opening import open_table
-from nlptrials.data.user_files import questions
 from nlptrials.data.user_files.labelled_file import read_labelled
+from nlptrials.io.tables.opening import open_table
+from nlptrials.tasks.question_answering import labels as questions
 
 
 class Squad(Edition):

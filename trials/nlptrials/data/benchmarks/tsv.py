@@ -8,8 +8,8 @@ import numpy as np
 
 from nlptrials.data.benchmarks.catalogue import Benchmark
 from nlptrials.data.examples import Examples
-from nlptrials.data.tables.cells import listing
 from nlptrials.errors import UserError
+from nlptrials.io.tables.cells import listing
 
 RESTORE = "Restore the file from the official archive."
 LINES_NAMED = 5

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from nlptrials.config.data import Column
-from nlptrials.data.tables import names
-from nlptrials.data.tables.cells import DATE, NUMBER, fold, fold_name, listing, tidy
-from nlptrials.data.tables.table import SAMPLE_ROWS, Table
 from nlptrials.data.user_files.labelling import spelled
-from nlptrials.data.user_files.multi_label import flag
 from nlptrials.errors import UserError
+from nlptrials.io.tables import names
+from nlptrials.io.tables.cells import DATE, NUMBER, fold, fold_name, listing, tidy
+from nlptrials.io.tables.table import SAMPLE_ROWS, Table
+from nlptrials.tasks.multi_label.labels import flag
 
 Texts = list[list[int]]  # For each text of a row, the columns that are joined to make it.
 

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nlptrials.data.cache import Cache
-from nlptrials.data.tables.cells import as_text
 from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables.cells import as_text
 
 FILE = "frame.parquet"
 

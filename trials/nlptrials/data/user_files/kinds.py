@@ -7,8 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading, read_as
-from nlptrials.data.user_files import classification, multi_label, questions, regression
 from nlptrials.data.user_files.labelling import LabelCells, Labelled
+from nlptrials.tasks.classification import labels as classification
+from nlptrials.tasks.multi_label import labels as multi_label
+from nlptrials.tasks.question_answering import labels as questions
+from nlptrials.tasks.regression import labels as regression
 
 
 class Targets(Protocol):

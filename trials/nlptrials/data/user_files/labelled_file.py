@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from nlptrials.config.data import Column, Reading, read_as
 from nlptrials.data.examples import Examples, Schema
-from nlptrials.data.tables.cells import listing
-from nlptrials.data.tables.table import Table
-from nlptrials.data.user_files import columns, questions
+from nlptrials.data.user_files import columns
 from nlptrials.data.user_files.kinds import KINDS, guess_kind
 from nlptrials.data.user_files.labelling import LabelCells
 from nlptrials.data.user_files.rows import no_rows, read_columns
 from nlptrials.errors import UserError
+from nlptrials.io.tables.cells import listing
+from nlptrials.io.tables.table import Table
+from nlptrials.tasks.question_answering import labels as questions
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nlptrials.data.tables import limits
-from nlptrials.data.tables.cells import NUMBER, excerpt, fold, listing, tidy
 from nlptrials.errors import UserError
+from nlptrials.io.tables import limits
+from nlptrials.io.tables.cells import NUMBER, excerpt, fold, listing, tidy
 
 # What a spreadsheet shows where a formula failed.
 ERRORS = frozenset({"#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "#nv"})

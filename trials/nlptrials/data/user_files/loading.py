@@ -4,19 +4,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import DataConfig, Reading
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Corpus, Examples, Hashes, Ints
-from nlptrials.data.tables.cells import fold, listing
-from nlptrials.data.tables.opening import open_table
 from nlptrials.data.user_files import splits
-from nlptrials.data.user_files.audit import audit
 from nlptrials.data.user_files.columns import wanted_names
 from nlptrials.data.user_files.kinds import targets_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
 from nlptrials.data.user_files.labelling import LabelCells, spelled
+from nlptrials.data.user_files.leaks import audit
 from nlptrials.data.user_files.remembered import open_like
 from nlptrials.data.user_files.times import read_times
 from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables.cells import fold, listing
+from nlptrials.io.tables.opening import open_table
 
 DEFAULT_VALIDATION = 0.15
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from nlptrials import console
 from nlptrials.config.data import Reading
-from nlptrials.data.cache import Cache
 from nlptrials.data.examples import Examples, Schema
-from nlptrials.data.tables import names
-from nlptrials.data.tables.cells import fold_name
-from nlptrials.data.tables.opening import open_table
-from nlptrials.data.tables.table import Table
 from nlptrials.data.user_files import columns
 from nlptrials.data.user_files.labelled_file import read_labelled
 from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables import names
+from nlptrials.io.tables.cells import fold_name
+from nlptrials.io.tables.opening import open_table
+from nlptrials.io.tables.table import Table
 
 
 def load_scored(

@@ -10,11 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from nlptrials.data.examples import Examples
-from nlptrials.data.tables.cells import as_text, tidy
-from nlptrials.data.tables.table import Row, Table
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.labelling import LabelCells
 from nlptrials.errors import UserError
+from nlptrials.io.tables.cells import as_text, tidy
+from nlptrials.io.tables.table import Row, Table
 
 CHUNK_ROWS = 2048
 CHUNK_CHARACTERS = 2_000_000

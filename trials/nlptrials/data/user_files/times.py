@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from nlptrials.data.tables.cells import NUMBER, excerpt, tidy
 from nlptrials.data.user_files.labelling import LabelCells, is_missing
 from nlptrials.errors import UserError
+from nlptrials.io.tables.cells import NUMBER, excerpt, tidy
 
 DAYS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%m", "%m/%Y", "%d.%m.%Y", "%d.%m.%y"),

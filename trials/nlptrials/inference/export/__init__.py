@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from nlptrials.data.cache import Cache
 from nlptrials.errors import UserError
 from nlptrials.files import refuse_if_used, replacing, write_record
 from nlptrials.inference.evaluation import Exam
@@ -14,6 +13,7 @@ from nlptrials.inference.export import formats
 from nlptrials.inference.export.proof import example_inputs, prove
 from nlptrials.inference.export.readme import readme
 from nlptrials.inference.predictor import Predictor, open_predictor
+from nlptrials.io.cache import Cache
 from nlptrials.models.exported import FILES, INPUTS, MANIFEST, ExportedModel, Manifest
 from nlptrials.models.folder import READING_KEYS, RECORD, Record, find_model
 

@@ -1,0 +1,103 @@
+"""report.html, for every kind of task."""
+
+import html.parser
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import metrics
+
+import nlptrials
+from nlptrials.analysis.report import charts
+from nlptrials.analysis.report.predictions import findings
+from support.tiny import sample_rows, write_csv
+
+MARKUP = "</td><script>alert(1)</script><img src=//x> {{ 7*7 }} &amp;"
+TARGETS = {
+    "classification": lambda n: ["<img src=a>", "b", "c"][n % 3],
+    "multi_label": lambda n: ["<img src=a>", "<img src=a>|b", "c"][n % 3],
+    "regression": lambda n: n % 7 / 2,
+}
+PARTS = {
+    "classification": ["Confusion matrix", "Each class", "Most confident mistakes", "<img src=a>"],
+    "multi_label": ["Each class", "Most confident mistakes", "<img src=a>"],
+    "regression": ["Predicted against true", "Largest errors"],
+}
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self.text.append(data)
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_a_run_of_any_kind_gets_one_inert_page(config, tmp_path, cli, kind):
+    rows = [
+        {"text": f"{MARKUP} {row['text']}", "label": TARGETS[kind](n)}
+        for n, row in enumerate(sample_rows()[:60])
+    ]
+    config["data"] |= {"train": write_csv(tmp_path / "rows.csv", rows), "kind": kind, "test": 0.2}
+    out = tmp_path / "out"
+    result = nlptrials.run(config | {"name": MARKUP}, out=out)
+
+    page, metric = Page(out / "report.html"), result["metric"]
+    assert not page.tags & {"script", "img", "link", "a", "iframe"}
+    assert not page.attributes & {"src", "href"} and "url(" not in "".join(page.text)
+    assert sum(text.startswith(MARKUP) for text in page.text) > 3
+    tables = (result, *result["baselines"].values())
+    scores = [
+        f"{table[key][metric]:.4f}" for table in tables for key in ("metrics", "test_metrics")
+    ]
+    wanted = [*PARTS[kind], *scores, "TF-IDF baseline", "Loss", "learning_rate", "rows_per_second"]
+    assert [part for part in wanted if part not in page.text] == []
+    # compare works from the saved predictions, and must arrive at the run's own score.
+    line = cli("compare", out, out, "--json").json["runs"][1]
+    assert line["mean"] == pytest.approx(result["metrics"][metric]) and line["verdict"] == "noise"
+
+
+def test_a_student_is_shown_beside_its_teacher(config, tmp_path):
+    config["data"]["max_train_rows"] = 32
+    nlptrials.run(config, out=tmp_path / "teacher")
+    student = {"model_type": "lstm", "epochs": 1, "teacher": str(tmp_path / "teacher")}
+    result = nlptrials.run(config | {"hyperparameters": student}, out=tmp_path / "student")
+    teacher, text = result["distillation"]["teacher"], Page(tmp_path / "student/report.html").text
+    assert f"{teacher['parameters']:,}" in text and f"{teacher['metrics']['loss']:.4f}" in text
+
+
+def test_class_scores_confusions_and_mistakes():
+    names, gold, chosen = list("abcd"), list("aaabbbccab"), list("abcbbacaaa")
+    rows = [
+        {"gold": g, "label": c, "p": n} for n, (g, c) in enumerate(zip(gold, chosen, strict=True))
+    ]
+    found = findings(rows, names, lambda row: row["p"])
+    expected = metrics.precision_recall_fscore_support(gold, chosen, labels=names, zero_division=0)
+    for field, values in zip(("precision", "recall", "f1", "rows"), expected, strict=True):
+        assert [getattr(score, field) for score in found.classes] == pytest.approx(values)
+    assert found.matrix.counts == metrics.confusion_matrix(gold, chosen, labels=names).tolist()
+    assert [mistake.size for mistake in found.mistakes] == [9, 7, 5, 2, 1]
+
+
+def test_rare_classes_are_pooled_in_the_matrix_and_no_row_is_lost():
+    names = [json.dumps(n) for n in range(500)]
+    rows = [{"gold": name, "label": "499"} for name in [*names, "499"]]
+    matrix = findings(rows, names, lambda _: None).matrix
+    assert len(matrix.counts) == 17 and "499" in matrix.names
+    assert sum(map(sum, matrix.counts)) == 501
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.floats(-1e305, 1e305), max_size=4))
+def test_an_axis_holds_any_values_and_has_distinct_labels(values):
+    axis = charts.linear("", values)
+    assert all(0 <= axis.share(value) <= 1 for value in values)
+    assert 2 <= len(axis.ticks) == len({text for _, text in axis.ticks}) <= 8

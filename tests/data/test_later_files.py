@@ -1,0 +1,43 @@
+"""A later file is read as the training file was, but only where that is safe."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from nlptrials.data.user_files import load_scored
+from nlptrials.io.cache import Cache
+from support.saved import EXPECTED, delimited, read, rows_of, save
+from support.tiny import sample_rows, write_csv
+from support.training import fit
+
+SCORES = [(text, n + 0.5) for n, (text, _) in enumerate(EXPECTED)]
+
+
+def test_a_position_does_not_carry_over_to_a_file_with_a_header(tmp_path, capsys):
+    first = save(tmp_path, delimited([row[::-1] for row in SCORES], delimiter=";"))
+    schema = read(first).schema
+    rows = [["id", "text", "score"], *([100 + n, *row] for n, row in enumerate(SCORES))]
+    for path in (save(tmp_path, rows, "later.csv"), first):
+        _, examples = load_scored(str(path), schema, Cache.open(), {})
+        assert examples.gold.tolist() == [score for _, score in SCORES]
+    assert "data.label is 0, as in training" in capsys.readouterr().err
+
+
+def test_evaluate_takes_another_positive_label(cli, config, tmp_path):
+    rows = [row | {"label": "ab"[n % 3 > 0]} for n, row in enumerate(sample_rows()[:30])]
+    path = write_csv(tmp_path / "two.csv", rows)
+    fit(config, tmp_path / "run", {"train": path})
+    own, a, b = (
+        cli("evaluate", tmp_path / "run", "--data", path, *keys, "--json").json["metrics"]
+        for keys in ([], ["data.positive_label=a"], ["data.positive_label=b"])
+    )
+    assert own["f1"] == a["f1"] != b["f1"]
+    assert (a["f1"] + b["f1"]) / 2 == pytest.approx(own["f1_macro"])
+
+
+def test_shards_may_be_named_by_number_alone(tmp_path):
+    rows = [{"text": text, "label": label} for text, label in EXPECTED]
+    for number in (0, 1):
+        shard = pa.Table.from_pylist(rows[4 * number :][:4])
+        pq.write_table(shard, tmp_path / f"000{number}.parquet")
+    assert rows_of(tmp_path) == EXPECTED

@@ -1,0 +1,194 @@
+import json
+
+import pytest
+import yaml
+
+from nlptrials import UserError
+from nlptrials.project import init
+from nlptrials.project.language import is_english
+from nlptrials.training import plan
+from support.saved import delimited, labelled, save
+from support.tiny import SAMPLE, sample_rows
+from support.training import write_config
+
+CLASSES = ["account", "billing", "delivery", "product"]
+
+
+@pytest.fixture(autouse=True)
+def default_model(tiny, monkeypatch, tmp_path):
+    monkeypatch.setattr(init, "DEFAULT_MODEL", tiny("bert"))
+    monkeypatch.setattr(init, "MULTILINGUAL_MODEL", tiny("roberta"))
+    monkeypatch.setattr(init, "ENOUGH_STEPS", 1)
+    monkeypatch.chdir(tmp_path)
+
+
+def users_file(form):
+    rows = sample_rows()[:60]
+    if form == "headed":
+        return delimited([list(rows[0]), *(row.values() for row in rows)])
+    if form == "headerless":
+        return delimited([[row["label"], row["text"]] for row in rows], delimiter=";")
+    flags = [[row["text"], *(int(row["label"] == name) for name in CLASSES)] for row in rows]
+    return delimited([["comment", *CLASSES], *flags])
+
+
+@pytest.mark.parametrize(
+    ("form", "kind", "answer"),
+    [
+        ("headed", "classification", "label"),
+        ("headerless", "classification", "label"),
+        ("flags", "multi_label", "labels"),
+    ],
+)
+def test_init_then_run_works_unedited_and_later_files_need_no_flags(
+    cli, tmp_path, form, kind, answer
+):
+    save(tmp_path, users_file(form), "my reviews.csv")
+    save(tmp_path, cli("init", "my reviews.csv").out, "reviews.yaml")
+    result = cli("run", "reviews.yaml", "--out", "run", "--json").json
+    assert (result["schema"]["kind"], result["schema"]["labels"]) == (kind, CLASSES)
+    assert result["rows"] == {"train": 42, "validation": 9, "test": 9}
+    assert "test_metrics" in result
+    assert cli("evaluate", "run", "--data", "my reviews.csv", "--json").json["rows"] == 60
+    predictions = cli("predict", "run", "my reviews.csv", "--json").json
+    assert [row["text"] for row in predictions] == [row["text"] for row in sample_rows()[:60]]
+    assert answer in predictions[0]
+
+
+def test_init_fits_the_experiment_to_the_file(cli, tmp_path, tiny):
+    english = cli("init", SAMPLE, "--json").json
+    assert english["hyperparameters"]["model_name_or_path"] == tiny("bert")
+    assert english["searcher"] == {
+        "name": "single",
+        "metric": "accuracy",
+        "smaller_is_better": False,
+    }
+    assert "truncation" not in english["hyperparameters"]
+    rows = [
+        [f"Die Suppe {n} ist nicht gut. " * 60, "selten" if n < 5 else "oft"] for n in range(40)
+    ]
+    german = cli("init", save(tmp_path, [["text", "label"], *rows]), "--json").json
+    assert german["hyperparameters"]["model_name_or_path"] == tiny("roberta")
+    assert german["hyperparameters"]["max_seq_length"] == 512
+    assert german["hyperparameters"]["truncation"] == "head_tail"
+    assert german["searcher"]["metric"] == "f1_macro"
+
+
+@pytest.mark.parametrize(
+    ("text", "english"),
+    [
+        ("The café was closed when we came", True),
+        ("USB cable 2m black", True),
+        ("Le colis est arrivé cassé", False),
+        ("Het pakket is niet aangekomen", False),
+        ("Посылка не пришла", False),
+        ("iPhone 包裹还没有到", False),
+        ("Kifurushi changu hakijafika bado na nimesubiri kwa wiki mbili", False),
+    ],
+)
+def test_english_is_told_from_other_languages(text, english):
+    assert is_english([text]) == english
+
+
+def test_init_estimates_lengths_with_no_tokenizer_at_hand(cli, monkeypatch):
+    def offline(*_, **__):
+        raise UserError("No network.")
+
+    monkeypatch.setattr(init, "model_folder", offline)
+    done = cli("init", SAMPLE)
+    assert "estimated" in done.err
+    assert yaml.safe_load(done.out)["hyperparameters"]["max_seq_length"] in (64, 128)
+
+
+def test_names_that_yaml_would_misread_survive_init(cli, tmp_path):
+    rows = [[f"row {n} of text", f"other {n} text here", ["no", "yes"][n % 2]] for n in range(20)]
+    save(tmp_path, [["a: #b", "1e3", "null"], *rows], "it's #1.csv")
+    arguments = ["--text", "a: #b", "--text", "1", "--label", "null", "--out", "configs/x.yaml"]
+    assert cli("init", "it's #1.csv", *arguments).code == 0
+    found = cli("check", "configs/x.yaml", "--json").json
+    assert found["preview"][1] == {"text": rows[1][0], "pair": rows[1][1], "label": "yes"}
+    assert "exists already" in cli("init", "it's #1.csv", *arguments).err
+
+
+def test_init_keeps_the_keys_that_settle_a_file(cli, tmp_path):
+    path = save(tmp_path, labelled(f"{n},250" for n in range(1, 20)))
+    assert cli("init", path).code == 2
+    assert cli("init", path, "data.decimal=comma", "--json").json["data"]["decimal"] == "comma"
+
+
+def test_init_of_a_benchmark_is_a_whole_determined_config(cli):
+    document = yaml.safe_load(cli("init", "STS-B").out)
+    assert (document["data"], document["searcher"]["metric"]) == ({"task": "stsb"}, "pearson")
+    assert document["checkpoint_storage"] == {"save_trial_best": 1}
+    assert document["entrypoint"] and document["environment"]["image"]
+    assert "neither a file nor a benchmark" in cli("init", "reviews").err
+
+
+def experiment(folder, tiny, **data):
+    settings = {"model_name_or_path": tiny("bert"), "max_seq_length": 8}
+    return save(folder, json.dumps({"data": data, "hyperparameters": settings}), "x.yaml")
+
+
+def test_check_counts_what_is_wrong_with_the_data(cli, tmp_path, tiny):
+    rows = [["a b", "x"], ["A  b", "y"], ["", "x"], ["a b c d e f g h", "z"], ["c", ""], ["d", "z"]]
+    save(tmp_path, [["text", "label"], *rows], "train.csv")
+    save(tmp_path, [["text", "label"], ["d", "z"], ["e", "x"], ["f", "y"]], "dev.csv")
+    config = experiment(tmp_path, tiny, train="train.csv", validation="dev.csv")
+    found = cli("check", config, "--json").json
+    assert found["rows"] == {"train": 5, "validation": 3}
+    assert found["labels"] == {"x": 3, "y": 2, "z": 3}
+    assert [found[key] for key in ("empty_texts", "duplicates", "conflicts", "overlap")] == [
+        1,
+        2,
+        1,
+        1,
+    ]
+    assert (found["lengths"]["max"], found["lengths"]["truncated"]) == (10, 1 / 8)
+    assert [row["text"] for row in found["preview"]] == [text for text, _ in rows[:5]]
+    shown = cli("check", config)
+    assert "Duplicates: 2" in shown.out
+    assert all(warning in shown.err for warning in found["warnings"])
+
+
+def test_check_warns_of_a_tokenizer_that_shreds_the_text(cli, tmp_path, tiny):
+    for text, shredded in (("Посылка не пришла", True), ("my order is not here", False)):
+        rows = [[f"{text} {n}", n % 2] for n in range(10)]
+        config = experiment(tmp_path, tiny, train=str(save(tmp_path, [["text", "label"], *rows])))
+        warnings = cli("check", config, "--json").json["warnings"]
+        assert any("shreds" in warning for warning in warnings) == shredded
+
+
+def test_a_text_given_as_a_file_points_to_the_flag(cli):
+    output = cli("predict", "runs/a", "A lovely film.")
+    assert (output.code, "give it to --text" in output.err) == (2, True)
+
+
+def test_a_search_says_its_ties_and_rows_and_predict_its_empty_texts(cli, config):
+    config["data"]["max_validation_rows"] = 9
+    same = "hyperparameters.checkpoint_interval={type: categorical, vals: [100, 200]}"
+    output = cli("run", write_config("a.yaml", config), "--out", "a", "searcher.name=grid", same)
+    assert "It ties with 1 more" in output.out
+    assert "Scored on 9 validation rows" in output.out
+    assert "1 row(s) have an empty text" in cli("predict", "a", "--text", " ").err
+
+
+def test_check_reads_a_searchs_data_once(cli, config, monkeypatch):
+    reads, load_corpus = [], plan.load_corpus
+    monkeypatch.setattr(plan, "load_corpus", lambda *a: reads.append(a) or load_corpus(*a))
+    seeds = "hyperparameters.seed={type: categorical, vals: [0, 1, 2]}"
+    output = cli("check", write_config("a.yaml", config), "searcher.name=grid", seeds)
+    assert (output.code, len(reads)) == (0, 1)
+
+
+@pytest.mark.real_data
+def test_check_describes_a_benchmark(cli, tmp_path, tiny):
+    found = cli("check", experiment(tmp_path, tiny, task="mrpc"), "--json").json
+    assert found["rows"] == {"train": 3668, "validation": 408}
+    assert sorted(found["labels"].values()) == [1323, 2753]
+
+
+@pytest.mark.parametrize("family", ["lstm", "roberta"])
+def test_init_leaves_another_family_its_own_model_and_rate(cli, family):
+    printed = cli("init", "sst2", f"hyperparameters.model_type={family}").out
+    assert f"model_type: {family}" in printed
+    assert "learning_rate" not in printed and "distilbert" not in printed

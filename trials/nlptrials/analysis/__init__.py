@@ -1,0 +1,1 @@
+"""What comes after a run: test scores, baselines, the report and `compare`."""

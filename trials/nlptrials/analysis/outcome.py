@@ -1,0 +1,90 @@
+"""What follows training: the test score, the baselines, and warnings about the result."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from nlptrials import console
+from nlptrials.analysis.baselines import score_baselines
+from nlptrials.config.searcher import beats
+from nlptrials.data.examples import Corpus
+from nlptrials.distillation.teacher import Teacher, measure
+from nlptrials.inference.predictor import Predictor, open_predictor
+from nlptrials.tasks.base import Array, joined_metrics
+from nlptrials.training.plan import Plan
+from nlptrials.training.predictions import write_predictions
+from nlptrials.training.saved import BASELINES
+
+
+def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], Array]:
+    assert corpus.test is not None
+    logits = predictor.logits(corpus.test)
+    scored = {"": predictor.task.metrics(logits, corpus.test.gold)}
+    for split, rows in corpus.also_test.items():
+        scored[split] = predictor.task.metrics(predictor.logits(rows), rows.gold)
+    return joined_metrics(scored), logits
+
+
+def add_extras(plan: Plan, out: Path, result: dict[str, Any], device: str) -> dict[str, Any]:
+    """Score the chosen model on the test rows, once, and set it beside the baselines."""
+    result = {**result, "baselines": score_baselines(plan.corpus, plan.task)}
+    if plan.teaching:
+        result["distillation"] = _side_by_side(plan, plan.teaching.teacher, out / "model", device)
+    if plan.corpus.test is not None:
+        predictor = open_predictor(str(out / "model"), device, plan.cache)
+        result["test_metrics"], logits = score_test(plan.corpus, predictor)
+        write_predictions(out / "test_predictions.jsonl", plan.corpus.test, logits, predictor.task)
+    found = [*_one_answer(out / "predictions.jsonl"), *_unbeaten(result)]
+    return result | {"warnings": [*plan.corpus.warnings, *found]}
+
+
+def say_new_warnings(plan: Plan, result: dict[str, Any]) -> None:
+    """Those about the data were said before training."""
+    for line in result["warnings"]:
+        if line not in plan.corpus.warnings:
+            console.warn(line)
+
+
+def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dict[str, Any]:
+    """Teacher and student on the validation rows."""
+    rows, student = plan.corpus.validation, open_predictor(str(model), device, plan.cache)
+    teacher.device = device
+    ours, theirs = student.logits(rows), teacher.exact_logits(rows)
+    rule = plan.task.tuned(theirs, rows.gold)  # Thresholds are tuned for each of the two.
+    return {
+        "teacher": {"metrics": rule.metrics(theirs, rows.gold), **teacher.figures(rows)},
+        "student": {
+            "metrics": student.task.metrics(ours, rows.gold),
+            **measure(student, model, rows),
+        },
+        "agreement": student.task.agreement(ours, student.task.adopted(theirs, rule)),
+        "transfer_rows": len(plan.training),
+    }
+
+
+def _one_answer(predictions: Path) -> list[str]:
+    answers, golds = set(), set()
+    with predictions.open(encoding="utf-8") as file:
+        for row in map(json.loads, file):
+            fields = list(row)  # A prediction's first field, which follows `gold`, is its answer.
+            answers.add(json.dumps(row[fields[fields.index("gold") + 1]]))
+            golds.add(json.dumps(row["gold"]))
+    if len(answers) > 1 or len(golds) == 1:
+        return []
+    return [
+        f"Every validation row gets the same prediction, {answers.pop()}, as in the majority "
+        "baseline. The learning rate may be too high, or training too short."
+    ]
+
+
+def _unbeaten(result: dict[str, Any]) -> list[str]:
+    key, metric = "test_metrics" if "test_metrics" in result else "metrics", result["metric"]
+    advice = "another learning_rate, more epochs or a larger model"
+    if "distillation" in result:
+        advice = "more text for the teacher to label (data.unlabeled), or a higher augment"
+    return [
+        f"The model does not beat the {BASELINES[name]}: {metric} is "
+        f"{result[key][metric]:.4f} against {scores[key][metric]:.4f}. Try {advice}."
+        for name, scores in result["baselines"].items()
+        if metric in scores[key] and not beats(metric, result[key][metric], scores[key][metric])
+    ]

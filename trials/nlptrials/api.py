@@ -1,0 +1,96 @@
+"""`nlptrials.run`, which the `run` command calls too."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nlptrials.config.document import Document, Overrides, override
+from nlptrials.config.experiment import Experiment, load_experiment, parse_experiment
+from nlptrials.errors import UserError
+
+Config = str | os.PathLike[str] | Mapping[str, Any]
+
+TEST_STEPS = 2
+TEST_VALIDATION_ROWS = 32
+
+
+def run(
+    config: Config,
+    overrides: Overrides | None = None,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    device: str = "auto",
+    slots: int | None = None,
+    workers: int = 1,
+    sampler: str | None = None,
+    test: bool = False,
+) -> dict[str, Any]:
+    """Train or search, and return what result.json holds, with the run's folder under `out`.
+
+    `config` is a YAML file or a map. `overrides` is a map of dotted keys, or KEY=VALUE strings.
+    The same call again resumes. `test` runs two steps and keeps nothing.
+    """
+    experiment = load_experiment(config, overrides, _store_frames)
+    searching = experiment.searcher.name != "single"
+    if not searching and (workers != 1 or sampler):
+        raise UserError(
+            "--workers and --sampler apply to a search, and searcher.name is single. "
+            "To train one model on several devices, use --slots."
+        )
+    # Imported only now, so that a bad config is refused at once.
+    from nlptrials.engines.local import train
+
+    if test:
+        with tempfile.TemporaryDirectory() as scratch:
+            brief = _shortened(experiment)
+            return train(brief, Path(scratch), device=device, slots=slots, extras=False)
+    folder = Path(out).expanduser() if out else _default_folder(config, overrides, experiment)
+    if searching:
+        from nlptrials.search import search
+
+        result = search(
+            experiment, folder, device=device, slots=slots, workers=workers, sampler=sampler
+        )
+    else:
+        result = train(experiment, folder, device=device, slots=slots)
+    return result and result | {"out": str(folder)}
+
+
+def _store_frames(data: Document) -> Document:
+    splits = (data.get(key, "") for key in ("train", "validation", "test"))
+    if all(isinstance(split, str | int | float | os.PathLike) for split in splits):
+        return data
+    from nlptrials.data.user_files import store_frames  # Slow to import.
+
+    return store_frames(data)
+
+
+def _shortened(experiment: Experiment) -> Experiment:
+    """One trial that stops after two steps. It is checked as the whole one would be."""
+    from nlptrials.training.plan import prepare
+
+    prepare(experiment)
+    kept = experiment.searcher.model_dump(include={"metric", "smaller_is_better"})
+    changes = {
+        "searcher": {**kept, "max_length": {"batches": TEST_STEPS}},
+        "hyperparameters": experiment.hyperparameters.model_dump(exclude_unset=True),
+        "data.max_train_rows": TEST_STEPS * experiment.hyperparameters.global_batch_size,
+        "data.max_unlabeled_rows": TEST_VALIDATION_ROWS,
+        "data.max_validation_rows": TEST_VALIDATION_ROWS,
+    }
+    return parse_experiment(override(experiment.document, changes))
+
+
+def _default_folder(config: Config, overrides: Overrides | None, experiment: Experiment) -> Path:
+    """runs/NAME, with a suffix that tells one set of overrides from another."""
+    name = (
+        experiment.document.get("name", "run") if isinstance(config, Mapping) else Path(config).stem
+    )
+    name = re.sub(r"[^\w-]+", "-", str(name)).strip("-") or "run"
+    if overrides or isinstance(config, Mapping):
+        name += "-" + hashlib.sha256(repr(experiment.filled()).encode()).hexdigest()[:6]
+    return Path("runs", name)

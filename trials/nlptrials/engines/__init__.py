@@ -1,0 +1,1 @@
+"""Where a trial runs: on this machine, or on a Determined cluster."""

@@ -1,0 +1,161 @@
+"""Trains one trial into a run folder: in this process, in several, or under torchrun."""
+
+import contextlib
+import functools
+import gc
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from determined import core
+
+from nlptrials import console
+from nlptrials.analysis.outcome import add_extras, say_new_warnings
+from nlptrials.analysis.report import write_report
+from nlptrials.config.experiment import Experiment
+from nlptrials.engines.launch import launch
+from nlptrials.errors import UserError
+from nlptrials.models.devices import choose_device
+from nlptrials.training.determined.harness import local_core
+from nlptrials.training.fit import fit
+from nlptrials.training.history import History
+from nlptrials.training.plan import Plan, prepare
+from nlptrials.training.ranks import joined, world_size
+from nlptrials.training.recorder import Recorder, describe
+from nlptrials.training.run_folder import RunFolder
+from nlptrials.training.supervisor import Judge
+
+
+def train(
+    experiment: Experiment,
+    out: Path,
+    *,
+    device: str = "auto",
+    slots: int | None = None,
+    judge: Judge | None = None,
+    extras: bool = True,
+) -> dict[str, Any]:
+    """Train or resume, and return the result. Under torchrun, ranks but the chief return {}."""
+    chosen, folder = choose_device(device), RunFolder(out.resolve())
+    slots = _slots(experiment, chosen, slots)
+    plan = prepare(experiment)
+    if experiment.searcher.name == "single":  # A search says them once.
+        plan.corpus.say_remarks()
+    with joined(chosen) as ranks, contextlib.ExitStack() as held:
+        result = _claim(folder, plan, ranks, held)
+        chief = ranks.rank == 0
+        if result.get("ended_by") and result["status"] in ("completed", "stopped"):
+            console.say(f"The run in {out} has finished already.")
+            if chief and extras and not (folder.path / "report.html").exists():
+                write_report(folder.path)  # A kill came just before it.
+            return result if chief else {}
+        if chief:
+            held.enter_context(_recording_failure(folder, plan))
+        if result.get("ended_by"):
+            console.say(f"The training in {out} has finished already.")
+        elif slots == 1:
+            _fit(plan, folder, chosen, judge, ranks)
+        else:
+            work = functools.partial(_fit_rank, experiment, folder, chosen, judge)
+            launch(work, slots, threads=max(torch.get_num_threads() // slots, 1))
+        gc.collect()  # Determined's objects form cycles, which hold the model and its optimizer.
+        return _finish(plan, folder, device, extras) if chief else {}
+
+
+def _slots(experiment: Experiment, device: torch.device, asked: int | None) -> int:
+    """How many processes to start."""
+    if world_size() > 1:
+        if asked not in (None, 1):
+            raise UserError("torchrun has started the ranks already. Leave out --slots.")
+        return 1
+    present = torch.cuda.device_count() - (device.index or 0) if device.type == "cuda" else 1
+    wanted = max(experiment.harness.slots_per_trial, 1)
+    if asked is None and wanted > present:
+        console.say(
+            f"resources.slots_per_trial is {wanted}, and this machine has {present} {device.type} "
+            f"device, so the run uses {present}. --slots sets the number of ranks."
+        )
+    slots = min(wanted, present) if asked is None else asked
+    if slots < 1 or (device.type == "cuda" and slots > present):
+        most = f" to {present}, one for each GPU" if device.type == "cuda" else " up"
+        raise UserError(f"--slots is {slots}. Choose a number from 1{most}.")
+    experiment.hyperparameters.check_ranks(slots)
+    return slots
+
+
+def _claim(
+    folder: RunFolder, plan: Plan, ranks: core.DistributedContext, held: contextlib.ExitStack
+) -> dict[str, Any]:
+    """The chief takes the folder. Every rank learns the result so far, or the refusal."""
+    found: dict[str, Any] | UserError = {}
+    if ranks.rank == 0:
+        try:
+            held.enter_context(folder.claim(plan.experiment, plan.digests()))
+            found = folder.result()
+        except UserError as error:
+            found = error
+    told: dict[str, Any] | UserError = ranks.broadcast(found)
+    if isinstance(told, UserError):
+        raise told
+    return told
+
+
+@contextlib.contextmanager
+def _recording_failure(folder: RunFolder, plan: Plan) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        with contextlib.suppress(OSError):  # The disk may be full.
+            folder.prune_checkpoints()
+            result = folder.result() or describe(plan, History())
+            if isinstance(error, KeyboardInterrupt):
+                console.say(f"Stopped. The same command goes on from step {result['steps']:,}.")
+                # With `ended_by` set, `stopped` would read as the searcher's verdict.
+                folder.write_result(result | {"status": "stopped", "ended_by": None})
+            else:
+                folder.write_result(result | {"status": "failed", "error": str(error)})
+        raise
+
+
+def _fit_rank(
+    experiment: Experiment,
+    folder: RunFolder,
+    device: torch.device,
+    judge: Judge | None,
+    meeting: str,
+) -> None:
+    with console.muted():  # The parent has said it all.
+        plan = prepare(experiment)
+    with joined(device, meeting) as ranks:
+        _fit(plan, folder, device, judge, ranks)
+
+
+def _fit(
+    plan: Plan,
+    folder: RunFolder,
+    device: torch.device,
+    judge: Judge | None,
+    ranks: core.DistributedContext,
+) -> None:
+    checkpoint, done = ranks.broadcast(folder.latest_checkpoint() if ranks.rank == 0 else None)
+    if checkpoint and not all(ranks.allgather((folder.checkpoints / checkpoint).is_dir())):
+        raise UserError(
+            f"To resume, every node must see {folder.checkpoints}. "
+            "Put --out on a shared file system, or copy the folder to each node."
+        )
+    with local_core(folder.checkpoints, folder.path / "tensorboard", ranks) as session:
+        fit(plan, session, device, checkpoint, done, functools.partial(Recorder, folder), judge)
+
+
+def _finish(plan: Plan, folder: RunFolder, device: str, extras: bool) -> dict[str, Any]:
+    result = folder.result()
+    result.pop("error", None)
+    if extras:
+        result = add_extras(plan, folder.path, result, device)
+    status = "stopped" if result["ended_by"] == "searcher" else "completed"
+    result = folder.write_result(result | {"status": status})
+    say_new_warnings(plan, result)
+    if extras:
+        write_report(folder.path)
+    return result

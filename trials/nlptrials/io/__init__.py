@@ -1,0 +1,1 @@
+"""Bytes in and out: tables, the cache, downloads and the hub."""

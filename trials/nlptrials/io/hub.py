@@ -1,0 +1,228 @@
+"""Models and data files from the Hugging Face hub. What is already cached needs no network."""
+
+import contextlib
+import fnmatch
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from nlptrials import console
+from nlptrials.config.section import suggest
+from nlptrials.errors import UserError, first_line
+from nlptrials.io.cache import Cache
+from nlptrials.io.download import DownloadFailed, file_sha256
+
+SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+# Files are fetched in this order, and weights last. So once a vocabulary is there, so is all
+# that it needs, even if the download was killed or another rank is still at it.
+TOKENIZER_PARTS = ("merges.txt", "bpe.codes")
+VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # The first that exists. Either has shards.
+
+
+def model_folder(name_or_path: str, cache: Cache, weights: bool = True) -> Path:
+    """A local folder as it is, or a hub model's config, tokenizer and weights. Never its code."""
+    path = Path(os.path.expanduser(name_or_path))
+    if name_or_path and os.path.isdir(path):
+        return path
+    if os.path.exists(path) or not is_hub_name(name_or_path):
+        raise UserError(
+            f"{name_or_path!r} is neither a folder nor a hub name. Name the folder that holds "
+            "config.json, or a model such as distilbert/distilbert-base-uncased."
+        )
+    repo = _Repo(name_or_path, "model", cache)
+    folder = repo.cached_folder()
+    held = _names(folder)
+    has_weights = not weights or _has_weights(folder, held)
+    if not (has_weights and "config.json" in held and _matching(held, VOCABULARIES)):
+        try:
+            folder = _fetch_model(repo, weights)
+        except DownloadFailed as error:
+            if not (held and has_weights):  # Else it may be a model that has no tokenizer.
+                raise DownloadFailed(f"{_near_miss(path)}{error}") from error
+    assert folder is not None
+    for name in model_files(folder, weights):
+        repo.verify(folder / name, name, folder.name)
+    return folder
+
+
+def _near_miss(path: Path) -> str:
+    """A mistyped runs/NAME has the form of a hub name."""
+    beside = [str(each) for each in path.parent.glob("*/") if path.parent != Path()]
+    return f"There is no folder {path}. {suggest(path, sorted(beside)[:50])} " if beside else ""
+
+
+def model_files(folder: Path, weights: bool = True) -> list[str]:
+    """The files of a hub snapshot that a trial reads."""
+    return _needed(_names(folder), weights)
+
+
+def dataset_file(repo: str, path: str, cache: Cache, revision: str | None = None) -> Path:
+    source = _Repo(repo, "dataset", cache)
+    file = source.fetch(path, revision)
+    source.verify(file, path, revision)
+    return file
+
+
+def dataset_files(repo: str, cache: Cache, revision: str | None = None) -> list[str]:
+    """The paths in a data set's repository; with no network, those already downloaded."""
+    import huggingface_hub
+
+    source = _Repo(repo, "dataset", cache)
+    try:
+        with source.explained():
+            return huggingface_hub.HfApi().list_repo_files(
+                repo, repo_type="dataset", revision=revision
+            )
+    except DownloadFailed:
+        if held := _names(source.cached_folder(revision)):
+            return held
+        raise
+
+
+class _Repo:
+    def __init__(self, name: str, kind: str, cache: Cache) -> None:
+        from huggingface_hub import constants
+
+        self.name, self.kind, self.cache = name, kind, cache
+        self.store = Path(constants.HF_HUB_CACHE) if cache.shared else cache.root / "hub"
+
+    def cached_folder(self, revision: str | None = None) -> Path | None:
+        home = self.store / "--".join([f"{self.kind}s", *self.name.split("/")])
+        commit = revision or "main"
+        with contextlib.suppress(OSError):
+            commit = (home / "refs" / commit).read_text().strip()
+        folder = home / "snapshots" / commit
+        return folder if commit and os.path.isdir(folder) else None
+
+    def fetch(self, path: str, revision: str | None, again: bool = False) -> Path:
+        import huggingface_hub
+
+        with self.explained():
+            return Path(
+                huggingface_hub.hf_hub_download(
+                    self.name,
+                    path,
+                    repo_type=self.kind,
+                    revision=revision,
+                    cache_dir=self.store,
+                    force_download=again,
+                )
+            )
+
+    def verify(self, file: Path, path: str, revision: str | None) -> None:
+        """Hash a file once for each state that it is seen in, and replace a damaged one."""
+
+        def check(_: Path) -> None:
+            if not _matches_its_name(file):
+                console.warn(f"{file} is damaged, so it is being downloaded again.")
+                if not _matches_its_name(self.fetch(path, revision, again=True)):
+                    raise DownloadFailed(
+                        f"{path} of {self.name} does not match the hub's checksum. "
+                        "Check any proxy or HF_ENDPOINT, or name a local copy."
+                    )
+
+        state = file.stat()
+        self.cache.entry("verified", f"{file} {state.st_size} {state.st_mtime_ns}", check)
+
+    @contextlib.contextmanager
+    def explained(self) -> Iterator[None]:
+        from huggingface_hub import errors
+
+        try:
+            yield
+        # The hub's HTTP library, and so the classes of its errors, change between releases.
+        except Exception as error:
+            answered = error if hasattr(error, "response") else error.__cause__
+            status = getattr(getattr(answered, "response", None), "status_code", None)
+            if isinstance(error, errors.GatedRepoError):
+                cause = "it is gated. Accept its terms on its page, and run `hf auth login`"
+            elif status in (401, 403, 404):
+                cause = (
+                    f"the hub answered {status}. Check the spelling, "
+                    "run `hf auth login` if it is private"
+                )
+            elif isinstance(error, OSError) and error.filename:
+                cause = f"{error}. Set HF_HOME to a folder that you can write and that has room"
+            else:
+                reason = first_line(error).partition(". ")[0].rstrip(".")
+                cause = f"{reason or type(error).__name__}. Check the network and HF_HUB_OFFLINE"
+            raise DownloadFailed(
+                f"Cannot get the {self.kind} {self.name} from the Hugging Face hub: {cause}, "
+                "or name a local copy."
+            ) from error
+
+
+def _fetch_model(repo: _Repo, weights: bool) -> Path:
+    import huggingface_hub
+
+    with repo.explained():
+        listed = huggingface_hub.HfApi().list_repo_files(repo.name)
+    needed = _needed(listed, weights)
+    if not needed or (weights and not _weight_files(listed)):
+        raise UserError(
+            f"{repo.name} on the hub has no {' or '.join(WEIGHTS if needed else SETTINGS[:2])}. "
+            "Name a model in the format of transformers."
+        )
+    # The first file settles which commit `main` is, and the others come from that commit.
+    folder = repo.fetch(needed[0], None).parent
+    for name in needed[1:]:
+        repo.fetch(name, folder.name)
+    return folder
+
+
+def is_hub_name(name: str) -> bool:
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+    try:
+        validate_repo_id(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _names(folder: Path | None) -> list[str]:
+    if folder is None:
+        return []
+    return sorted(f.relative_to(folder).as_posix() for f in folder.rglob("*") if f.is_file())
+
+
+def _matching(names: list[str], patterns: tuple[str, ...]) -> list[str]:
+    top = [name for name in names if "/" not in name]
+    return [name for pattern in patterns for name in fnmatch.filter(top, pattern)]
+
+
+def _needed(names: list[str], weights: bool) -> list[str]:
+    small = _matching(names, (*SETTINGS, *TOKENIZER_PARTS, *VOCABULARIES))
+    return small + _weight_files(names) if weights else small
+
+
+def _weight_files(names: list[str]) -> list[str]:
+    for whole in WEIGHTS:
+        if whole in names:
+            return [whole]
+        if f"{whole}.index.json" in names:
+            return _matching(names, (whole.replace(".", "-*-of-*."), f"{whole}.index.json"))
+    return []
+
+
+def _has_weights(folder: Path | None, held: list[str]) -> bool:
+    files = _weight_files(held)
+    if folder is None or not files or not files[-1].endswith(".json"):
+        return bool(files)
+    try:
+        return set(json.loads((folder / files[-1]).read_bytes())["weight_map"].values()) <= {*held}
+    except (ValueError, KeyError):
+        return False
+
+
+def _matches_its_name(file: Path) -> bool:
+    """The hub's cache links each file to a blob named by its SHA-256, or by its git hash."""
+    name = file.readlink().name if file.is_symlink() else ""
+    if len(name) == 40:
+        content = file.read_bytes()
+        forms = (b"blob %d\0" % len(content) + content, content)  # Some mirrors use the second.
+        return any(hashlib.sha1(form, usedforsecurity=False).hexdigest() == name for form in forms)
+    return len(name) != 64 or file_sha256(file) == name

@@ -1,0 +1,55 @@
+"""Reads a folder of text files, with a subfolder for each class."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from nlptrials.config.data import TABLE_SUFFIXES
+from nlptrials.errors import UserError
+from nlptrials.io.tables import limits
+from nlptrials.io.tables.cells import listing
+from nlptrials.io.tables.encoding import detect
+from nlptrials.io.tables.table import Remarks, Request, Row, Table
+
+SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Relative paths, in an order that does not depend on the file system."""
+    # rglob does not follow a linked folder, and a class's folder may be one.
+    tops = [[top] if top.is_file() else top.rglob("*") for top in folder.iterdir()]
+    found = (file.relative_to(folder) for top in tops for file in top if file.is_file())
+    return sorted(
+        file
+        for file in found
+        if not any(part[0] == "." or part.lower() in SYSTEM_FILES for part in file.parts)
+    )
+
+
+def read_folder(folder: Path, files: list[Path], request: Request) -> Table:
+    source = request.source
+    if tables := [file.as_posix() for file in files if file.suffix.lower() in TABLE_SUFFIXES]:
+        raise UserError(f"{source} is a folder that holds tables. Name one: {listing(tables)}.")
+    if not files:
+        raise UserError(f"{source} is an empty folder. Put a folder of texts in it for each class.")
+    tops = {file.parts[0].lower() for file in files if len(file.parts) > 2}
+    if "train" in tops:
+        raise UserError(
+            f"{source} holds a folder for each split. Name one, such as {source}/train."
+        )
+    labelled = any(len(file.parts) > 1 for file in files)
+
+    def read(remarks: Remarks) -> Iterator[Row]:
+        for number, file in enumerate(files, 1):
+            place = f"{source}/{file.as_posix()}"
+            encoding = detect(folder / file, place, request.layout.encoding)
+            if encoding == "cp1252" and not request.layout.encoding:
+                remarks.add("is not UTF-8, and is read as Windows-1252 (data.encoding).", number)
+            with (folder / file).open(encoding=encoding, newline="") as handle:
+                text = handle.read(limits.ROW_CHARACTERS + 1)
+            if len(text) > limits.ROW_CHARACTERS:
+                raise limits.row_too_long(place)
+            name = file.as_posix().encode(errors="replace").decode()
+            label = name.partition("/")[0] if "/" in name else None
+            yield number, [name, text.rstrip("\r\n"), *[label] * labelled]
+
+    return Table(source, ["file", "text", *["label"] * labelled], read, "file")

@@ -1,0 +1,103 @@
+"""Opens a table of any format. The content decides the format, not the file's name."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from nlptrials.config.data import Layout
+from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables import encoding as encodings
+from nlptrials.io.tables.delimited import read_delimited, read_lines
+from nlptrials.io.tables.folders import read_folder, visible_files
+from nlptrials.io.tables.json_rows import BETWEEN, read_json
+from nlptrials.io.tables.parquet import read_parquet
+from nlptrials.io.tables.sources import display_name, fetch
+from nlptrials.io.tables.table import Request, Table
+from nlptrials.io.tables.workbook import read_workbook
+
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an old Excel file, or one with a password",
+    b"%PDF-": "a PDF",
+    b"BZh91AY": "compressed with bzip2",
+    b"\xfd7zXZ": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\x1f\x8b": "compressed twice",
+    b"\x80\x04\x95": "a pickle, which could run code",
+    b"\x80\x05\x95": "a pickle, which could run code",
+    b"SQLite format 3": "a database",
+    b"ARROW1": "an Arrow file",
+    b"version https://git-lfs": "a Git LFS pointer, not the data",
+}
+_JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{\]]|\[\s*".*\]\s*(\n|$)|\[ *\n)')
+_WEB_PAGE = re.compile(r"\s*<(!doctype html|html|\?xml)", re.IGNORECASE)
+
+
+@contextlib.contextmanager
+def open_table(
+    location: str,
+    layout: Layout,
+    cache: Cache,
+    wanted: frozenset[str] = frozenset(),
+    texts_alone: bool = False,
+) -> Iterator[Table]:
+    request = Request(display_name(location), layout, wanted, texts_alone)
+    with contextlib.ExitStack() as stack:
+        table = _read(fetch(location, cache, stack), request, stack)
+        table.notes = [f"{table.source}: {note}" for note in table.notes]
+        yield table
+
+
+def suffix_of(source: str) -> str:
+    return PurePath(source.lower().removesuffix(".gz")).suffix
+
+
+def _read(paths: list[Path], request: Request, stack: contextlib.ExitStack) -> Table:
+    path, source = paths[0], request.source
+    if path.is_dir():
+        files = visible_files(path)
+        shards = [path / file for file in files if file.suffix == ".parquet"]
+        splits = {re.split(r"[-_.\d]", shard.name)[0] for shard in shards}
+        if shards and len(splits) == 1 and all(shard.parent == path for shard in shards):
+            return read_parquet(shards, source)
+        return read_folder(path, files, request)
+    with path.open("rb") as file:
+        start = file.read(512)
+    if start.startswith(b"PAR1\x15") or (start[:4] == b"PAR1" and suffix_of(source) == ".parquet"):
+        return read_parquet(paths, source)
+    if start.startswith(b"PK\x03\x04"):
+        return read_workbook(path, request, stack)
+    kinds = [kind for mark, kind in _UNREADABLE.items() if start.startswith(mark)]
+    if kinds or start[257:263] in (b"ustar\0", b"ustar "):
+        kind = kinds[0] if kinds else "a tar archive"
+        raise UserError(f"{source} is {kind}. Save the table as CSV, xlsx, JSON or Parquet.")
+    encoding = encodings.detect(path, source, request.layout.encoding)
+    table = _read_text(path, request, encoding)
+    if encoding not in ("utf-8", "utf-8-sig", request.layout.encoding):
+        table.notes.insert(0, f"the encoding is {encoding} (data.encoding)")
+    return table
+
+
+def _read_text(path: Path, request: Request, encoding: str) -> Table:
+    source, given = request.source, request.layout.format
+    lines = functools.partial(encodings.lines, path, source, encoding)
+    with path.open(encoding=encoding) as file:
+        start = file.read(1 << 16)
+    if not start.strip() and not any(line.strip() for line in lines()):
+        raise UserError(f"{source} is empty. Export it again.")
+    if given == "lines":
+        return read_lines(lines, request)
+    if (preamble := BETWEEN.match(start)) and not preamble[0].startswith(","):
+        start = start[preamble.end() :]
+    named_json = suffix_of(source) in (".json", ".jsonl", ".ndjson")
+    opens_json = re.match(r'\s*([\[{]|"(\\.|[^"\\\n])*" *(\n|$))', start)
+    if given == "json" or (not given and (_JSON.match(start) or (named_json and opens_json))):
+        return read_json(path, request, encoding)
+    if not given and _WEB_PAGE.match(start):
+        raise UserError(
+            f"{source} is a web page or XML, not a table. Use the link that downloads the file "
+            "itself, or save it as CSV. To read it anyway, set data.format."
+        )
+    return read_delimited(lines, request, encoding, suffix_of(source) in (".csv", ".tsv", ".tab"))

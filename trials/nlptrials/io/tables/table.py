@@ -1,0 +1,76 @@
+"""A file of any format, as named columns and a stream of rows."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from nlptrials.config.data import Layout
+from nlptrials.io.tables.cells import as_text
+from nlptrials.io.tables.dialect import Dialect
+
+Row = tuple[int, list[Any]]  # Where it starts in the file, from 1, and a cell for each column.
+
+SAMPLE_ROWS = 1000
+SAMPLE_CHARACTERS = 4_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a reader is asked for."""
+
+    source: str  # The file, as messages name it.
+    layout: Layout
+    wanted: frozenset[str] = frozenset()  # Folded names of the columns that will be used.
+    texts_alone: bool = False  # No labels are needed, so each line may be one text.
+
+
+class Remarks:
+    """Counts the rows that were left out or mended, and keeps the first place of each cause."""
+
+    def __init__(self) -> None:
+        self.causes: dict[str, tuple[int, int]] = {}
+
+    def add(self, cause: str, line: int, rows: int = 1) -> None:
+        count, first = self.causes.get(cause, (0, line))
+        self.causes[cause] = (count + rows, min(first, line))
+
+
+@dataclasses.dataclass
+class Table:
+    source: str
+    names: list[str]  # Empty text for a column that has no name.
+    read: Callable[[Remarks], Iterator[Row]]
+    unit: str = "line"
+    dialect: Dialect | None = None
+    notes: list[str] = dataclasses.field(default_factory=list)  # Guesses, each with its key.
+    remarks: Remarks = dataclasses.field(default_factory=Remarks)
+
+    def rows(self) -> Iterator[Row]:
+        self.remarks = Remarks()
+        return self.read(self.remarks)
+
+    @cached_property
+    def sample(self) -> list[list[str]]:
+        """The first rows, as text."""
+        return [[as_text(cell) for cell in cells] for _, cells in head(self.read(Remarks()))]
+
+    def place(self, line: int) -> str:
+        return f"{self.source}, {self.unit} {line}"
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{self.place(first)}{f' and {count - 1:,} more' if count > 1 else ''}: {cause}"
+            for cause, (count, first) in self.remarks.causes.items()
+        ]
+
+
+def head(rows: Iterable[Row]) -> list[Row]:
+    """Enough rows to guess from."""
+    taken, size = [], 0
+    for row in rows:
+        taken.append(row)
+        size += sum(len(as_text(cell)) + 1 for cell in row[1])
+        if len(taken) == SAMPLE_ROWS or size > SAMPLE_CHARACTERS:
+            break
+    return taken

@@ -1,0 +1,105 @@
+"""Writes rows for a spreadsheet, such that no cell can run as a formula."""
+
+import contextlib
+import csv
+import datetime
+import decimal
+import math
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from nlptrials import console
+from nlptrials.errors import UserError
+from nlptrials.io.tables.cells import NUMBER, as_text
+from nlptrials.io.tables.dialect import Dialect
+from nlptrials.io.tables.workbook import SHEET_ROWS
+
+Write = Callable[[list[Any]], None]
+
+CELL_CHARACTERS = 32_767
+_FORMULA = re.compile(r"[\t\r]|[\s\0]*[=+\-@＝＋－＠]")
+_NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+@contextlib.contextmanager
+def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
+    """Quotes are always double: a spreadsheet would split any other cell and run its parts."""
+    guarded = 0
+
+    class Echo:
+        @staticmethod
+        def write(line: str) -> str:
+            return line
+
+    # With this line end, csv quotes a cell that holds either of its characters.
+    formatter = csv.writer(
+        Echo,
+        delimiter=dialect.separator,
+        quoting=csv.QUOTE_ALL if dialect.quote_all else csv.QUOTE_MINIMAL,
+    )
+
+    def inert(text: str) -> str:
+        nonlocal guarded
+        if not _FORMULA.match(text) or NUMBER.fullmatch(text):
+            return text
+        guarded += 1
+        return "'" + text
+
+    def write(cells: list[Any]) -> None:
+        line = formatter.writerow([inert(as_text(cell)) for cell in cells])
+        file.write(line.removesuffix("\r\n") + dialect.line_end)
+
+    with path.open("w", encoding=dialect.encoding, newline="") as file:
+        yield write
+    if guarded:
+        console.say(
+            f"Put ' before {guarded:,} cell(s) that a spreadsheet could run as a formula. "
+            "Output to .xlsx or .jsonl keeps them as they are."
+        )
+
+
+@contextlib.contextmanager
+def workbook_writer(path: Path) -> Iterator[Write]:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("predictions")
+    rows = 0
+
+    def cell(value: Any) -> Any:
+        if _fits_a_cell(value):
+            return value
+        text = _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", as_text(value))
+        if len(text) > CELL_CHARACTERS:
+            raise UserError(
+                f"Row {rows:,} has a text longer than the {CELL_CHARACTERS:,} characters that an "
+                "xlsx cell holds. Write to .csv or .jsonl."
+            )
+        typed = WriteOnlyCell(sheet, text)
+        typed.data_type = "s"  # Otherwise a text that starts with = is saved as a formula.
+        return typed if text else None
+
+    def write(cells: list[Any]) -> None:
+        nonlocal rows
+        rows += 1
+        if rows > SHEET_ROWS:
+            raise UserError(f"A sheet holds {SHEET_ROWS:,} rows. Write to .csv or .jsonl.")
+        sheet.append([cell(value) for value in cells])
+
+    try:
+        yield write
+    finally:
+        book.save(path)  # Only saving removes the sheet's temporary file.
+
+
+def _fits_a_cell(value: Any) -> bool:
+    if isinstance(value, datetime.datetime | datetime.time):
+        return value.tzinfo is None
+    if isinstance(value, int):
+        return abs(value) < 10**15  # A sheet keeps 15 digits.
+    if isinstance(value, float | decimal.Decimal):
+        return math.isfinite(value)
+    return isinstance(value, datetime.date)

@@ -1,0 +1,119 @@
+"""Writes an upload context for one experiment, so that a cluster needs no checkout.
+
+The hook, requirements.txt and detignore.txt in this folder link to the files of trials/, and a
+wheel holds copies of them.
+"""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from nlptrials.config.document import Document, dump_document
+from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment
+from nlptrials.data.corpus import load_corpus
+from nlptrials.errors import UserError
+from nlptrials.files import refuse_if_used, replacing
+from nlptrials.io.cache import Cache
+from nlptrials.project.bundle.inputs import Inputs
+from nlptrials.project.bundle.stage import OFFLINE, Stage
+from nlptrials.project.bundle.wheels import download_wheels
+from nlptrials.tasks import task_for
+from nlptrials.training.metric import choose_metric
+from nlptrials.training.plan import prepare
+
+HERE = Path(__file__).parent
+PACKAGE = HERE.parents[1]
+# Determined's own list would drop any data file or class that is called terraform.
+ALSO_IGNORED = f"/{OFFLINE}/\n!/data/**\n"
+
+
+def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str, Any]:
+    """Write the context to `out`, whole or not at all, and say how to submit it."""
+    target = out.expanduser().resolve()
+    refuse_if_used(target, "a bundle")
+    stage = Stage(target, offline)
+    stage.upload("nlptrials", _package_files())
+    inputs = Inputs(experiment, stage, Cache.open(experiment.data.cache))
+    data, data_left = inputs.data(), list(inputs.left_to_cluster)
+    document = {
+        **experiment.document,
+        "entrypoint": experiment.document.get("entrypoint") or ENTRYPOINT,
+        "data": data,
+        "hyperparameters": inputs.hyperparameters(),
+        "searcher": _searcher(experiment, inputs, data_left),
+        "environment": _environment(experiment.document, stage),
+    }
+    if offline:
+        mount = {"host_path": str(stage.mount), "container_path": str(stage.mount)}
+        document["bind_mounts"] = [*inputs.bind_mounts, mount | {"read_only": True}]
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(target) as draft:
+        stage.write(draft)
+        texts = {name: _text(name) for name in ("startup-hook.sh", "requirements.txt")}
+        texts[".detignore"] = _text("detignore.txt") + ALSO_IGNORED
+        texts["experiment.yaml"] = dump_document(document)
+        for name, text in texts.items():
+            (draft / name).write_text(text, encoding="utf-8", newline="\n")
+        if offline:
+            download_wheels(texts["requirements.txt"], draft / OFFLINE / "wheels")
+    command = ["det", "experiment", "create", str(target / "experiment.yaml"), str(target)]
+    return {
+        "command": shlex.join(command),
+        "upload_bytes": stage.upload_bytes,
+        "mount": str(stage.mount) if offline else None,
+    }
+
+
+def _text(name: str) -> str:
+    return (HERE / name).read_text(encoding="utf-8")
+
+
+def _package_files() -> dict[str, Path]:
+    files = {file.relative_to(PACKAGE): file for file in PACKAGE.rglob("*") if file.is_file()}
+    return {
+        name.as_posix(): file
+        for name, file in files.items()
+        if not any(part.startswith((".", "__pycache__")) for part in name.parts)
+    }
+
+
+def _searcher(experiment: Experiment, inputs: Inputs, data_left: list[str]) -> Document:
+    """Check what is at hand as a run would, and name the metric, which the master insists on."""
+    searcher = experiment.searcher
+    if not inputs.left_to_cluster:
+        searcher = prepare(experiment).experiment.searcher
+    elif not data_left:
+        corpus = load_corpus(experiment.data, inputs.cache)
+        searcher = searcher.with_metric(choose_metric(searcher, corpus, task_for(corpus.schema)))
+    elif searcher.metric is None:
+        raise UserError(
+            f"searcher.metric is missing, and {data_left[0]} is not here to tell it from. "
+            "Set it, and searcher.smaller_is_better."
+        )
+    else:
+        searcher.check_direction()
+    kept = searcher.model_dump(include={"name", "metric", "smaller_is_better"})
+    return {**(experiment.document.get("searcher") or {}), **kept}
+
+
+def _environment(document: Document, stage: Stage) -> Document:
+    environment = document.get("environment") or {}
+    if not isinstance(environment, dict):
+        raise UserError(f"environment must be a map of settings, not {environment!r}.")
+    environment = environment | {"image": environment.get("image") or IMAGE}
+    if not stage.offline:
+        return environment
+    # Determined runs pip too, before the hook. These variables reach both.
+    wheels = (stage.mount / "wheels").as_uri()
+    added = ["PIP_NO_INDEX=1", f"PIP_FIND_LINKS={wheels}", "HF_HUB_OFFLINE=1"]
+    given = environment.get("environment_variables") or []
+    variables: list[str] | dict[str, list[str]]
+    if isinstance(given, list):
+        variables = [*given, *added]
+    elif isinstance(given, dict):
+        kinds = dict.fromkeys(("cpu", "gpu" if "gpu" in given else "cuda", "rocm")) | given
+        variables = {kind: [*(listed or []), *added] for kind, listed in kinds.items()}
+    else:
+        raise UserError("environment.environment_variables must be a list of NAME=VALUE.")
+    return environment | {"environment_variables": variables}

@@ -1,0 +1,209 @@
+"""Writes a short, commented experiment that fits a benchmark or the user's file."""
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from nlptrials import console, plugins
+from nlptrials.config.data import PATH_KEYS, DataConfig, read_as
+from nlptrials.config.document import Document, override
+from nlptrials.config.experiment import ENTRYPOINT, IMAGE, parse_experiment
+from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, Hyperparameters
+from nlptrials.config.searcher import smaller_is_better
+from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
+from nlptrials.data.corpus import load_corpus
+from nlptrials.data.examples import Examples
+from nlptrials.data.user_files.loading import DEFAULT_VALIDATION, read_train, split_corpus
+from nlptrials.errors import UserError
+from nlptrials.families.catalogue import DEFAULT_FAMILY, family_of
+from nlptrials.io.cache import Cache
+from nlptrials.io.hub import model_folder
+from nlptrials.io.tables.sources import STDIN, display_name, is_remote
+from nlptrials.models.words import read_tokenizer
+from nlptrials.project.commented import commented
+from nlptrials.project.language import MULTILINGUAL_MODEL, is_english
+from nlptrials.project.lengths import measure, sample_texts
+from nlptrials.tasks.question_answering import labels as questions
+from nlptrials.tasks.question_answering.encoder import WINDOW_LENGTH
+
+DEFAULT_MODEL = str(DEFAULT_FAMILY.default_model)
+DEFAULTS = Hyperparameters()
+LENGTHS = (64, 128, 256, 512)
+ENOUGH_HELD_OUT_ROWS = 5000
+ENOUGH_STEPS = 200  # A new head learns little in fewer.
+MOST_EPOCHS = 10
+
+COMMENTS = {
+    "data.text": "A column; [a, b] for pairs; [[a, b]] joins two.",
+    "data.validation": "Picks the best model. A share, or a file.",
+    "data.test": "Scored once, at the end. A share, or a file.",
+    "data.positive_label": "The label whose f1 is reported.",
+    "entrypoint": "This and what follows matter only on a cluster.",
+}
+
+
+@dataclasses.dataclass
+class Draft:
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # By dotted key.
+    comments: dict[str, str] = dataclasses.field(default_factory=lambda: dict(COMMENTS))
+
+    def set(self, key: str, value: Any, comment: str | None = None) -> None:
+        self.settings[key] = value
+        if comment:
+            self.comments[key] = comment
+
+
+def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, str]:
+    """The experiment, and its YAML. What `overrides` sets is kept as it is."""
+    draft = Draft()
+    settings = {"hyperparameters": overrides.get("hyperparameters")}
+    # This imports any plug-ins.
+    asked = parse_experiment({"data": {"task": source}, **settings}, one_trial=True).hyperparameters
+    if source in plugins.of_role("benchmark"):
+        draft.set("name", source)
+        draft.set("data.task", source)
+        corpus = load_corpus(DataConfig(task=source), Cache.open())
+        _fit_training(draft, len(corpus.train), corpus.metric)
+    elif os.path.isfile(source) or is_remote(source) or not _is_benchmark(source):
+        stem = re.sub(r"(\.\w{1,7})?(\.gz)?$", "", Path(display_name(source)).name, count=1)
+        draft.set("name", re.sub(r"[^\w.-]+", "-", stem).strip("-.") or "experiment")
+        _fit_file(draft, source, overrides)
+    else:
+        _fit_benchmark(draft, source)
+    if asked.model_type and family_of(asked.model_type) != DEFAULT_FAMILY:
+        for key in ("model_name_or_path", "learning_rate"):  # The family has defaults of its own.
+            draft.settings.pop(f"hyperparameters.{key}", None)
+    draft.set("entrypoint", ENTRYPOINT)
+    draft.set("environment.image", IMAGE)
+    draft.set("checkpoint_storage.save_trial_best", 1)
+    given = dict(_leaves(overrides))
+    document = override(override({}, draft.settings), given)
+    if "searcher.smaller_is_better" not in given and "searcher.metric" in given:
+        smaller = smaller_is_better(str(given["searcher.metric"]))
+        document["searcher"]["smaller_is_better"] = smaller
+    parse_experiment(document)
+    for key in PATH_KEYS if out else ():
+        path = document["data"].get(key)
+        if out and isinstance(path, str) and os.path.exists(path) and not os.path.isabs(path):
+            document["data"][key] = os.path.relpath(os.path.realpath(path), out.resolve().parent)
+    comments = {k: text for k, text in draft.comments.items() if k not in given or k in COMMENTS}
+    return document, commented(document, comments, str(out or f"{document['name']}.yaml"))
+
+
+def _is_benchmark(name: str) -> bool:
+    if os.path.exists(name) or re.search(r"[./\\]", name) or name == STDIN:
+        return False
+    try:
+        find_benchmark(name)
+    except UserError:
+        raise UserError(
+            f"{name} is neither a file nor a benchmark. Name a file, or one of: "
+            f"{', '.join(BENCHMARKS)}."
+        ) from None
+    return True
+
+
+def _leaves(document: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in document.items():
+        if isinstance(value, Mapping):
+            yield from ((f"{key}.{inner}", setting) for inner, setting in value.items())
+        else:
+            yield key, value
+
+
+def _fit_benchmark(draft: Draft, name: str) -> None:
+    benchmark = find_benchmark(name)
+    draft.set("name", benchmark.name)
+    draft.set("data.task", benchmark.name, benchmark.description)
+    draft.set("hyperparameters.model_name_or_path", DEFAULT_MODEL)
+    cut = "Longer texts are cut; `check` says how many."
+    draft.set("hyperparameters.max_seq_length", DEFAULTS.max_seq_length, cut)
+    _leave_windows_alone(draft, benchmark.schema.kind)
+    _fit_training(draft, benchmark.rows["train"], benchmark.metric)
+
+
+def _leave_windows_alone(draft: Draft, kind: str) -> None:
+    if read_as(kind) == questions.KIND:
+        draft.settings.pop("hyperparameters.truncation", None)
+        draft.set(
+            "hyperparameters.max_seq_length", WINDOW_LENGTH, "A longer context is read in windows."
+        )
+
+
+def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
+    if source == STDIN:
+        raise UserError(
+            "An experiment reads its data again for each run. Save it, and name the file."
+        )
+    given = parse_experiment(override(overrides, {"data.train": source}), one_trial=True)
+    cache = Cache.open(given.data.cache)
+    train = read_train(given.data, cache)
+    schema, rows = train.schema, len(train.examples)
+    draft.set("data.train", source)
+    for key, value in schema.columns.items():
+        draft.set(f"data.{key}", value)
+    labels = f", with {len(schema.labels):,} labels" if schema.labels else ""
+    draft.set("data.kind", schema.kind, f"{rows:,} rows{labels}.")
+    if schema.positive_label:
+        draft.set("data.positive_label", schema.positive_label)
+    share = min(DEFAULT_VALIDATION, float(f"{ENOUGH_HELD_OUT_ROWS / rows:.1g}"))
+    shares = {"validation": share, "test": share}
+    draft.settings |= {f"data.{key}": value for key, value in shares.items()}
+    corpus = split_corpus(train, DataConfig.parse("data", shares | given.document["data"]), cache)
+    corpus.say_remarks()
+    _fit_model(draft, corpus.train, given.hyperparameters.model_name_or_path, cache)
+    _leave_windows_alone(draft, schema.kind)
+    _fit_training(draft, len(corpus.train), corpus.metric)
+    if corpus.metric == "f1_macro":
+        draft.comments["searcher.metric"] = "The classes are imbalanced, so accuracy would flatter."
+
+
+def _fit_model(draft: Draft, train: Examples, model: str | None, cache: Cache) -> None:
+    sample = sample_texts([train])
+    english = is_english([" ".join(row) for row in sample])
+    model = model or (DEFAULT_MODEL if english else MULTILINGUAL_MODEL)
+    language = "The text is English." if english else "The text is not all English."
+    draft.set("hyperparameters.model_name_or_path", model, language)
+    if tokenizer := _tokenizer(model, cache):
+        tokens, about = measure(sample, tokenizer).tokens, ""
+    else:
+        tokens = np.array([len(" ".join(row).encode()) // 3 + 3 for row in sample])
+        about = "By estimate, "
+    length = next((n for n in LENGTHS if (tokens <= n).mean() >= 0.99), LENGTHS[-1])
+    fits = float((tokens <= length).mean())
+    comment = f"{about}{math.floor(fits * 100)}% of the texts fit."
+    draft.set("hyperparameters.max_seq_length", length, comment)
+    if fits < 0.95:
+        comment = "Keeps both ends of a long text. `windows` reads it all, more slowly."
+        draft.set("hyperparameters.truncation", "head_tail", comment)
+
+
+def _tokenizer(model: str, cache: Cache) -> Tokenizer | None:
+    """Read directly, as transformers takes seconds to import."""
+    try:
+        folder = model_folder(model, cache, weights=False)
+        holder = next(f for f in (folder, folder / "model") if (f / "tokenizer.json").is_file())
+        return read_tokenizer(holder)
+    except (UserError, OSError, StopIteration) as error:
+        console.say("Lengths are estimated from characters. `nlptrials check` measures them.")
+        if isinstance(error, UserError):  # Else it merely has no tokenizer.json.
+            console.warn(str(error))
+        return None
+
+
+def _fit_training(draft: Draft, rows: int, metric: str) -> None:
+    batch = 16 if rows < 2000 else 32
+    epochs = min(max(math.ceil(ENOUGH_STEPS * batch / rows), DEFAULT_EPOCHS), MOST_EPOCHS)
+    draft.set("hyperparameters.global_batch_size", batch)
+    draft.set("hyperparameters.learning_rate", DEFAULTS.learning_rate)
+    draft.set("hyperparameters.epochs", epochs, "The best of them is kept.")
+    draft.set("searcher.name", "single")
+    draft.set("searcher.metric", metric, "Picks the best model.")
+    draft.set("searcher.smaller_is_better", False)

@@ -1,1 +1,0 @@
-"""Local and cluster start-up, searches, the run folder and the report."""

@@ -1,0 +1,124 @@
+"""Checks a search, takes its folder, and sees it through from wherever it had got to."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nlptrials.analysis.outcome import say_new_warnings
+from nlptrials.analysis.report import write_report
+from nlptrials.config.document import dump_document
+from nlptrials.config.experiment import Experiment
+from nlptrials.config.section import suggest
+from nlptrials.console import say, warn
+from nlptrials.errors import UserError
+from nlptrials.files import remove, write_text
+from nlptrials.search.draws import SAMPLERS
+from nlptrials.search.job import Job
+from nlptrials.search.ledger import editing, read_ledger
+from nlptrials.search.record import progress_record
+from nlptrials.search.space import sound_trials
+from nlptrials.search.trials import FAMILY_KEYS, tidy
+from nlptrials.search.winner import crown
+from nlptrials.search.workers import run_workers, share_devices
+from nlptrials.training.plan import Plan
+from nlptrials.training.ranks import world_size
+from nlptrials.training.run_folder import RunFolder
+
+
+def search(
+    experiment: Experiment,
+    out: Path,
+    *,
+    device: str = "auto",
+    slots: int | None = None,
+    workers: int = 1,
+    sampler: str | None = None,
+) -> dict[str, Any]:
+    """Run or resume a search, and return what its result.json holds."""
+    _check_options(experiment, sampler)
+    values, plan = next(sound_trials(experiment, []))
+    folder, digests = RunFolder(out.resolve()), plan.corpus.digests()
+    job = Job(
+        experiment, folder.path, plan.metric, sampler or "random", device, slots, digests, values
+    )
+    jobs = share_devices(job, workers)
+    with _claim(folder, experiment, plan):
+        if folder.result().get("status") == "completed":
+            say(f"The search in {out} has finished already.")
+        else:
+            plan.corpus.say_remarks()
+            with _recording_failure(job):
+                _resume(job)
+                run_workers(jobs)
+                tidy(job)
+                result = folder.write_result(crown(job, read_ledger(job.out).trials))
+            say_new_warnings(plan, result)
+        write_report(folder.path)
+        return folder.result()
+
+
+def _check_options(experiment: Experiment, sampler: str | None) -> None:
+    searcher = experiment.searcher
+    if world_size() > 1:
+        raise UserError("A search starts its own ranks. Run it without torchrun, with --slots.")
+    if sampler and sampler not in SAMPLERS:
+        raise UserError(f"--sampler {sampler} is not a sampler. {suggest(sampler, SAMPLERS)}")
+    if sampler and searcher.name == "grid":
+        raise UserError(
+            "A grid search visits every point, and draws nothing. "
+            "Leave out --sampler, or set searcher.name to random or adaptive_asha."
+        )
+    if searcher.name == "grid" and searcher.max_trials:
+        warn("A grid search visits every point, so searcher.max_trials is ignored.")
+
+
+@contextlib.contextmanager
+def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[None]:
+    # Defaults depend on the model. When that is searched, each trial fills in its own.
+    one_family = not FAMILY_KEYS & experiment.space.keys()
+    filled = dataclasses.replace(
+        experiment,
+        hyperparameters=plan.settings if one_family else experiment.hyperparameters,
+        searcher=plan.experiment.searcher,
+    )
+    digests = plan.digests()
+    if "teacher" in experiment.space:
+        digests.pop("teacher", None)
+    with folder.claim(filled, digests):
+        if not one_family:
+            given = {"hyperparameters": experiment.document["hyperparameters"]}
+            write_text(folder.path / "experiment.yaml", dump_document(filled.filled() | given))
+        yield
+
+
+def _resume(job: Job) -> None:
+    with editing(job.out) as ledger:
+        for trial in ledger.trials:
+            trial.worker = None
+    if ledger.trials:
+        done = sum(trial.status != "running" for trial in ledger.trials)
+        say(f"Resuming the search, with {done} of {job.max_trials} trials done.")
+    tidy(job)
+
+
+@contextlib.contextmanager
+def _recording_failure(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        with contextlib.suppress(OSError):  # The disk may be full.
+            trials = read_ledger(job.out).trials
+            if isinstance(error, KeyboardInterrupt):
+                say("The search is stopped. The same command resumes it.")
+                ending = {"status": "stopped"}
+            else:
+                ending = {"status": "failed", "error": str(error)}
+            RunFolder(job.out).write_result(progress_record(job, trials) | ending)
+            write_report(job.out)
+            scored = any(trial.score is not None for trial in trials)
+            saved = scored or any(job.out.glob("trials/*/checkpoints/*"))
+            if "error" in ending and not saved:
+                remove(job.out / "trials")  # The folder is free for a corrected config.
+        raise

@@ -1,0 +1,116 @@
+"""One worker's loop: take a trial, train it, and record how it went."""
+
+import contextlib
+import functools
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from nlptrials.config.experiment import MODEL_KEYS
+from nlptrials.console import muted, say
+from nlptrials.engines import local
+from nlptrials.errors import RunFailed, UserError
+from nlptrials.files import remove
+from nlptrials.search.asha import Judge
+from nlptrials.search.draws import draw
+from nlptrials.search.job import Job
+from nlptrials.search.ledger import Trial, editing
+from nlptrials.search.record import OUTCOME, describe, progress_record
+from nlptrials.search.standings import contenders
+from nlptrials.training.plan import prepare
+from nlptrials.training.run_folder import RunFolder
+from nlptrials.training.saved import trial_folder
+
+FAMILY_KEYS = {*MODEL_KEYS, "model_type", "head", "loss"}
+# Only these can make one trial fail to load or to run on this machine, and not another.
+START_KEYS = {*FAMILY_KEYS, "backend", "precision", "kernel", "embeddings"}
+
+
+def work(job: Job, worker: int, quiet: bool = False) -> None:
+    """Run trials until none is left to take. Raises only what would fail every trial."""
+    while trial := _take(job, worker):
+        say(f"Trial {trial.number}/{job.max_trials}: {describe(trial.values)}")
+        error = _train(job, trial, quiet)
+        with editing(job.out) as ledger:
+            finish(job, ledger.trial(trial.number), error)
+        tidy(job)
+
+
+def _take(job: Job, worker: int) -> Trial | None:
+    with editing(job.out) as ledger:
+        waiting = (t for t in ledger.trials if t.status == "running" and t.worker is None)
+        trial = next(waiting, None)
+        if trial is None and len(ledger.trials) < job.max_trials:
+            trial = draw(job.experiment, ledger.trials, job.sampler)
+            ledger.trials.append(trial)
+        if trial:
+            trial.worker = worker
+    return trial
+
+
+def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
+    """Return why the trial failed, if it did."""
+    folder, judge = trial_folder(job.out, trial.number), None
+    if trial.bracket is not None:
+        judge = Judge(job.out, trial.number, job.experiment.searcher, job.metric, job.sign)
+    train = functools.partial(local.train, device=job.device, slots=job.slots, extras=False)
+    try:
+        with muted() if quiet else contextlib.nullcontext():
+            result = train(job.experiment.trial(trial.values), folder, judge=judge)
+    except OSError:
+        raise  # A full disk is not the trial's fault. It is resumed with the search.
+    except UserError as error:
+        if _is_everyones(job, trial):
+            raise
+        return str(error)
+    except RunFailed as error:
+        return str(error)
+    except Exception as error:
+        say(traceback.format_exc())
+        return f"{type(error).__name__}: {error}"
+    if result["digests"] != job.digests:
+        remove(folder)
+        raise UserError(
+            f"The data changed before trial {trial.number}, whose score would not be comparable. "
+            "Restore the data and repeat the command, or choose another folder with --out."
+        )
+    return None
+
+
+def _is_everyones(job: Job, trial: Trial) -> bool:
+    """Whether the mistake lies outside the values that were drawn for this trial."""
+    with muted():
+        try:
+            prepare(job.experiment.trial(trial.values))
+        except UserError:
+            try:
+                prepare(job.experiment.trial(job.sound_values))
+            except UserError:
+                return True  # What passed when the search began no longer does: the data is gone.
+            return False
+    return not START_KEYS & job.experiment.space.keys()
+
+
+def finish(job: Job, trial: Trial, error: str | None) -> None:
+    result: Mapping[str, Any] = RunFolder(trial_folder(job.out, trial.number)).result()
+    trial.outcome = {key: result[key] for key in OUTCOME if result.get(key) is not None}
+    trial.worker, name = None, f"Trial {trial.number}/{job.max_trials}"
+    if error is None:
+        value = result["metrics"][job.metric]
+        trial.status, trial.score = result["status"], job.sign * value
+        say(f"{name} {trial.status} at step {result['steps']:,}: best {job.metric} {value:.4f}")
+    else:
+        trial.status, trial.error = "failed", error
+        say(f"{name} failed: {error}")
+
+
+def tidy(job: Job) -> None:
+    """Delete the weights that can no longer matter, and bring result.json up to date."""
+    with editing(job.out) as ledger:
+        kept = contenders(job.experiment, ledger.trials)
+        for trial in ledger.trials:
+            if trial.status != "running":
+                remove(trial_folder(job.out, trial.number) / "checkpoints")
+                if trial.number not in kept:
+                    remove(trial_folder(job.out, trial.number) / "model")
+        RunFolder(job.out).write_result(progress_record(job, ledger.trials))

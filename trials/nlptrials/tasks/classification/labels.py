@@ -1,0 +1,64 @@
+"""One class for each row."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nlptrials.config.data import Reading
+from nlptrials.data.user_files.labelling import LabelCells, Labelled, Vocabulary, is_missing
+from nlptrials.errors import UserError
+from nlptrials.io.tables.cells import excerpt, fold, listing
+
+IMBALANCE = 3  # The largest class against the smallest.
+POSITIVE = ("1", "+1", "true", "yes", "y", "positive", "pos", "spam")
+
+
+def recognises(cells: LabelCells) -> bool:
+    return True
+
+
+def read(cells: LabelCells, keys: Reading) -> Labelled:
+    names = [[] if is_missing(cell) else [cell] for cell in cells.only_column("classification")]
+    vocabulary = Vocabulary(cells, names, keys.labels)
+    labels, notes = vocabulary.labels, vocabulary.notes()
+    indexes = [vocabulary.index(own[0], value) if own else -1 for value, own in enumerate(names)]
+    targets = np.array(indexes, np.int64)
+    positive = None
+    if keys.positive_label is not None:
+        positive = vocabulary.find(vocabulary.respelled(keys.positive_label))
+        if positive is None or len(labels) != 2:
+            raise UserError(
+                f"data.positive_label is {excerpt(keys.positive_label)}, and {cells.source} has "
+                f"the labels {listing(labels)}. Name one of exactly two, or remove the key."
+            )
+    elif len(labels) == 2:
+        positive = _likely_positive(labels, np.bincount(targets[cells.codes] + 1, minlength=3)[1:])
+        notes.append(f"f1 is that of {excerpt(labels[positive])} (data.positive_label)")
+    return Labelled(
+        labels,
+        targets,
+        shown=[labels[index] if index >= 0 else None for index in indexes],
+        positive_label=None if positive is None else labels[positive],
+        notes=notes,
+        warnings=vocabulary.warnings(),
+    )
+
+
+def _likely_positive(labels: list[str], counts: NDArray[np.int64]) -> int:
+    folded = list(map(fold, labels))
+    for index, (name, other) in enumerate((folded, folded[::-1])):
+        if name in POSITIVE or re.fullmatch(
+            rf"(not|non|no|un|in|ir)[ _-]?{re.escape(name)}", other
+        ):
+            return index
+    return int(counts[1] <= counts[0])  # The rarer class is usually the one looked for.
+
+
+def classes(targets: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    return np.arange(len(targets)), targets
+
+
+def metric(targets: NDArray[np.int64]) -> str:
+    counts = np.unique(targets, return_counts=True)[1]
+    return "f1_macro" if counts.max() >= IMBALANCE * counts.min() else "accuracy"

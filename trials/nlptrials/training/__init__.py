@@ -1,0 +1,1 @@
+"""One trial: its plan, its step, its loop and its run folder."""

@@ -1,0 +1,1 @@
+"""Every workaround for Determined, and every use of its private names."""

@@ -1,0 +1,52 @@
+"""Shows a trial's progress on stderr and in TensorBoard. It runs on the chief alone."""
+
+import contextlib
+from typing import Any
+
+from determined import pytorch
+from torch.utils.tensorboard import SummaryWriter
+
+from nlptrials import console
+from nlptrials.training.trial import TextTrial
+
+
+class Display(pytorch.PyTorchCallback):
+    def __init__(self, trial: TextTrial) -> None:
+        self.trial, self.timetable = trial, trial.plan.timetable
+        self._open = contextlib.ExitStack()
+
+    def on_training_start(self) -> None:
+        trial, done, steps = self.trial, self.trial.supervisor.history.steps, self.timetable.steps
+        compute, ranks = trial.updater.compute, trial.context.distributed.size
+        where = f"{ranks} ranks" if ranks > 1 else "1 rank"
+        console.say(
+            f"Training {trial.plan.source.name} for {steps:,} steps on {trial.context.device} "
+            f"({where}, {compute.precision}, {compute.kernel} kernel)."
+        )
+        if done:
+            console.say(f"Resuming from step {done:,}.")
+        self.progress = self._open.enter_context(console.progress("Training", steps, "steps", done))
+        # A killed run may have logged steps past its last checkpoint.
+        writer = SummaryWriter(trial.context.get_tensorboard_path(), purge_step=done + 1)
+        self.writer = self._open.enter_context(writer)
+
+    def on_training_workload_end(self, avg_metrics: dict[str, Any], batch_metrics: Any) -> None:
+        step = self.trial.supervisor.history.steps
+        self.writer.add_scalar("train/loss", avg_metrics["loss"], step)
+        self.writer.add_scalar("train/learning_rate", self.timetable.learning_rate(step - 1), step)
+        self.progress.note = f"loss {avg_metrics['loss']:.4f}"
+        self.progress.advance(step - self.progress.done)
+
+    def on_validation_end(self, metrics: dict[str, Any]) -> None:
+        history = self.trial.supervisor.history
+        scores = history.metrics_at(history.steps)
+        for name, value in scores.items():
+            self.writer.add_scalar(f"validation/{name}", value, history.steps)
+        self.writer.flush()
+        names = dict.fromkeys((self.trial.plan.metric, "loss"))
+        shown = ", ".join(f"{name} {scores[name]:.4f}" for name in names if name in scores)
+        best = " (best so far)" if history.best_step == history.steps else ""
+        console.say(f"Step {history.steps:,}/{self.timetable.steps:,}: validation {shown}{best}")
+
+    def on_trial_shutdown(self) -> None:
+        self._open.close()

@@ -1,0 +1,180 @@
+"""Everything that is decided and checked before a model's weights are loaded."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from nlptrials import console, plugins
+from nlptrials.config.experiment import Experiment
+from nlptrials.config.hyperparameters import LOSSES, Hyperparameters
+from nlptrials.data.benchmarks import BENCHMARKS
+from nlptrials.data.corpus import load_corpus
+from nlptrials.data.encoder import TextEncoder
+from nlptrials.data.examples import Corpus, Examples
+from nlptrials.distillation.setup import TEACHING_DEFAULTS, Teaching
+from nlptrials.errors import UserError
+from nlptrials.families.catalogue import FAMILIES
+from nlptrials.io.cache import Cache
+from nlptrials.models.base import Source
+from nlptrials.tasks import TASKS, Task, task_for
+from nlptrials.tasks.base import Array
+from nlptrials.training.metric import choose_metric
+from nlptrials.training.schedule import Timetable, make_timetable
+from nlptrials.training.sources import find_source
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    experiment: Experiment  # With every default filled in.
+    cache: Cache
+    corpus: Corpus
+    task: Task
+    metric: str  # Picks the best model.
+    label_weights: Array | None
+    source: Source
+    encoder: TextEncoder
+    timetable: Timetable
+    training: Examples  # The texts to train on. With a teacher, they are the transfer set.
+    teaching: Teaching | None
+    code: str | None  # The digest of the plug-ins, as they were when they were loaded.
+
+    @property
+    def settings(self) -> Hyperparameters:
+        return self.experiment.hyperparameters
+
+    def digests(self) -> dict[str, str]:
+        """Of all that must be unchanged for a run to resume."""
+        teacher = {"teacher": self.teaching.teacher.digest} if self.teaching else {}
+        return self.corpus.digests() | teacher | ({"plugins": self.code} if self.code else {})
+
+
+def prepare(
+    experiment: Experiment, family: str | None = None, corpus: Corpus | None = None
+) -> Plan:
+    """`family` is that of a trial class that the user picked. `corpus` saves reading it again."""
+    given = experiment.hyperparameters
+    _load_plugins(given)
+    cache = Cache.open(experiment.data.cache)
+    corpus = _with_task_settings(corpus or load_corpus(experiment.data, cache), given)
+    task = task_for(corpus.schema)
+    metric = choose_metric(experiment.searcher, corpus, task)
+    weights = given.class_weights
+    label_weights = task.label_weights(weights, corpus.train.gold) if weights else None
+    teaching = _teaching(experiment, corpus, task, cache)
+    texts = teaching.transfer.joined() if teaching else corpus.train
+    teacher = teaching.teacher if teaching else None
+    source, found = find_source(given, family, texts, teacher, cache)
+    training = teaching.rows_for(source.mask_token) if teaching else corpus.train
+    defaults = {"max_seq_length": Hyperparameters().max_seq_length, **task.defaults}
+    defaults["max_seq_length"] = min(defaults["max_seq_length"], source.max_length or 1 << 30)
+    defaults |= {**_plugged_defaults(given, source), **(TEACHING_DEFAULTS if teaching else {})}
+    experiment = experiment.with_defaults(defaults | found)
+    _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
+    _check_parts(experiment.hyperparameters, source, task)
+    experiment = dataclasses.replace(experiment, searcher=experiment.searcher.with_metric(metric))
+    return Plan(
+        experiment=experiment,
+        cache=cache,
+        corpus=corpus,
+        task=task,
+        metric=metric,
+        label_weights=label_weights,
+        source=source,
+        encoder=task.encoder.of(source.tokenizer, experiment.hyperparameters),
+        timetable=make_timetable(experiment, len(training)),
+        training=training,
+        teaching=teaching,
+        code=plugins.digest(given.plugins) if given.plugins else None,
+    )
+
+
+def _load_plugins(settings: Hyperparameters) -> None:
+    """Again, as a rank or a worker gets its experiment already parsed."""
+    plugins.load(settings.plugins or ())
+    ours: dict[str, Iterable[str]] = {
+        "family": FAMILIES,
+        "task": TASKS,
+        "benchmark": BENCHMARKS,
+        "loss": LOSSES,
+    }
+    for role, names in ours.items() if settings.plugins else ():
+        if taken := sorted(plugins.of_role(role).keys() & {*names}):
+            raise UserError(f"There is a built-in {role} called {taken[0]}. Rename the plug-in's.")
+
+
+def _with_task_settings(corpus: Corpus, settings: Hyperparameters) -> Corpus:
+    """A plug-in task's hyperparameters go into the schema, which a trained model keeps."""
+    schema = corpus.schema
+    if schema.kind in TASKS:
+        return corpus
+    given = settings.model_dump(exclude_unset=True, exclude_none=True)
+    own = plugins.settings_of(plugins.find("task", schema.kind), given)
+    schema = dataclasses.replace(schema, options={**schema.options, **own})
+    return dataclasses.replace(corpus, schema=schema)
+
+
+def _plugged_defaults(settings: Hyperparameters, source: Source) -> dict[str, Any]:
+    defaults: dict[str, Any] = {}
+    for role, name in (("head", settings.plugged_head), ("loss", settings.plugged_loss)):
+        if name:
+            defaults |= plugins.find(role, name).defaults
+    return defaults | dict(source.defaults)
+
+
+def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:
+    headed, plugged_loss = settings.plugged_head, settings.plugged_loss
+    if (task.per_token or headed) and not source.reads_tokens:
+        what = "hyperparameters.head" if headed else task.name
+        raise UserError(f"{what} needs a transformer, and {source.name} is none. Name one.")
+    if headed and (task.per_token or settings.backend == "lazy"):
+        what = task.name if task.per_token else "backend: lazy"
+        raise UserError(f"{what} takes no other head. Remove hyperparameters.head.")
+    if settings.doc_stride is not None and not task.per_token:
+        raise UserError("hyperparameters.doc_stride applies to questions alone. Remove it.")
+    if plugged_loss and task.per_token:
+        raise UserError(f"{task.name} takes no other loss. Remove hyperparameters.loss.")
+    if plugged_loss and settings.class_weights:
+        raise UserError(f"The loss {settings.loss} takes no class_weights. Remove one of the two.")
+    if settings.teacher and not settings.alpha and (plugged_loss or settings.class_weights):
+        console.warn(
+            f"hyperparameters.{'loss' if plugged_loss else 'class_weights'} applies to the gold "
+            "labels, whose weight beside the teacher is 0. Raise hyperparameters.alpha."
+        )
+
+
+def _teaching(experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) -> Teaching | None:
+    settings = experiment.hyperparameters
+    if settings.teacher:
+        return Teaching.of(experiment, corpus, task, cache)
+    idle = [key for key in TEACHING_DEFAULTS if getattr(settings, key) is not None]
+    if settings.loss == task.own_loss or settings.plugged_loss:
+        idle.remove("loss")
+    if idle := idle + ["data.unlabeled"] * bool(experiment.data.unlabeled):
+        console.warn(
+            f"There is no hyperparameters.teacher, so these do nothing: {', '.join(idle)}."
+        )
+    return None
+
+
+def _check_fit(settings: Hyperparameters, source: Source, pairs: bool) -> None:
+    length = settings.max_seq_length
+    if source.max_length and length > source.max_length:
+        raise UserError(
+            f"hyperparameters.max_seq_length is {length}, and {source.name} reads at most "
+            f"{source.max_length} tokens. Set it to {source.max_length} or less; "
+            "truncation: windows reads longer texts."
+        )
+    if length < (shortest := source.tokenizer.num_special_tokens_to_add(pairs) + 1 + pairs):
+        raise UserError(
+            f"hyperparameters.max_seq_length is {length}, which special tokens would fill. "
+            f"Set it to {shortest} or more."
+        )
+    if not source.backends:
+        raise UserError(f"{source.name} is an export. Name the run that it was made from.")
+    if settings.backend not in source.backends:
+        raise UserError(
+            f"hyperparameters.backend: {settings.backend} cannot train {source.model_type} models. "
+            f"Choose from: {', '.join(source.backends)}."
+        )
+    if settings.backend == "lazy" and settings.precision not in ("auto", "fp32"):
+        raise UserError("backend: lazy trains in fp32 only. Remove hyperparameters.precision.")

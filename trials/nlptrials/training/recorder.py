@@ -1,0 +1,113 @@
+"""Keeps a run folder in step with the last whole checkpoint. It runs on the chief alone."""
+
+import dataclasses
+import importlib.metadata
+import os
+import platform
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from determined import pytorch
+from safetensors.numpy import load_file, save_file
+
+from nlptrials.files import replacing
+from nlptrials.training.history import History
+from nlptrials.training.plan import Plan
+from nlptrials.training.predictions import write_predictions
+from nlptrials.training.run_folder import RunFolder
+from nlptrials.training.trial import TextTrial
+from nlptrials.version import __version__
+
+CURVE_POINTS = 200
+LOGITS = "validation_logits.safetensors"
+
+
+class Recorder(pytorch.PyTorchCallback):
+    def __init__(self, folder: RunFolder, trial: TextTrial) -> None:
+        self.folder, self.trial = folder, trial
+
+    @property
+    def history(self) -> History:
+        return self.trial.supervisor.history
+
+    def on_training_start(self) -> None:
+        # A kill may have come between a checkpoint's write and its publication.
+        self._publish()
+
+    def on_checkpoint_write_end(self, checkpoint_dir: str) -> None:
+        if self.history.best_step == self.history.steps:
+            save_file({"logits": self.trial.supervisor.scores.logits}, Path(checkpoint_dir, LOGITS))
+
+    def on_checkpoint_upload_end(self, uuid: str) -> None:
+        self.folder.commit_checkpoint(uuid, self.history.steps)
+        self._publish()
+
+    def _publish(self) -> None:
+        history, plan, out = self.history, self.trial.plan, self.folder.path
+        if history.best_step == history.steps and history.best_checkpoint:
+            checkpoint = self.folder.checkpoints / history.best_checkpoint
+            with replacing(out / "model") as draft:
+                shutil.copytree(checkpoint / "model", draft, copy_function=_link_weights)
+            logits, rows = load_file(checkpoint / LOGITS)["logits"], plan.corpus.validation
+            task = plan.task.tuned(logits, rows.gold)
+            write_predictions(out / "predictions.jsonl", rows, logits, task)
+        if write_reports := getattr(self.trial.updater.optimizer, "write_reports", None):
+            write_reports(out)
+        compute = dataclasses.asdict(self.trial.updater.compute) | {
+            "device": self.trial.context.device.type,
+            "ranks": self.trial.context.distributed.size,
+            "threads": torch.get_num_threads(),
+        }
+        self.folder.write_result(describe(plan, history) | {"compute": compute})
+        self.folder.prune_checkpoints()
+
+
+def _link_weights(source: str, target: str) -> None:
+    """Weights share the checkpoint's disk space. Small files, which users edit, are copies."""
+    try:
+        if source.endswith(".safetensors"):
+            return os.link(source, target)
+    except OSError:  # Some file systems have no hard links.
+        pass
+    shutil.copy(source, target)
+
+
+def describe(plan: Plan, history: History) -> dict[str, Any]:
+    """result.json for a run in progress."""
+    libraries = ("torch", "transformers", "tokenizers", "determined")
+    return {
+        "name": plan.experiment.document.get("name"),
+        "status": "running",
+        "ended_by": history.ended_by,
+        "steps": history.steps,
+        "best_step": history.best_step,
+        "metric": plan.metric,
+        "metrics": history.metrics_at(history.best_step),
+        "history": history.validations,
+        "rows": plan.corpus.rows(),
+        "hyperparameters": plan.settings.model_dump(exclude_none=True),
+        "train_seconds": history.seconds,
+        "rows_per_second": history.rows / history.step_seconds if history.steps else None,
+        "train_loss": _curve(plan, history.losses),
+        "schema": dataclasses.asdict(plan.corpus.schema),
+        "digests": plan.corpus.digests(),
+        "warnings": list(plan.corpus.warnings),
+        "versions": {"nlptrials": __version__, "python": platform.python_version()}
+        | {name: importlib.metadata.version(name) for name in libraries},
+    }
+
+
+def _curve(plan: Plan, losses: list[float]) -> list[dict[str, float]]:
+    """Each point is the mean over the steps since the one before."""
+    width = max(-(-len(losses) // CURVE_POINTS), 1)
+    return [
+        {
+            "step": (end := min(start + width, len(losses))),
+            "loss": float(np.mean(losses[start:end])),
+            "learning_rate": plan.timetable.learning_rate(end - 1),
+        }
+        for start in range(0, len(losses), width)
+    ]
