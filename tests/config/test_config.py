@@ -101,10 +101,10 @@ def test_a_path_is_looked_for_beside_the_config_then_in_the_working_directory(
 def test_steps_win_over_epochs_and_determineds_periods_are_honoured(config):
     changes = ["hyperparameters.num_training_steps=30", "hyperparameters.num_warmup_steps=7"]
     changes += ["min_validation_period={records: 256}", "min_checkpoint_period={epochs: 2}"]
-    timetable = prepare(load_experiment(config, changes)).timetable
-    assert (timetable.steps, timetable.warmup_steps) == (30, 7)
-    assert [step for step in range(1, 31) if step in timetable.validations] == [8, 16, 24, 30]
-    assert [step for step in range(1, 31) if step in timetable.checkpoints] == [24]
+    schedule = prepare(load_experiment(config, changes)).schedule
+    assert (schedule.steps, schedule.warmup_steps) == (30, 7)
+    assert [step for step in range(1, 31) if step in schedule.validations] == [8, 16, 24, 30]
+    assert [step for step in range(1, 31) if step in schedule.checkpoints] == [24]
 
 
 @pytest.mark.parametrize(

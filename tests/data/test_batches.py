@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlptrials.data import encoder as encoder_module
-from nlptrials.data.batching import StepOrder, deal, scoring_batches
+from nlptrials.data.batching import StepOrder, scoring_batches, shard
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Examples
 from nlptrials.data.tokens import Tokens, cached_tokens
@@ -48,9 +48,9 @@ def test_a_steps_rows_depend_on_the_seed_and_the_step_alone():
 @QUICK
 @given(SIZES, st.integers(1, 8))
 def test_ranks_share_a_steps_tokens_to_within_one_row(sizes, ranks):
-    hands = deal(np.arange(len(sizes)), sizes, ranks)
-    assert sorted(np.concatenate(hands)) == [*range(len(sizes))]
-    assert np.ptp([sizes[hand].sum() for hand in hands]) <= sizes.max()
+    shards = shard(np.arange(len(sizes)), sizes, ranks)
+    assert sorted(np.concatenate(shards)) == [*range(len(sizes))]
+    assert np.ptp([sizes[part].sum() for part in shards]) <= sizes.max()
 
 
 @QUICK

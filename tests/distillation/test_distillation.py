@@ -33,7 +33,7 @@ KL = 0.75 * math.log(1.5) + 0.25 * math.log(0.5)  # From (3/4, 1/4) to (1/2, 1/2
 
 
 @pytest.fixture
-def taught(tiny, config):
+def distilled(tiny, config):
     teacher = tiny("bert", LABELS, initializer_range=0.3)
     return changed(config, {"max_train_rows": 64}, teacher=teacher, **LSTM)
 
@@ -114,32 +114,32 @@ def test_variants_mask_replace_and_sample_at_the_papers_rates():
 
 def test_a_student_reads_the_teachers_mask_as_its_own(tiny, config):
     plan = prepare(load_experiment(changed(config, teacher=tiny("roberta", LABELS), augment=1)))
-    teachers = " ".join(plan.teaching.transfer.joined().texts[0].to_pylist())
+    teachers = " ".join(plan.distillation.transfer.joined().texts[0].to_pylist())
     students = " ".join(plan.training.texts[0].to_pylist())
     assert teachers.count("<mask>") == students.count("[MASK]") > 100
 
 
-def test_the_teachers_logits_come_in_the_datas_order(taught, tmp_path):
-    trial = make_trial(taught, tmp_path)
-    expected = nlptrials.load(taught["hyperparameters"]["teacher"]).logits(trial.plan.training)
-    np.testing.assert_allclose(trial.updater.objective.taught, expected[:, ::-1], atol=1e-5)
+def test_the_teachers_logits_come_in_the_datas_order(distilled, tmp_path):
+    trial = make_trial(distilled, tmp_path)
+    expected = nlptrials.load(distilled["hyperparameters"]["teacher"]).logits(trial.plan.training)
+    np.testing.assert_allclose(trial.updater.objective.teacher_logits, expected[:, ::-1], atol=1e-5)
 
 
-def test_a_second_run_does_not_call_the_teacher(taught, tmp_path, monkeypatch, cli):
+def test_a_second_run_does_not_call_the_teacher(distilled, tmp_path, monkeypatch, cli):
     monkeypatch.setenv("NLPTRIALS_CACHE", str(tmp_path / "cache"))
     (tmp_path / "more.txt").write_text("\n".join(f"{text} Thanks." for text in TEXTS[:40]))
-    taught = changed(taught, {"unlabeled": str(tmp_path / "more.txt")}, augment=0.5)
-    first = nlptrials.run(taught, out=tmp_path / "first")
+    distilled = changed(distilled, {"unlabeled": str(tmp_path / "more.txt")}, augment=0.5)
+    first = nlptrials.run(distilled, out=tmp_path / "first")
     assert 64 + 40 + 28 <= first["distillation"]["transfer_rows"] <= 64 + 40 + 32
     monkeypatch.setattr(teacher_module, "open_predictor", lambda *_: pytest.fail("it was called"))
     printed = cli("run", tmp_path / "first/experiment.yaml", "--out", tmp_path / "second").out
     assert_same_run(tmp_path / "first", tmp_path / "second")
     for line in ("teacher", "parameters", "MB on disk", "rows a second", "agreement"):
         assert line in printed
-    assert fit(taught, tmp_path / "other seed", seed=1)["status"] == "completed"
+    assert fit(distilled, tmp_path / "other seed", seed=1)["status"] == "completed"
 
 
-def test_labelling_goes_on_from_where_it_stopped(taught, tmp_path, monkeypatch):
+def test_labelling_goes_on_from_where_it_stopped(distilled, tmp_path, monkeypatch):
     monkeypatch.setattr(teacher_module, "CHUNK_ROWS", 10)
     real, labelled = Predictor.logits, []
 
@@ -151,7 +151,7 @@ def test_labelling_goes_on_from_where_it_stopped(taught, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Predictor, "logits", logits)
     schema = Schema("classification", LABELS)
-    teacher = Teacher(taught["hyperparameters"]["teacher"], schema, Cache(tmp_path))
+    teacher = Teacher(distilled["hyperparameters"]["teacher"], schema, Cache(tmp_path))
     with pytest.raises(KeyboardInterrupt):
         teacher.label([Examples.of(TEXTS[:35])])
     assert len(teacher.label([Examples.of(TEXTS[:35])])) == 35
@@ -211,9 +211,9 @@ def test_a_student_learns_pairs_from_its_teacher_alone(tiny, config, tmp_path, k
     assert np.corrcoef(learnt[:, 0], expected[:, 0])[0, 1] > 0.95
 
 
-def test_a_students_embeddings_are_the_teachers_principal_components(taught, tmp_path):
-    ours = make_trial(taught, tmp_path).model.word_embeddings.weight.detach()
-    theirs = nlptrials.load(taught["hyperparameters"]["teacher"]).model.word_embeddings.weight
+def test_a_students_embeddings_are_the_teachers_principal_components(distilled, tmp_path):
+    ours = make_trial(distilled, tmp_path).model.word_embeddings.weight.detach()
+    theirs = nlptrials.load(distilled["hyperparameters"]["teacher"]).model.word_embeddings.weight
     left, sizes, _ = torch.linalg.svd(theirs - theirs.mean(0), full_matrices=False)
     expected = (left * sizes)[:, :16].detach()
     cosines = torch.cosine_similarity(ours[: len(theirs)], expected, dim=0).abs()
@@ -240,27 +240,27 @@ def test_a_broken_vector_file_is_refused_with_its_line(tmp_path, text):
 @pytest.mark.parametrize(
     ("labels", "reason"), [(None, "has no head"), (("x", "y"), "do not match")]
 )
-def test_a_teacher_of_something_else_is_refused(tiny, taught, labels, reason):
+def test_a_teacher_of_something_else_is_refused(tiny, distilled, labels, reason):
     with pytest.raises(UserError, match=reason):
-        prepare(load_experiment(changed(taught, teacher=tiny("bert", labels))))
+        prepare(load_experiment(changed(distilled, teacher=tiny("bert", labels))))
 
 
-def test_a_run_does_not_resume_with_another_teacher(tiny, taught, tmp_path):
-    teacher = shutil.copytree(taught["hyperparameters"]["teacher"], tmp_path / "teacher")
-    fit(taught, tmp_path / "run", teacher=str(teacher))
+def test_a_run_does_not_resume_with_another_teacher(tiny, distilled, tmp_path):
+    teacher = shutil.copytree(distilled["hyperparameters"]["teacher"], tmp_path / "teacher")
+    fit(distilled, tmp_path / "run", teacher=str(teacher))
     shutil.copytree(tiny("bert", LABELS), teacher, dirs_exist_ok=True)
     with pytest.raises(UserError, match="teacher"):
-        fit(taught, tmp_path / "run", teacher=str(teacher))
+        fit(distilled, tmp_path / "run", teacher=str(teacher))
 
 
-def test_no_sentence_of_a_held_out_row_is_taught(taught, tmp_path):
+def test_no_sentence_of_a_held_out_row_is_distilled_on(distilled, tmp_path):
     rows = [
         row | {"text": f"This is number {n}. It follows {n - 1}."}
         for n, row in enumerate(sample_rows())
     ]
     path = write_csv(tmp_path / "two.csv", rows)
     data = {"train": path, "unlabeled": path, "unlabeled_sentences": True, "test": 0.2}
-    plan = prepare(load_experiment(changed(taught, data)))
+    plan = prepare(load_experiment(changed(distilled, data)))
     held = " ".join(
         t for s in (plan.corpus.validation, plan.corpus.test) for t in s.texts[0].to_pylist()
     )
@@ -275,15 +275,15 @@ def test_a_regression_teacher_labels_in_full_precision(tiny, monkeypatch):
     np.testing.assert_allclose(teacher.label([rows]), teacher.exact_logits(rows), atol=1e-6)
 
 
-def test_class_weights_without_gold_labels_get_a_warning(taught, capsys):
-    prepare(load_experiment(changed(taught, class_weights="balanced")))
+def test_class_weights_without_gold_labels_get_a_warning(distilled, capsys):
+    prepare(load_experiment(changed(distilled, class_weights="balanced")))
     assert "Raise hyperparameters.alpha" in capsys.readouterr().err
 
 
-def test_a_search_is_refused_once_its_teacher_has_changed(taught, tiny, tmp_path):
-    teacher = shutil.copytree(taught["hyperparameters"]["teacher"], tmp_path / "teacher")
+def test_a_search_is_refused_once_its_teacher_has_changed(distilled, tiny, tmp_path):
+    teacher = shutil.copytree(distilled["hyperparameters"]["teacher"], tmp_path / "teacher")
     seeds = {"type": "categorical", "vals": [0, 1]}
-    search = changed(taught, teacher=str(teacher), seed=seeds) | {"searcher": {"name": "grid"}}
+    search = changed(distilled, teacher=str(teacher), seed=seeds) | {"searcher": {"name": "grid"}}
     nlptrials.run(search, out=tmp_path / "run")
     shutil.copytree(tiny("bert", LABELS), teacher, dirs_exist_ok=True)
     with pytest.raises(UserError, match="the teacher has changed"):

@@ -153,8 +153,8 @@ def test_an_export_keeps_its_score_its_columns_and_its_windows(cli, config, expo
         == found["metrics"]["after"]
     )
     assert len(cli("predict", out, SAMPLE, "--json").json) == 480
-    taught = fit(config, tmp_path / "student", teacher=str(out), num_training_steps=2, **LSTM)
-    assert taught["steps"] == 2
+    distilled = fit(config, tmp_path / "student", teacher=str(out), num_training_steps=2, **LSTM)
+    assert distilled["steps"] == 2
 
 
 def test_a_wrong_export_fails_and_leaves_nothing(cli, tiny, tmp_path, monkeypatch):

@@ -141,7 +141,7 @@ def test_attention_with_dropout_is_the_same_attention(tiny):
     model, source = build(tiny("bert", **LOUD))
     batch = batch_of(source, INPUTS["mixed"])
     plain = model.train()(batch)
-    model.layout = type(model.layout)(**vars(model.layout) | {"attention_dropout": 1e-9})
+    model.parts = type(model.parts)(**vars(model.parts) | {"attention_dropout": 1e-9})
     torch.testing.assert_close(model(batch), plain, atol=1e-5, rtol=0)
 
 

@@ -10,7 +10,7 @@ from nlptrials import UserError
 from nlptrials.config.experiment import load_experiment, parse_experiment
 from nlptrials.config.ranges import Range
 from nlptrials.config.searcher import Searcher
-from nlptrials.search.asha import Judge
+from nlptrials.search.asha import Pruner
 from nlptrials.search.draws import draw
 from nlptrials.search.ledger import Trial, editing, read_ledger
 from nlptrials.search.standings import contenders, seed_summary, winner
@@ -149,8 +149,8 @@ def enter(tmp_path):
     def start(bracket=0, sign=-1, status="running"):
         with editing(tmp_path) as ledger:
             ledger.trials.append(Trial(len(ledger.trials) + 1, {}, {}, bracket, status))
-        judge = Judge(tmp_path, len(ledger.trials), Searcher(**ASHA), "m", sign)
-        return lambda step, score: judge(step, {"m": score, "batches": step})
+        pruner = Pruner(tmp_path, len(ledger.trials), Searcher(**ASHA), "m", sign)
+        return lambda step, score: pruner(step, {"m": score, "batches": step})
 
     return start
 

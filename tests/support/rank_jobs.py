@@ -29,7 +29,7 @@ def run_rank(rank, ranks, folder):
                 signal.raise_signal(signal.SIGTERM)
             return real_step(self, batch, **arguments)
 
-        join = functools.partial(real_join, meeting=(folder / f"store-{number}").as_uri())
+        join = functools.partial(real_join, init_method=(folder / f"store-{number}").as_uri())
         run = functools.partial(local.train, load_experiment(job["config"]), folder / job["out"])
         with (
             mock.patch.object(TextTrial, "train_batch", step),

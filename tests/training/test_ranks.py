@@ -65,7 +65,7 @@ def test_two_ranks_agree_with_one_and_resume_exactly(tiny, exact, config, tmp_pa
         "passes": changed(exact, {"max_validation_rows": 1}, gradient_accumulation_steps=4),
         "xlnet": changed(exact, {"max_validation_rows": 5}, model_name_or_path=tiny("xlnet")),
         "lstm": changed(exact, **LSTM),
-        "taught": changed(exact, teacher=tiny("bert", LABELS), augment=1.5, alpha=0.5),
+        "distilled": changed(exact, teacher=tiny("bert", LABELS), augment=1.5, alpha=0.5),
         "questions": changed(exact | {"data": questions}, max_seq_length=24),
         "plugged": changed(
             exact, plugins=str(ROOT / "examples/parts.py"), head="mean", loss="focal"

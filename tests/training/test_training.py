@@ -126,7 +126,7 @@ def test_schedules_equal_transformers(config, schedule):
     name = {"constant": "constant_with_warmup", "cyclic": "cosine_with_restarts"}.get(schedule)
     cycles = {"num_cycles": 3} if schedule == "cyclic" else None
     theirs = transformers.get_scheduler(name or schedule, optimizer, 2, 20, cycles).lr_lambdas[0]
-    ours = prepare(load_experiment(config)).timetable.learning_rate
+    ours = prepare(load_experiment(config)).schedule.learning_rate
     assert list(map(ours, range(20))) == pytest.approx(list(map(theirs, range(20))))
 
 

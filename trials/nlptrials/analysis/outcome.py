@@ -28,8 +28,10 @@ def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], 
 def add_extras(plan: Plan, out: Path, result: dict[str, Any], device: str) -> dict[str, Any]:
     """Score the chosen model on the test rows, once, and set it beside the baselines."""
     result = {**result, "baselines": score_baselines(plan.corpus, plan.task)}
-    if plan.teaching:
-        result["distillation"] = _side_by_side(plan, plan.teaching.teacher, out / "model", device)
+    if plan.distillation:
+        result["distillation"] = _side_by_side(
+            plan, plan.distillation.teacher, out / "model", device
+        )
     if plan.corpus.test is not None:
         predictor = open_predictor(str(out / "model"), device, plan.cache)
         result["test_metrics"], logits = score_test(plan.corpus, predictor)

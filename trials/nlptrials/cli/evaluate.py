@@ -35,12 +35,12 @@ def command(
         raise UserError("Give either --task TASK (a benchmark) or --data FILE (your own rows).")
     settings = data_keys(overrides)
     plugins.load(plugin or ())
-    from nlptrials.inference.evaluation import read_exam
+    from nlptrials.inference.evaluation import read_evaluation_set
     from nlptrials.inference.predictor import load
 
     predictor = functools.cache(lambda: load(model, device, trust=trust))
-    exam = read_exam(task, data, settings, limit, predictor)
-    rows, metrics = len(exam.splits[""]), exam.metrics(predictor())
+    evaluation = read_evaluation_set(task, data, settings, limit, predictor)
+    rows, metrics = len(evaluation.splits[""]), evaluation.metrics(predictor())
     if json:
         print_json({"rows": rows, "metrics": metrics})
     else:

@@ -39,14 +39,14 @@ def command(
         raise UserError("To score the export, give one of --task TASK and --data FILE.")
     settings = data_keys(overrides)
     plugins.load(plugin or ())
-    from nlptrials.inference.evaluation import read_exam
-    from nlptrials.inference.export import Request, export
+    from nlptrials.inference.evaluation import read_evaluation_set
+    from nlptrials.inference.export import ExportRequest, export
 
-    request = Request(model, form, out.expanduser(), precision, remove_padding, device)
+    request = ExportRequest(model, form, out.expanduser(), precision, remove_padding, device)
     request.check()
     source = functools.cache(request.open)
-    exam = read_exam(task, data, settings, limit, source) if scored else None
-    (print_json if json else _show)(export(request, source(), exam))
+    evaluation = read_evaluation_set(task, data, settings, limit, source) if scored else None
+    (print_json if json else _show)(export(request, source(), evaluation))
 
 
 def _show(found: dict[str, Any]) -> None:

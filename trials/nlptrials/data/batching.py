@@ -1,4 +1,4 @@
-"""Which rows make up each step, and how a step is shared among ranks and passes."""
+"""Which rows make up each step, and how a step is shared among ranks and micro-batches."""
 
 import dataclasses
 import math
@@ -45,17 +45,17 @@ def _chunks(rows: Ints, size: int) -> list[Ints]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def deal(rows: Ints, sizes: Ints, hands: int) -> list[Ints]:
-    """Split rows so that each hand has about as many tokens. A hand may be left empty."""
-    if hands == 1:
+def shard(rows: Ints, sizes: Ints, shards: int) -> list[Ints]:
+    """Split rows so that each shard has about as many tokens. A shard may be left empty."""
+    if shards == 1:
         return [rows]
-    dealt: list[list[int]] = [[] for _ in range(hands)]
-    loads = [0] * hands
+    parts: list[list[int]] = [[] for _ in range(shards)]
+    loads = [0] * shards
     for row in rows[np.argsort(-sizes[rows], kind="stable")]:
         lightest = loads.index(min(loads))
-        dealt[lightest].append(row)
+        parts[lightest].append(row)
         loads[lightest] += sizes[row]
-    return [np.array(hand, np.int64) for hand in dealt]
+    return [np.array(part, np.int64) for part in parts]
 
 
 def scoring_batches(sizes: Ints, budget: int) -> list[Ints]:

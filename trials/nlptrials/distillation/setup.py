@@ -13,16 +13,16 @@ from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.tasks.base import Task
 
-TEACHING_DEFAULTS = {"loss": "mse", "temperature": 2.0, "alpha": 0.0, "augment": 0.0}
+DISTILLATION_DEFAULTS = {"loss": "mse", "temperature": 2.0, "alpha": 0.0, "augment": 0.0}
 
 
 @dataclasses.dataclass(frozen=True)
-class Teaching:
+class Distillation:
     teacher: Teacher
     transfer: TransferSet
 
     @classmethod
-    def of(cls, experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) -> "Teaching":
+    def of(cls, experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) -> "Distillation":
         settings = experiment.hyperparameters
         assert settings.teacher
         if not task.teacher_losses:

@@ -24,11 +24,11 @@ def launch(work: Callable[[str], None], ranks: int, threads: int) -> None:
 
     with contextlib.ExitStack() as stack:
         # Ranks meet in a file, so no port is fixed, and none is open beyond loopback.
-        meeting = Path(stack.enter_context(tempfile.TemporaryDirectory()), "store").as_uri()
+        init_method = Path(stack.enter_context(tempfile.TemporaryDirectory()), "store").as_uri()
         caught = stack.enter_context(catching_signals(forward))
         for rank in range(ranks):
             children.append(
-                Child(functools.partial(work, meeting), threads, _variables(rank, ranks))
+                Child(functools.partial(work, init_method), threads, _variables(rank, ranks))
             )
             stack.callback(children[-1].close)
         while None in (codes := [child.process.poll() for child in children]) and not any(codes):

@@ -24,7 +24,7 @@ from nlptrials.training.plan import Plan, prepare
 from nlptrials.training.ranks import joined, world_size
 from nlptrials.training.recorder import Recorder, describe
 from nlptrials.training.run_folder import RunFolder
-from nlptrials.training.supervisor import Judge
+from nlptrials.training.supervisor import Pruner
 
 
 def train(
@@ -33,7 +33,7 @@ def train(
     *,
     device: str = "auto",
     slots: int | None = None,
-    judge: Judge | None = None,
+    pruner: Pruner | None = None,
     extras: bool = True,
 ) -> dict[str, Any]:
     """Train or resume, and return the result. Under torchrun, ranks but the chief return {}."""
@@ -55,9 +55,9 @@ def train(
         if result.get("ended_by"):
             console.say(f"The training in {out} has finished already.")
         elif slots == 1:
-            _fit(plan, folder, chosen, judge, ranks)
+            _fit(plan, folder, chosen, pruner, ranks)
         else:
-            work = functools.partial(_fit_rank, experiment, folder, chosen, judge)
+            work = functools.partial(_fit_rank, experiment, folder, chosen, pruner)
             launch(work, slots, threads=max(torch.get_num_threads() // slots, 1))
         gc.collect()  # Determined's objects form cycles, which hold the model and its optimizer.
         return _finish(plan, folder, device, extras) if chief else {}
@@ -122,20 +122,20 @@ def _fit_rank(
     experiment: Experiment,
     folder: RunFolder,
     device: torch.device,
-    judge: Judge | None,
-    meeting: str,
+    pruner: Pruner | None,
+    init_method: str,
 ) -> None:
     with console.muted():  # The parent has said it all.
         plan = prepare(experiment)
-    with joined(device, meeting) as ranks:
-        _fit(plan, folder, device, judge, ranks)
+    with joined(device, init_method) as ranks:
+        _fit(plan, folder, device, pruner, ranks)
 
 
 def _fit(
     plan: Plan,
     folder: RunFolder,
     device: torch.device,
-    judge: Judge | None,
+    pruner: Pruner | None,
     ranks: core.DistributedContext,
 ) -> None:
     checkpoint, done = ranks.broadcast(folder.latest_checkpoint() if ranks.rank == 0 else None)
@@ -145,7 +145,7 @@ def _fit(
             "Put --out on a shared file system, or copy the folder to each node."
         )
     with local_core(folder.checkpoints, folder.path / "tensorboard", ranks) as session:
-        fit(plan, session, device, checkpoint, done, functools.partial(Recorder, folder), judge)
+        fit(plan, session, device, checkpoint, done, functools.partial(Recorder, folder), pruner)
 
 
 def _finish(plan: Plan, folder: RunFolder, device: str, extras: bool) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import dataclasses
 
 
 @dataclasses.dataclass(frozen=True)
-class Family:
+class FamilySpec:
     name: str
     model_types: tuple[str, ...]  # As a checkpoint's config.json spells them.
     default_model: str | None
@@ -13,17 +13,17 @@ class Family:
 FAMILIES = {
     family.name: family
     for family in (
-        Family("bert", ("bert",), "google-bert/bert-base-uncased"),
-        Family("roberta", ("roberta", "xlm-roberta"), "FacebookAI/roberta-base"),
-        Family("distilbert", ("distilbert",), "distilbert/distilbert-base-uncased"),
-        Family("xlnet", ("xlnet",), "xlnet/xlnet-base-cased"),
-        Family("lstm", ("lstm",), None),
+        FamilySpec("bert", ("bert",), "google-bert/bert-base-uncased"),
+        FamilySpec("roberta", ("roberta", "xlm-roberta"), "FacebookAI/roberta-base"),
+        FamilySpec("distilbert", ("distilbert",), "distilbert/distilbert-base-uncased"),
+        FamilySpec("xlnet", ("xlnet",), "xlnet/xlnet-base-cased"),
+        FamilySpec("lstm", ("lstm",), None),
     )
 }
 DEFAULT_FAMILY = FAMILIES["distilbert"]
 
 
-def family_of(model_type: str | None) -> Family | None:
+def family_of(model_type: str | None) -> FamilySpec | None:
     """None for any other encoder, which `TextTrial` trains as it is."""
     return next((family for family in FAMILIES.values() if model_type in family.model_types), None)
 

@@ -16,7 +16,7 @@ from nlptrials.tasks.base import joined_metrics
 
 
 @dataclasses.dataclass(frozen=True)
-class Exam:
+class EvaluationSet:
     """Labelled rows. The main split has the key ""."""
 
     schema: Schema
@@ -27,13 +27,13 @@ class Exam:
         return joined_metrics(scored)
 
 
-def read_exam(
+def read_evaluation_set(
     task: str | None,
     file: str | None,
     settings: Mapping[str, Any],
     limit: int | None,
     model: Callable[[], Predictor],
-) -> Exam:
+) -> EvaluationSet:
     """`settings` are `data` keys. Only a file needs the model, which remembers its columns."""
     cache = Cache.open()
     if file is not None:
@@ -44,4 +44,4 @@ def read_exam(
         schema, splits = corpus.schema, {"": corpus.validation}
     else:
         schema, splits = load_dev(DataConfig.parse("data", {**settings, "task": task}), cache)
-    return Exam(schema, {name: rows.head(limit) for name, rows in splits.items()})
+    return EvaluationSet(schema, {name: rows.head(limit) for name, rows in splits.items()})

@@ -15,8 +15,8 @@ from torch import Tensor
 
 from nlptrials.data.tokens import Batch
 from nlptrials.models.devices import to_device
-from nlptrials.models.layouts import LAYOUTS
 from nlptrials.models.padded import PaddedModel
+from nlptrials.models.parts import LAYOUTS
 
 SHORTEST_BUCKET = 16
 

@@ -15,8 +15,8 @@ from nlptrials.models.attention import Attention
 from nlptrials.models.base import Graph
 from nlptrials.models.devices import to_device
 from nlptrials.models.kernels import dropout, linear
-from nlptrials.models.layouts import ACTIVATIONS, LAYOUTS, Layer
 from nlptrials.models.padded import PaddedModel
+from nlptrials.models.parts import ACTIVATIONS, LAYOUTS, LayerParts
 
 TOKEN_MULTIPLE = 16  # Matrix libraries prepare a kernel for each new shape.
 NARROWEST_FOR_ONEDNN = 256
@@ -44,12 +44,12 @@ class PackedModel(PaddedModel):
 
     def __init__(self, network: Any, tokenizer: Any) -> None:
         super().__init__(network, tokenizer)
-        self.layout = LAYOUTS[network.config.model_type](network)
+        self.parts = LAYOUTS[network.config.model_type](network)
         self.finish = self._finish_layer
 
     @property
     def has_kernel_choice(self) -> bool:
-        return self.layout.words.embedding_dim >= NARROWEST_FOR_ONEDNN
+        return self.parts.words.embedding_dim >= NARROWEST_FOR_ONEDNN
 
     def use_compiler(self) -> None:
         # Attention's groups differ in every batch. The rest has one free dimension: tokens.
@@ -58,31 +58,31 @@ class PackedModel(PaddedModel):
     def sequence_logits(self, batch: Batch) -> Tensor:
         if self.per_token:
             return self._token_head(self.token_states(batch))
-        layout, device = self.layout, self.device
-        states, attention, starts = self._encode(batch, layout.layers[:-1])
+        parts, device = self.parts, self.device
+        states, attention, starts = self._encode(batch, parts.layers[:-1])
         # The head reads first tokens only, so the others give the last layer just keys and values.
-        layer, rate = layout.layers[-1], self._rate(layout.attention_dropout)
+        layer, rate = parts.layers[-1], self._rate(parts.attention_dropout)
         key, value = self._linears(states, layer.key, layer.value)
         states = states.index_select(0, to_device(np.sort(starts), device))
         query = self._linear(states, layer.query)
         states = self._finish_layer(layer, states, attention.first_tokens(query, key, value, rate))
-        return layout.head(states).index_select(0, to_device(starts.argsort().argsort(), device))
+        return parts.head(states).index_select(0, to_device(starts.argsort().argsort(), device))
 
     def token_states(self, batch: Batch) -> Tensor:
-        states, _, starts = self._encode(batch, self.layout.layers)
+        states, _, starts = self._encode(batch, self.parts.layers)
         places = batch.padded(spans(starts, batch.lengths))
         return states.index_select(0, to_device(places.ravel(), self.device)).view(
             *places.shape, -1
         )
 
-    def _encode(self, batch: Batch, layers: list[Layer]) -> tuple[Tensor, Attention, Ints]:
+    def _encode(self, batch: Batch, layers: list[LayerParts]) -> tuple[Tensor, Attention, Ints]:
         """States, [tokens, hidden], with the longest sequence first; and where each one starts."""
         order = np.argsort(-batch.lengths, kind="stable")
         lengths = batch.lengths[order]
         tokens = spans(batch.offsets[order], lengths)
         states = self._embed(batch.ids[tokens], batch.segments[tokens], lengths)
-        attention = Attention(lengths, len(states), self.layout.heads, self.device)
-        rate = self._rate(self.layout.attention_dropout)
+        attention = Attention(lengths, len(states), self.parts.heads, self.device)
+        rate = self._rate(self.parts.attention_dropout)
         for layer in layers:
             query, key, value = self._linears(states, layer.query, layer.key, layer.value)
             states = self.finish(layer, states, attention.all_tokens(query, key, value, rate))
@@ -94,12 +94,12 @@ class PackedModel(PaddedModel):
         return logits
 
     def graph(self, remove_padding: bool) -> Graph:
-        head = self._token_head if self.per_token else self.layout.head
-        encode = partial(traceable.encode, self.layout, remove_padding, not self.per_token)
+        head = self._token_head if self.per_token else self.parts.head
+        encode = partial(traceable.encode, self.parts, remove_padding, not self.per_token)
         return lambda *inputs: head(encode(*inputs))
 
     def states_graph(self, remove_padding: bool) -> Graph:
-        return partial(traceable.encode, self.layout, remove_padding, False)
+        return partial(traceable.encode, self.parts, remove_padding, False)
 
     def refusal(self, form: str, remove_padding: bool) -> str | None:
         return None
@@ -110,21 +110,21 @@ class PackedModel(PaddedModel):
             vectors: Tensor = table(to_device(filled, self.device))
             return vectors
 
-        layout = self.layout
-        states = look_up(layout.words, ids)
-        if layout.segments is not None:
-            states = states + look_up(layout.segments, segments * self.reads_segments)
-        positions = _positions(ids, lengths, layout.positions.padding_idx)
-        states = layout.norm(states + look_up(layout.positions, positions))
-        return dropout(states, self._rate(layout.hidden_dropout))
+        parts = self.parts
+        states = look_up(parts.words, ids)
+        if parts.segments is not None:
+            states = states + look_up(parts.segments, segments * self.reads_segments)
+        positions = _positions(ids, lengths, parts.positions.padding_idx)
+        states = parts.norm(states + look_up(parts.positions, positions))
+        return dropout(states, self._rate(parts.hidden_dropout))
 
-    def _finish_layer(self, layer: Layer, states: Tensor, attended: Tensor) -> Tensor:
-        layout = self.layout
+    def _finish_layer(self, layer: LayerParts, states: Tensor, attended: Tensor) -> Tensor:
+        parts = self.parts
         update = self._linear(attended, layer.project)
-        update = dropout(update, self._rate(layout.projection_dropout))
+        update = dropout(update, self._rate(parts.projection_dropout))
         states = layer.attention_norm(states + update)
-        wide = ACTIVATIONS[layout.activation](self._linear(states, layer.expand))
-        update = dropout(self._linear(wide, layer.contract), self._rate(layout.hidden_dropout))
+        wide = ACTIVATIONS[parts.activation](self._linear(states, layer.expand))
+        update = dropout(self._linear(wide, layer.contract), self._rate(parts.hidden_dropout))
         finished: Tensor = layer.output_norm(states + update)
         return finished
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from nlptrials.models.base import NEVER
-from nlptrials.models.layouts import ACTIVATIONS, Layer, Layout
+from nlptrials.models.parts import ACTIVATIONS, EncoderParts, LayerParts
 
 
 def columns_of(ids: Tensor) -> Tensor:
@@ -13,7 +13,7 @@ def columns_of(ids: Tensor) -> Tensor:
 
 
 def encode(
-    layout: Layout,
+    parts: EncoderParts,
     remove_padding: bool,
     first_only: bool,
     ids: Tensor,
@@ -31,37 +31,37 @@ def encode(
         return flat if kept is None else torch.embedding(flat, places)
 
     positions = columns_of(ids)
-    if (padding := layout.positions.padding_idx) is not None:
+    if (padding := parts.positions.padding_idx) is not None:
         counted = (ids != padding).long()
         positions = counted.cumsum(1) * counted + padding
-    states = layout.words(flat(ids)) + layout.positions(flat(positions))
-    if layout.segments is not None:
-        states = states + layout.segments(flat(segments))
-    states = layout.norm(states)
+    states = parts.words(flat(ids)) + parts.positions(flat(positions))
+    if parts.segments is not None:
+        states = states + parts.segments(flat(segments))
+    states = parts.norm(states)
     bias = (1 - mask[:, None, None]).to(states.dtype) * NEVER
-    for layer in layout.layers:
+    for layer in parts.layers:
         key, value = padded(layer.key(states)), padded(layer.value(states))
-        if first_only and layer is layout.layers[-1]:
+        if first_only and layer is parts.layers[-1]:
             states = states[:, 0] if kept is None else states.index_select(0, places[:, 0])
-            attended = _attend(layer.query(states)[:, None], key, value, bias, layout)[:, 0]
-            return _finish(layer, states, attended, layout)
-        attended = _attend(padded(layer.query(states)), key, value, bias, layout)
-        states = _finish(layer, states, flat(attended), layout)
+            attended = _attend(layer.query(states)[:, None], key, value, bias, parts)[:, 0]
+            return _finish(layer, states, attended, parts)
+        attended = _attend(padded(layer.query(states)), key, value, bias, parts)
+        states = _finish(layer, states, flat(attended), parts)
     return padded(states)
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, layout: Layout) -> Tensor:
-    width = layout.layers[0].query.out_features // layout.heads
+def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, parts: EncoderParts) -> Tensor:
+    width = parts.layers[0].query.out_features // parts.heads
     query, key, value = (
-        each.reshape(each.shape[0], each.shape[1], layout.heads, width).transpose(1, 2)
+        each.reshape(each.shape[0], each.shape[1], parts.heads, width).transpose(1, 2)
         for each in (query, key, value)
     )
     scores: Tensor = (query * width**-0.5) @ key.transpose(2, 3) + bias
     return (scores.softmax(-1) @ value).transpose(1, 2).flatten(2)
 
 
-def _finish(layer: Layer, states: Tensor, attended: Tensor, layout: Layout) -> Tensor:
+def _finish(layer: LayerParts, states: Tensor, attended: Tensor, parts: EncoderParts) -> Tensor:
     states = layer.attention_norm(states + layer.project(attended))
-    update = layer.contract(ACTIVATIONS[layout.activation](layer.expand(states)))
+    update = layer.contract(ACTIVATIONS[parts.activation](layer.expand(states)))
     finished: Tensor = layer.output_norm(states + update)
     return finished

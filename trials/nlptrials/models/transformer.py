@@ -22,9 +22,9 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError, first_line
 from nlptrials.models.base import Source, TextModel
-from nlptrials.models.layouts import LAYOUTS, POSITIONS_AFTER_PADDING, PRETRAINED_WITH_SEGMENTS
 from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel, quiet_transformers
+from nlptrials.models.parts import LAYOUTS, POSITIONS_AFTER_PADDING, PRETRAINED_WITH_SEGMENTS
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel
 from nlptrials.tasks import TASKS, QuestionAnswering, Task
 

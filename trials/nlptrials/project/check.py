@@ -34,7 +34,7 @@ def check(experiment: Experiment) -> dict[str, Any]:
     return {
         "kind": corpus.schema.kind,
         "metric": plan.metric,
-        "steps": plan.timetable.steps,
+        "steps": plan.schedule.steps,
         "rows": corpus.rows(),
         "labels": dict(labels),
         "labels_by_split": found.labels,

@@ -33,7 +33,7 @@ class RungPruner(optuna.pruners.BasePruner):
 
 
 @dataclasses.dataclass(frozen=True)
-class Judge:
+class Pruner:
     """Says after each validation whether a trial goes on. It may run in another process."""
 
     out: Path

@@ -20,7 +20,7 @@ from nlptrials.search.ledger import editing, read_ledger
 from nlptrials.search.record import progress_record
 from nlptrials.search.space import sound_trials
 from nlptrials.search.trials import FAMILY_KEYS, tidy
-from nlptrials.search.winner import crown
+from nlptrials.search.winner import publish_best
 from nlptrials.search.workers import run_workers, share_devices
 from nlptrials.training.plan import Plan
 from nlptrials.training.ranks import world_size
@@ -53,7 +53,7 @@ def search(
                 _resume(job)
                 run_workers(jobs)
                 tidy(job)
-                result = folder.write_result(crown(job, read_ledger(job.out).trials))
+                result = folder.write_result(publish_best(job, read_ledger(job.out).trials))
             say_new_warnings(plan, result)
         write_report(folder.path)
         return folder.result()

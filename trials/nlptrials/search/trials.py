@@ -11,7 +11,7 @@ from nlptrials.console import muted, say
 from nlptrials.engines import local
 from nlptrials.errors import RunFailed, UserError
 from nlptrials.files import remove
-from nlptrials.search.asha import Judge
+from nlptrials.search.asha import Pruner
 from nlptrials.search.draws import draw
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial, editing
@@ -50,13 +50,13 @@ def _take(job: Job, worker: int) -> Trial | None:
 
 def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
     """Return why the trial failed, if it did."""
-    folder, judge = trial_folder(job.out, trial.number), None
+    folder, pruner = trial_folder(job.out, trial.number), None
     if trial.bracket is not None:
-        judge = Judge(job.out, trial.number, job.experiment.searcher, job.metric, job.sign)
+        pruner = Pruner(job.out, trial.number, job.experiment.searcher, job.metric, job.sign)
     train = functools.partial(local.train, device=job.device, slots=job.slots, extras=False)
     try:
         with muted() if quiet else contextlib.nullcontext():
-            result = train(job.experiment.trial(trial.values), folder, judge=judge)
+            result = train(job.experiment.trial(trial.values), folder, pruner=pruner)
     except OSError:
         raise  # A full disk is not the trial's fault. It is resumed with the search.
     except UserError as error:

@@ -17,7 +17,7 @@ from nlptrials.training.plan import Plan, prepare
 from nlptrials.training.saved import trial_folder
 
 
-def crown(job: Job, trials: Sequence[Trial]) -> dict[str, Any]:
+def publish_best(job: Job, trials: Sequence[Trial]) -> dict[str, Any]:
     """Return the finished result. After a kill, it can be called again."""
     best = winner(job.experiment, trials)
     if best is None:
@@ -39,14 +39,14 @@ def crown(job: Job, trials: Sequence[Trial]) -> dict[str, Any]:
 
 def _alone(plan: Plan, steps: int) -> Mapping[str, Any]:
     """The trial as a single run, with the length and validations that its searcher gave it."""
-    document, timetable = plan.experiment.filled(), plan.timetable
+    document, schedule = plan.experiment.filled(), plan.schedule
     searcher = plan.experiment.searcher.model_dump(include={"metric", "smaller_is_better"})
     if plan.experiment.searcher.length():
         document["hyperparameters"].pop("epochs", None)
         document["hyperparameters"] |= {
-            "num_training_steps": timetable.schedule_steps,
-            "validation_steps": sorted(step for step in timetable.validations.also if step < steps),
+            "num_training_steps": schedule.schedule_steps,
+            "validation_steps": sorted(step for step in schedule.validations.also if step < steps),
         }
-        if steps != timetable.schedule_steps:
+        if steps != schedule.schedule_steps:
             searcher["max_length"] = {"batches": steps}
     return document | {"searcher": {"name": "single", **searcher}}

@@ -12,11 +12,11 @@ from nlptrials.training.trial import TextTrial
 
 class Display(pytorch.PyTorchCallback):
     def __init__(self, trial: TextTrial) -> None:
-        self.trial, self.timetable = trial, trial.plan.timetable
+        self.trial, self.schedule = trial, trial.plan.schedule
         self._open = contextlib.ExitStack()
 
     def on_training_start(self) -> None:
-        trial, done, steps = self.trial, self.trial.supervisor.history.steps, self.timetable.steps
+        trial, done, steps = self.trial, self.trial.supervisor.history.steps, self.schedule.steps
         compute, ranks = trial.updater.compute, trial.context.distributed.size
         where = f"{ranks} ranks" if ranks > 1 else "1 rank"
         console.say(
@@ -33,7 +33,7 @@ class Display(pytorch.PyTorchCallback):
     def on_training_workload_end(self, avg_metrics: dict[str, Any], batch_metrics: Any) -> None:
         step = self.trial.supervisor.history.steps
         self.writer.add_scalar("train/loss", avg_metrics["loss"], step)
-        self.writer.add_scalar("train/learning_rate", self.timetable.learning_rate(step - 1), step)
+        self.writer.add_scalar("train/learning_rate", self.schedule.learning_rate(step - 1), step)
         self.progress.note = f"loss {avg_metrics['loss']:.4f}"
         self.progress.advance(step - self.progress.done)
 
@@ -46,7 +46,7 @@ class Display(pytorch.PyTorchCallback):
         names = dict.fromkeys((self.trial.plan.metric, "loss"))
         shown = ", ".join(f"{name} {scores[name]:.4f}" for name in names if name in scores)
         best = " (best so far)" if history.best_step == history.steps else ""
-        console.say(f"Step {history.steps:,}/{self.timetable.steps:,}: validation {shown}{best}")
+        console.say(f"Step {history.steps:,}/{self.schedule.steps:,}: validation {shown}{best}")
 
     def on_trial_shutdown(self) -> None:
         self._open.close()

@@ -12,7 +12,7 @@ from nlptrials.training.display import Display
 from nlptrials.training.pacer import Pacer
 from nlptrials.training.plan import Plan
 from nlptrials.training.signals import catching_signals
-from nlptrials.training.supervisor import Judge
+from nlptrials.training.supervisor import Pruner
 from nlptrials.training.trial import TextTrial
 from nlptrials.training.trial_classes import trial_class
 
@@ -24,7 +24,7 @@ def fit(
     checkpoint: str | None,
     done: int,
     keeper: Callable[[TextTrial], pytorch.PyTorchCallback],
-    judge: Judge | None = None,
+    pruner: Pruner | None = None,
 ) -> TextTrial:
     """Train until the trial ends or is paused. `keeper` makes the chief's own callback."""
     if device.type == "cuda":
@@ -32,13 +32,13 @@ def fit(
         torch.cuda.set_device(device)
     context = harness.trial_context(session, plan.experiment, device)
     trial = trial_class(plan.source.model_type)(context, plan)
-    trial.supervisor.judge = judge
+    trial.supervisor.pruner = pruner
     trial.callbacks["pacer"] = pacer = Pacer(trial)
     if session.distributed.rank == 0:
         trial.callbacks |= {"display": Display(trial), "keeper": keeper(trial)}
     first = plan.experiment.harness.perform_initial_validation
     with reusing_memory(), catching_signals(pacer.interrupt):
-        harness.fit(trial, context, pacer, plan.timetable.steps, checkpoint, done, first)
+        harness.fit(trial, context, pacer, plan.schedule.steps, checkpoint, done, first)
     if number := pacer.agree_on_signal():
         raise Interrupted(number)
     return trial

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from determined import pytorch
 
-from nlptrials.data.batching import StepOrder, deal, scoring_batches
+from nlptrials.data.batching import StepOrder, scoring_batches, shard
 from nlptrials.data.examples import Ints
 from nlptrials.data.tokens import Batch, Tokens
 
 
 @dataclasses.dataclass(frozen=True)
-class Pass:
+class MicroBatch:
     batch: Batch
     filler: bool  # A row of weight zero, so that a rank with no rows still joins in.
     split: str = ""  # In validation, the set that the rows are from.
 
     @classmethod
-    def of(cls, tokens: Tokens, rows: Ints, split: str = "") -> "Pass":
+    def of(cls, tokens: Tokens, rows: Ints, split: str = "") -> "MicroBatch":
         return cls(tokens.batch(rows if len(rows) else np.zeros(1, np.int64)), not len(rows), split)
 
 
@@ -29,7 +29,7 @@ class Pass:
 class Step:
     done: int  # Steps before this one.
     rows: int  # On all ranks together.
-    passes: list[Pass]
+    micro_batches: list[MicroBatch]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,13 +39,13 @@ class _Shares:
     tokens: Tokens
     order: StepOrder
     ranks: int
-    passes: int
+    micro_batches: int
 
     def __getitem__(self, index: int) -> Step:
         done, rank = divmod(index, self.ranks)
         rows, sizes = self.order.rows(done), self.tokens.sizes
-        parts = deal(deal(rows, sizes, self.ranks)[rank], sizes, self.passes)
-        return Step(done, len(rows), [Pass.of(self.tokens, part) for part in parts])
+        parts = shard(shard(rows, sizes, self.ranks)[rank], sizes, self.micro_batches)
+        return Step(done, len(rows), [MicroBatch.of(self.tokens, part) for part in parts])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,9 +69,9 @@ class _Scored:
     def __len__(self) -> int:
         return len(self.batches)
 
-    def __getitem__(self, index: int) -> Pass:
+    def __getitem__(self, index: int) -> MicroBatch:
         split, rows = self.batches[index]
-        return Pass.of(self.splits[split], rows, split)
+        return MicroBatch.of(self.splits[split], rows, split)
 
 
 def _only(items: Sequence[Any]) -> Any:
@@ -79,9 +79,9 @@ def _only(items: Sequence[Any]) -> Any:
 
 
 def training_loader(
-    tokens: Tokens, order: StepOrder, ranks: int, passes: int
+    tokens: Tokens, order: StepOrder, ranks: int, micro_batches: int
 ) -> pytorch.DataLoader:
-    shares: Any = _Shares(tokens, order, ranks, passes)
+    shares: Any = _Shares(tokens, order, ranks, micro_batches)
     sampler: Any = _Counting(order.steps_per_epoch * ranks)
     return pytorch.DataLoader(shares, batch_sampler=sampler, collate_fn=_only)
 

@@ -23,7 +23,7 @@ class Objective:
     settings: Hyperparameters
     gold: Array
     label_weights: Tensor | None = None
-    taught: Array | None = None  # [rows, outputs]
+    teacher_logits: Array | None = None  # [rows, outputs]
 
     @cached_property
     def _plugged_loss(self) -> Loss | None:
@@ -49,9 +49,9 @@ class Objective:
     def losses(self, logits: Tensor, batch: Batch) -> Tensor:
         settings, device, rows = self.settings, logits.device, batch.rows
         gold = self._gold_losses(logits, batch)
-        if self.taught is None:
+        if self.teacher_logits is None:
             return gold
-        alpha, teacher = settings.alpha or 0.0, to_device(self.taught[rows], device)
+        alpha, teacher = settings.alpha or 0.0, to_device(self.teacher_logits[rows], device)
         name = "mse" if self._plugged_loss else str(settings.loss)
         soft = self.task.teacher_loss(logits, teacher, name, settings.temperature or 1)
         gold_share = to_device(np.float32(alpha) * (rows < len(self.gold)), device)

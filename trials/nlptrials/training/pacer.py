@@ -17,8 +17,8 @@ class Pacer(pytorch.PyTorchCallback):
     """Follows the chief's clock. No choice made here changes the weights."""
 
     def __init__(self, trial: TextTrial) -> None:
-        self.trial, self.timetable = trial, trial.plan.timetable
-        self.validations: Container[int] = self.timetable.validations
+        self.trial, self.schedule = trial, trial.plan.schedule
+        self.validations: Container[int] = self.schedule.validations
         self.reports: Container[int] = self
         self._caught = 0
         self._next_report = 0
@@ -27,7 +27,7 @@ class Pacer(pytorch.PyTorchCallback):
 
     def __contains__(self, step: object) -> bool:
         return isinstance(step, int) and (
-            step >= self._next_report or step in self.timetable.checkpoints
+            step >= self._next_report or step in self.schedule.checkpoints
         )
 
     def interrupt(self, number: int) -> None:
@@ -41,13 +41,13 @@ class Pacer(pytorch.PyTorchCallback):
 
     def checkpoint_is_due(self) -> bool:
         history = self.trial.supervisor.history
-        wanted = history.steps == history.best_step or history.steps in self.timetable.checkpoints
+        wanted = history.steps == history.best_step or history.steps in self.schedule.checkpoints
         return (wanted or self._checkpoint_overdue) and not self.validation_is_due()
 
     def on_training_workload_end(self, avg_metrics: Any, batch_metrics: Any) -> None:
         history = self.trial.supervisor.history
         in_time = int(SECONDS_BETWEEN_REPORTS * history.steps / history.step_seconds)
-        gap = max(min(in_time, self.timetable.steps // FEWEST_REPORTS), 1)
+        gap = max(min(in_time, self.schedule.steps // FEWEST_REPORTS), 1)
         overdue = time.monotonic() - self._checkpointed > SECONDS_BETWEEN_CHECKPOINTS
         ranks = self.trial.context.distributed.allgather((gap, overdue, self._caught))
         gap, self._checkpoint_overdue, _ = ranks[0]

@@ -11,7 +11,7 @@ from nlptrials.data.benchmarks import BENCHMARKS
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Corpus, Examples
-from nlptrials.distillation.setup import TEACHING_DEFAULTS, Teaching
+from nlptrials.distillation.setup import DISTILLATION_DEFAULTS, Distillation
 from nlptrials.errors import UserError
 from nlptrials.families.catalogue import FAMILIES
 from nlptrials.io.cache import Cache
@@ -19,7 +19,7 @@ from nlptrials.models.base import Source
 from nlptrials.tasks import TASKS, Task, task_for
 from nlptrials.tasks.base import Array
 from nlptrials.training.metric import choose_metric
-from nlptrials.training.schedule import Timetable, make_timetable
+from nlptrials.training.schedule import Schedule, make_schedule
 from nlptrials.training.sources import find_source
 
 
@@ -33,9 +33,9 @@ class Plan:
     label_weights: Array | None
     source: Source
     encoder: TextEncoder
-    timetable: Timetable
+    schedule: Schedule
     training: Examples  # The texts to train on. With a teacher, they are the transfer set.
-    teaching: Teaching | None
+    distillation: Distillation | None
     code: str | None  # The digest of the plug-ins, as they were when they were loaded.
 
     @property
@@ -44,7 +44,7 @@ class Plan:
 
     def digests(self) -> dict[str, str]:
         """Of all that must be unchanged for a run to resume."""
-        teacher = {"teacher": self.teaching.teacher.digest} if self.teaching else {}
+        teacher = {"teacher": self.distillation.teacher.digest} if self.distillation else {}
         return self.corpus.digests() | teacher | ({"plugins": self.code} if self.code else {})
 
 
@@ -60,14 +60,17 @@ def prepare(
     metric = choose_metric(experiment.searcher, corpus, task)
     weights = given.class_weights
     label_weights = task.label_weights(weights, corpus.train.gold) if weights else None
-    teaching = _teaching(experiment, corpus, task, cache)
-    texts = teaching.transfer.joined() if teaching else corpus.train
-    teacher = teaching.teacher if teaching else None
+    distillation = _distillation(experiment, corpus, task, cache)
+    texts = distillation.transfer.joined() if distillation else corpus.train
+    teacher = distillation.teacher if distillation else None
     source, found = find_source(given, family, texts, teacher, cache)
-    training = teaching.rows_for(source.mask_token) if teaching else corpus.train
+    training = distillation.rows_for(source.mask_token) if distillation else corpus.train
     defaults = {"max_seq_length": Hyperparameters().max_seq_length, **task.defaults}
     defaults["max_seq_length"] = min(defaults["max_seq_length"], source.max_length or 1 << 30)
-    defaults |= {**_plugged_defaults(given, source), **(TEACHING_DEFAULTS if teaching else {})}
+    defaults |= {
+        **_plugged_defaults(given, source),
+        **(DISTILLATION_DEFAULTS if distillation else {}),
+    }
     experiment = experiment.with_defaults(defaults | found)
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
     _check_parts(experiment.hyperparameters, source, task)
@@ -81,9 +84,9 @@ def prepare(
         label_weights=label_weights,
         source=source,
         encoder=task.encoder.of(source.tokenizer, experiment.hyperparameters),
-        timetable=make_timetable(experiment, len(training)),
+        schedule=make_schedule(experiment, len(training)),
         training=training,
-        teaching=teaching,
+        distillation=distillation,
         code=plugins.digest(given.plugins) if given.plugins else None,
     )
 
@@ -142,11 +145,13 @@ def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:
         )
 
 
-def _teaching(experiment: Experiment, corpus: Corpus, task: Task, cache: Cache) -> Teaching | None:
+def _distillation(
+    experiment: Experiment, corpus: Corpus, task: Task, cache: Cache
+) -> Distillation | None:
     settings = experiment.hyperparameters
     if settings.teacher:
-        return Teaching.of(experiment, corpus, task, cache)
-    idle = [key for key in TEACHING_DEFAULTS if getattr(settings, key) is not None]
+        return Distillation.of(experiment, corpus, task, cache)
+    idle = [key for key in DISTILLATION_DEFAULTS if getattr(settings, key) is not None]
     if settings.loss == task.own_loss or settings.plugged_loss:
         idle.remove("loss")
     if idle := idle + ["data.unlabeled"] * bool(experiment.data.unlabeled):

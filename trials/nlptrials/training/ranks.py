@@ -21,13 +21,13 @@ def world_size() -> int:
 
 
 @contextlib.contextmanager
-def joined(device: torch.device, meeting: str = "env://") -> Iterator[core.DistributedContext]:
+def joined(device: torch.device, init_method: str = "env://") -> Iterator[core.DistributedContext]:
     if world_size() == 1:
         yield core.DummyDistributedContext()
         return
     rank, local_rank = int(os.environ["RANK"]), int(os.environ["LOCAL_RANK"])
     backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, meeting, PATIENCE, world_size(), rank)
+    dist.init_process_group(backend, init_method, PATIENCE, world_size(), rank)
     group = dist.new_group(backend="gloo", timeout=PATIENCE)  # Keeps messages off the GPUs.
     local_size, node = (int(os.environ[name]) for name in ("LOCAL_WORLD_SIZE", "GROUP_RANK"))
     with mock.patch.dict(os.environ, USE_TORCH_DISTRIBUTED="1"):  # Determined then wraps in DDP.

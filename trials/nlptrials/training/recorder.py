@@ -107,7 +107,7 @@ def _curve(plan: Plan, losses: list[float]) -> list[dict[str, float]]:
         {
             "step": (end := min(start + width, len(losses))),
             "loss": float(np.mean(losses[start:end])),
-            "learning_rate": plan.timetable.learning_rate(end - 1),
+            "learning_rate": plan.schedule.learning_rate(end - 1),
         }
         for start in range(0, len(losses), width)
     ]

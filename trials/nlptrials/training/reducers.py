@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Task, joined_metrics
-from nlptrials.training.loaders import Pass
+from nlptrials.training.loaders import MicroBatch
 
 
 class LossReducer(pytorch.MetricReducer):
@@ -46,7 +46,7 @@ class ScoreReducer(pytorch.MetricReducer):
     def reset(self) -> None:
         self._parts: list[tuple[str, Array, Tensor | Array]] = []
 
-    def update(self, part: Pass, logits: Tensor) -> None:
+    def update(self, part: MicroBatch, logits: Tensor) -> None:
         """Logits stay on their device, unless they need the batch's tokens to be read."""
         kept = (
             self.task.row_logits(logits.cpu().numpy(), part.batch)

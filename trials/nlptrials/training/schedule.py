@@ -22,7 +22,7 @@ class Steps:
 
 
 @dataclasses.dataclass(frozen=True)
-class Timetable:
+class Schedule:
     steps: int  # Where training stops.
     steps_per_epoch: int
     schedule_steps: int  # Where a decaying rate reaches zero.
@@ -47,7 +47,7 @@ class Timetable:
         return settings.learning_rate * factors[settings.schedule]
 
 
-def make_timetable(experiment: Experiment, rows: int) -> Timetable:
+def make_schedule(experiment: Experiment, rows: int) -> Schedule:
     settings, searcher = experiment.hyperparameters, experiment.searcher
     harness = experiment.harness
     per_epoch = math.ceil(rows / settings.global_batch_size)
@@ -58,29 +58,29 @@ def make_timetable(experiment: Experiment, rows: int) -> Timetable:
 
     stop = in_steps(searcher.length())
     by_epochs = math.ceil(round((settings.epochs or 0) * per_epoch, 6))
-    schedule = settings.num_training_steps or by_epochs or stop or 1
-    if searcher.max_time and schedule < stop:
+    length = settings.num_training_steps or by_epochs or stop or 1
+    if searcher.max_time and length < stop:
         raise UserError(
-            f"searcher.max_time is {stop} steps, and the learning rate's schedule only {schedule}. "
+            f"searcher.max_time is {stop} steps, and the learning rate's schedule only {length}. "
             "Remove hyperparameters.epochs and num_training_steps, or lower max_time."
         )
-    if schedule < stop and settings.schedule in ("linear", "cosine"):
+    if length < stop and settings.schedule in ("linear", "cosine"):
         console.warn(
             f"searcher.max_length is {stop:,} steps, but the learning rate is zero after "
-            f"{schedule:,}. Raise hyperparameters.epochs or num_training_steps."
+            f"{length:,}. Raise hyperparameters.epochs or num_training_steps."
         )
     warmup = settings.num_warmup_steps
     if warmup is None:
-        warmup = min(math.ceil(round(settings.warmup_ratio * schedule, 6)), schedule - 1)
-    steps = stop or schedule
+        warmup = min(math.ceil(round(settings.warmup_ratio * length, 6)), length - 1)
+    steps = stop or length
     rungs = [in_steps({searcher.time_metric or "batches": time}) for time in searcher.rungs()]
     validate = settings.validation_interval or in_steps(harness.min_validation_period)
     checkpoint = settings.checkpoint_interval or in_steps(harness.min_checkpoint_period)
     also = frozenset([steps, *rungs, *settings.validation_steps])
-    return Timetable(
+    return Schedule(
         steps=steps,
         steps_per_epoch=per_epoch,
-        schedule_steps=schedule,
+        schedule_steps=length,
         warmup_steps=warmup,
         validations=Steps(validate or per_epoch, also),
         checkpoints=Steps(checkpoint or max(validate, per_epoch)),

@@ -1,4 +1,4 @@
-"""One optimizer step: precision, passes, clipping and AdamW."""
+"""One optimizer step: precision, micro-batches, clipping and AdamW."""
 
 import contextlib
 import dataclasses
@@ -16,7 +16,7 @@ from nlptrials.errors import UserError
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import autocast, fastest_precision
 from nlptrials.models.kernels import fastest_kernel, has_onednn
-from nlptrials.training.loaders import Pass, Step
+from nlptrials.training.loaders import MicroBatch, Step
 from nlptrials.training.objective import Objective
 from nlptrials.training.plan import Plan
 
@@ -90,8 +90,8 @@ class Updater(pytorch.PyTorchCallback):
         """Returns this rank's part of the step's mean loss, without waiting for the device."""
         self._reseed(step.done)
         loss = torch.zeros((), device=self.device)
-        for part in step.passes:
-            with self._synchronising(part is step.passes[-1]):
+        for part in step.micro_batches:
+            with self._synchronising(part is step.micro_batches[-1]):
                 share = self._loss(part) / step.rows
                 self.scaler.scale(share * self.ranks).backward()  # DDP averages over the ranks.
             loss = loss + share.detach()
@@ -99,7 +99,7 @@ class Updater(pytorch.PyTorchCallback):
             self.scaler.unscale_(self.optimizer)
             self._clip(limit)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.plan.timetable.learning_rate(step.done)
+            group["lr"] = self.plan.schedule.learning_rate(step.done)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
@@ -113,7 +113,7 @@ class Updater(pytorch.PyTorchCallback):
         else:
             nn.utils.clip_grad_norm_(self.model.parameters(), limit)
 
-    def _loss(self, part: Pass) -> Tensor:
+    def _loss(self, part: MicroBatch) -> Tensor:
         with autocast(self.device, self.compute.precision):
             logits = self.wrapped(part.batch)
         loss = self.objective.losses(logits, part.batch).sum()

@@ -18,7 +18,7 @@ from nlptrials.training.plan import Plan
 from nlptrials.training.reducers import LossReducer, ScoreReducer
 
 # Asked on the chief after each validation, with the step and its metrics: should the trial go on?
-Judge = Callable[[int, dict[str, float]], bool]
+Pruner = Callable[[int, dict[str, float]], bool]
 
 
 class Supervisor(pytorch.PyTorchCallback):
@@ -27,7 +27,7 @@ class Supervisor(pytorch.PyTorchCallback):
     def __init__(self, context: pytorch.PyTorchTrialContext, plan: Plan, model: TextModel) -> None:
         self.context, self.plan, self.model = context, plan, model
         self.history = History()
-        self.judge: Judge | None = None
+        self.pruner: Pruner | None = None
         self.losses = LossReducer()
         splits = {"": plan.corpus.validation, **plan.corpus.also_validation}
         self.scores = ScoreReducer(plan.task, splits)
@@ -41,7 +41,7 @@ class Supervisor(pytorch.PyTorchCallback):
     def validation_is_due(self) -> bool:
         step = self.history.steps
         validated = self.history.metrics_at(step)
-        return step > 0 and step in self.plan.timetable.validations and not validated
+        return step > 0 and step in self.plan.schedule.validations and not validated
 
     def begin_step(self, rows: int) -> None:
         self.history.rows += rows
@@ -62,7 +62,7 @@ class Supervisor(pytorch.PyTorchCallback):
             self.history.losses.append(loss)
 
     def on_validation_end(self, metrics: dict[str, Any]) -> None:
-        history, timetable = self.history, self.plan.timetable
+        history, schedule = self.history, self.plan.schedule
         if not self.scores.complete:  # A signal cut it short. It is run again on resume.
             exit_with_checkpoint()
         if not self.scores.finite:
@@ -70,13 +70,13 @@ class Supervisor(pytorch.PyTorchCallback):
         history.add_validation(dict(metrics), self.plan.metric)
         # The master looks the metric up as the config spells it.
         metrics[str(self.plan.experiment.searcher.metric)] = metrics[self.plan.metric]
-        times = {"batches": history.steps, "epochs": history.steps // timetable.steps_per_epoch}
+        times = {"batches": history.steps, "epochs": history.steps // schedule.steps_per_epoch}
         passed = True
-        if self.judge and self.context.distributed.rank == 0:
-            passed = self.judge(history.steps, {**metrics, **times})
+        if self.pruner and self.context.distributed.rank == 0:
+            passed = self.pruner(history.steps, {**metrics, **times})
         passed = self.context.distributed.broadcast(passed)
         patience = self.plan.settings.patience
-        if history.steps == timetable.steps:
+        if history.steps == schedule.steps:
             history.ended_by = "length"
         elif not passed or (patience and history.validations_since_best() >= patience):
             history.ended_by = "patience" if passed else "searcher"

@@ -10,7 +10,7 @@ from nlptrials.data.tokens import cached_tokens
 from nlptrials.models.devices import autocast, scoring_budget, to_device
 from nlptrials.models.start import starting_model
 from nlptrials.training.determined.harness import StateOnCpu, experiment_of
-from nlptrials.training.loaders import Pass, Step, training_loader, validation_loader
+from nlptrials.training.loaders import MicroBatch, Step, training_loader, validation_loader
 from nlptrials.training.objective import Objective
 from nlptrials.training.plan import Plan, prepare
 from nlptrials.training.step import Updater
@@ -34,8 +34,8 @@ class TextTrial(pytorch.PyTorchTrial):
         self.tokens = cached_tokens(plan.training, plan.encoder, plan.cache)
         objective = self._objective()
         self.model = starting_model(plan.source, plan.task, plan.settings, objective.gold)
-        if plan.teaching:
-            plan.teaching.teacher.release()
+        if plan.distillation:
+            plan.distillation.teacher.release()
         probe = self.tokens.batch(np.zeros(1, np.int64))
         self.updater = Updater(context, plan, self.model, objective, probe)
         self.supervisor = Supervisor(context, plan, self.model)
@@ -50,12 +50,12 @@ class TextTrial(pytorch.PyTorchTrial):
     def _objective(self) -> Objective:
         plan, device, ranks = self.plan, self.context.device, self.context.distributed
         weights = None if plan.label_weights is None else to_device(plan.label_weights, device)
-        if plan.teaching is None:
+        if plan.distillation is None:
             return Objective(plan.task, plan.settings, plan.corpus.train.gold, weights)
-        teacher, parts = plan.teaching.teacher, plan.teaching.transfer.parts
+        teacher, parts = plan.distillation.teacher, plan.distillation.transfer.parts
         teacher.device = str(device) if device.type == "cuda" else "cpu"
-        taught = teacher.label(parts, ranks.rank, ranks.size)
-        return Objective(plan.task, plan.settings, parts[0].gold, weights, taught)
+        teacher_logits = teacher.label(parts, ranks.rank, ranks.size)
+        return Objective(plan.task, plan.settings, parts[0].gold, weights, teacher_logits)
 
     def build_callbacks(self) -> dict[str, pytorch.PyTorchCallback]:
         return self.callbacks
@@ -65,8 +65,8 @@ class TextTrial(pytorch.PyTorchTrial):
         order = StepOrder(
             self.tokens.sizes, settings.global_batch_size, settings.seed, settings.group_by_length
         )
-        ranks, passes = self.context.distributed.size, settings.gradient_accumulation_steps
-        return training_loader(self.tokens, order, ranks, passes)
+        ranks, micro_batches = self.context.distributed.size, settings.gradient_accumulation_steps
+        return training_loader(self.tokens, order, ranks, micro_batches)
 
     def build_validation_data_loader(self) -> pytorch.DataLoader:
         splits = {
@@ -80,7 +80,7 @@ class TextTrial(pytorch.PyTorchTrial):
         self.supervisor.begin_step(batch.rows)
         # Determined copies any tensor that we return to the host, which would stall a GPU.
         self.supervisor.losses.update(self.updater.update(batch))
-        return {"learning_rate": self.plan.timetable.learning_rate(batch.done)}
+        return {"learning_rate": self.plan.schedule.learning_rate(batch.done)}
 
     def evaluate_batch(self, batch: Any, batch_idx: int = 0) -> dict[str, Any]:
         if not (batch.filler or self.interrupted):
@@ -92,6 +92,6 @@ class TextTrial(pytorch.PyTorchTrial):
             self.supervisor.scores.update(batch, logits if logits.is_cuda else logits.cpu())
         return {}
 
-    def get_batch_length(self, batch: Step | Pass) -> int:
-        passes = batch.passes if isinstance(batch, Step) else [batch]
-        return sum(len(part.batch.rows) for part in passes if not part.filler)
+    def get_batch_length(self, batch: Step | MicroBatch) -> int:
+        micro_batches = batch.micro_batches if isinstance(batch, Step) else [batch]
+        return sum(len(part.batch.rows) for part in micro_batches if not part.filler)

@@ -1,6 +1,6 @@
 """The GLUE tasks, IMDB and SQuAD, from a local copy or a verified download."""
 
-from nlptrials.data.benchmarks.catalogue import BENCHMARKS, Benchmark, find_benchmark
+from nlptrials.data.benchmarks.catalogue import BENCHMARKS, BenchmarkSpec, find_benchmark
 from nlptrials.data.benchmarks.load import (
     load_benchmark,
     load_dev,
@@ -11,7 +11,7 @@ from nlptrials.data.benchmarks.load import (
 
 __all__ = [
     "BENCHMARKS",
-    "Benchmark",
+    "BenchmarkSpec",
     "find_benchmark",
     "load_benchmark",
     "load_dev",

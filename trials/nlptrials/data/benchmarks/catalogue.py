@@ -25,7 +25,7 @@ class HubCopy:
 
 
 @dataclasses.dataclass(frozen=True)
-class Benchmark:
+class BenchmarkSpec:
     name: str
     description: str
     metric: str
@@ -64,7 +64,7 @@ def _questions(no_answer: bool) -> Schema:
 
 
 _ALL = (
-    Benchmark(
+    BenchmarkSpec(
         name="cola",
         description="Is this English sentence grammatical?",
         metric="mcc",
@@ -79,7 +79,7 @@ _ALL = (
         header=("source", "label", "mark", "sentence"),
         submissions={"CoLA.tsv": "test"},
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="sst2",
         description="Sentiment of a sentence from a film review",
         metric="accuracy",
@@ -95,7 +95,7 @@ _ALL = (
         text=("sentence",),
         submissions={"SST-2.tsv": "test"},
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="mrpc",
         description="Do two news sentences say the same?",
         metric="f1",
@@ -118,7 +118,7 @@ _ALL = (
         label="Quality",
         submissions={"MRPC.tsv": "test"},
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="stsb",
         description="How alike in meaning two sentences are, from 0 to 5",
         metric="pearson",
@@ -135,7 +135,7 @@ _ALL = (
         submissions={"STS-B.tsv": "test"},
         bounds=(0.0, 5.0),
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="qqp",
         description="Do two Quora questions ask the same?",
         metric="f1",
@@ -152,7 +152,7 @@ _ALL = (
         label="is_duplicate",
         submissions={"QQP.tsv": "test"},
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="mnli",
         description="Does a premise entail a hypothesis, contradict it, or neither?",
         metric="accuracy",
@@ -173,7 +173,7 @@ _ALL = (
         dev={"": "dev_matched", "mismatched": "dev_mismatched"},
         submissions={"MNLI-m.tsv": "test_matched", "MNLI-mm.tsv": "test_mismatched"},
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="qnli",
         description="Does a sentence answer a question?",
         metric="accuracy",
@@ -189,7 +189,7 @@ _ALL = (
         text=("question", "sentence"),
         submissions={"QNLI.tsv": "test"},
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="rte",
         description="Does a passage entail a sentence?",
         metric="accuracy",
@@ -202,7 +202,7 @@ _ALL = (
         hub=HubCopy("rte", _PAIR),
         submissions={"RTE.tsv": "test"},
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="wnli",
         description="Does a sentence still hold with its pronoun resolved this way?",
         metric="accuracy",
@@ -215,7 +215,7 @@ _ALL = (
         hub=HubCopy("wnli", _PAIR),
         submissions={"WNLI.tsv": "test"},
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="imdb",
         description="Sentiment of a whole film review",
         metric="accuracy",
@@ -232,7 +232,7 @@ _ALL = (
         ),
         dev={"": "test"},
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="squad",
         description="Which words of a Wikipedia paragraph answer a question?",
         metric="f1",
@@ -252,7 +252,7 @@ _ALL = (
         ),
         file="{}-v1.1.json",
     ),
-    Benchmark(
+    BenchmarkSpec(
         name="squad_v2",
         description="The same, where the paragraph may hold no answer",
         metric="f1",
@@ -273,10 +273,10 @@ _ALL = (
         file="{}-v2.0.json",
     ),
 )
-BENCHMARKS: Mapping[str, Benchmark] = {benchmark.name: benchmark for benchmark in _ALL}
+BENCHMARKS: Mapping[str, BenchmarkSpec] = {benchmark.name: benchmark for benchmark in _ALL}
 
 
-def find_benchmark(name: str) -> Benchmark:
+def find_benchmark(name: str) -> BenchmarkSpec:
     """Look a benchmark up in any spelling: sst2, SST-2."""
     plain = re.sub(r"[-_ ]", "", name.lower())
     for known, benchmark in BENCHMARKS.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from nlptrials.config.data import DataConfig
-from nlptrials.data.benchmarks.catalogue import Benchmark
+from nlptrials.data.benchmarks.catalogue import BenchmarkSpec
 from nlptrials.data.benchmarks.parquet import parquet_name, read_parquet
 from nlptrials.data.benchmarks.tsv import read_tsv
 from nlptrials.data.examples import Examples, Ints
@@ -21,7 +21,7 @@ Copy = dict[str, tuple[Path, ...]]  # The files that each split is read from.
 
 @dataclasses.dataclass(frozen=True)
 class Edition:
-    benchmark: Benchmark
+    benchmark: BenchmarkSpec
     cache: Cache
 
     def folders(self, root: Path) -> list[Path]:

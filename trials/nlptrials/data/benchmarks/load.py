@@ -10,7 +10,7 @@ import numpy as np
 
 from nlptrials import console
 from nlptrials.config.data import DataConfig, read_as
-from nlptrials.data.benchmarks.catalogue import Benchmark, find_benchmark
+from nlptrials.data.benchmarks.catalogue import BenchmarkSpec, find_benchmark
 from nlptrials.data.benchmarks.edition import Edition, Warn
 from nlptrials.data.benchmarks.sources import edition_of, locate
 from nlptrials.data.examples import Answers, Corpus, Examples, Schema
@@ -73,7 +73,7 @@ def training_files(data: DataConfig, cache: Cache) -> set[Path]:
     return {file for files in copy.values() for file in edition.needed(files)}
 
 
-def submission_lines(benchmark: Benchmark, predictions: Iterable[str | float]) -> Iterator[str]:
+def submission_lines(benchmark: BenchmarkSpec, predictions: Iterable[str | float]) -> Iterator[str]:
     """A file for GLUE's server, from label names or values. Each line ends with its line feed."""
     codes = dict(zip(benchmark.schema.labels, benchmark.schema.codes, strict=True))
     yield "index\tprediction\n"
@@ -87,7 +87,7 @@ def submission_lines(benchmark: Benchmark, predictions: Iterable[str | float]) -
             yield f"{index}\t{max(low, min(value, high)):.3f}\n"
 
 
-def _benchmark(data: DataConfig) -> Benchmark:
+def _benchmark(data: DataConfig) -> BenchmarkSpec:
     assert data.task is not None
     benchmark = find_benchmark(data.task)
     if data.kind and read_as(data.kind) != benchmark.schema.kind:
@@ -99,12 +99,12 @@ def _benchmark(data: DataConfig) -> Benchmark:
     return dataclasses.replace(benchmark, schema=schema)
 
 
-def _labelled_splits(benchmark: Benchmark) -> list[str]:
+def _labelled_splits(benchmark: BenchmarkSpec) -> list[str]:
     return ["train", *benchmark.dev.values()]
 
 
 def _read(
-    benchmark: Benchmark,
+    benchmark: BenchmarkSpec,
     splits: Sequence[str],
     data: DataConfig,
     cache: Cache,

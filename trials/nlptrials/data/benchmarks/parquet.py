@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nlptrials.data.benchmarks.catalogue import Benchmark
+from nlptrials.data.benchmarks.catalogue import BenchmarkSpec
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
 
@@ -15,7 +15,7 @@ def parquet_name(split: str) -> str:
     return f"{split.replace('dev', 'validation')}-00000-of-00001.parquet"
 
 
-def read_parquet(benchmark: Benchmark, path: Path, labelled: bool) -> Examples:
+def read_parquet(benchmark: BenchmarkSpec, path: Path, labelled: bool) -> Examples:
     try:
         table = pq.ParquetFile(path).read()
         if not labelled and "idx" in table.column_names:

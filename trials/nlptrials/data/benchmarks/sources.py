@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nlptrials import console
 from nlptrials.config.data import DataConfig
-from nlptrials.data.benchmarks.catalogue import Benchmark
+from nlptrials.data.benchmarks.catalogue import BenchmarkSpec
 from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
 from nlptrials.data.benchmarks.imdb import Imdb
 from nlptrials.data.benchmarks.mirror import allow_download, mirror, mirrored
@@ -24,7 +24,7 @@ from nlptrials.io.hub import dataset_file
 EDITIONS = {"mrpc": Mrpc, "imdb": Imdb, "squad": Squad, "squad_v2": Squad}
 
 
-def edition_of(benchmark: Benchmark, cache: Cache) -> Edition:
+def edition_of(benchmark: BenchmarkSpec, cache: Cache) -> Edition:
     return EDITIONS.get(benchmark.name, Edition)(benchmark, cache)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nlptrials.data.benchmarks.catalogue import Benchmark
+from nlptrials.data.benchmarks.catalogue import BenchmarkSpec
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import listing
@@ -16,7 +16,7 @@ LINES_NAMED = 5
 
 
 def read_tsv(
-    benchmark: Benchmark,
+    benchmark: BenchmarkSpec,
     path: Path,
     labelled: bool,
     warn: Callable[[str], None],
@@ -64,7 +64,7 @@ def split_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
                 yield number, line.split("\t")
 
 
-def _target(benchmark: Benchmark, label: str, path: Path, line: int) -> float:
+def _target(benchmark: BenchmarkSpec, label: str, path: Path, line: int) -> float:
     try:
         if not benchmark.bounds:
             return benchmark.schema.codes.index(label.strip())

@@ -8,7 +8,7 @@ from typing import Any
 
 from nlptrials.errors import UserError
 from nlptrials.files import refuse_if_used, replacing, write_record
-from nlptrials.inference.evaluation import Exam
+from nlptrials.inference.evaluation import EvaluationSet
 from nlptrials.inference.export import formats
 from nlptrials.inference.export.proof import example_inputs, prove
 from nlptrials.inference.export.readme import readme
@@ -19,7 +19,7 @@ from nlptrials.models.folder import READING_KEYS, RECORD, Record, find_model
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class ExportRequest:
     model: str
     form: str
     out: Path
@@ -35,7 +35,9 @@ class Request:
         return open_predictor(self.model, self.device, Cache.open(), remove_padding=True)
 
 
-def export(request: Request, source: Predictor, exam: Exam | None) -> dict[str, Any]:
+def export(
+    request: ExportRequest, source: Predictor, evaluation: EvaluationSet | None
+) -> dict[str, Any]:
     """Returns what the proof found."""
     if isinstance(source.model, ExportedModel):
         raise UserError(f"{request.model} is an export. Name the run that it was made from.")
@@ -56,7 +58,7 @@ def export(request: Request, source: Predictor, exam: Exam | None) -> dict[str, 
             )
             if request.form == "transformers":  # Which we would otherwise widen to fp32.
                 formats.in_precision(copy.model, request.precision)
-            found = prove(source, copy, request.precision, exam)
+            found = prove(source, copy, request.precision, evaluation)
             size = sum(file.stat().st_size for file in draft.iterdir())
     except BaseException:
         for folder in made:
@@ -70,7 +72,7 @@ def export(request: Request, source: Predictor, exam: Exam | None) -> dict[str, 
     return {"out": str(request.out), **asked_for, "bytes": size, **found}
 
 
-def _write_plain(request: Request, source: Predictor, folder: Path) -> None:
+def _write_plain(request: ExportRequest, source: Predictor, folder: Path) -> None:
     model = formats.in_precision(request.open().model, request.precision)
     model.write(folder, model.saved_weights(), source.encoder.max_length)
     original = find_model(request.model, Cache.open())
@@ -80,7 +82,7 @@ def _write_plain(request: Request, source: Predictor, folder: Path) -> None:
                 shutil.copyfile(original / name, folder / name)
 
 
-def _write_graph(request: Request, source: Predictor, folder: Path) -> None:
+def _write_graph(request: ExportRequest, source: Predictor, folder: Path) -> None:
     model, encoder = source.model, source.encoder
     manifest = Manifest(
         form=request.form,

@@ -12,7 +12,7 @@ from nlptrials import console
 from nlptrials.data.examples import Examples
 from nlptrials.data.tokens import Batch, Tokens
 from nlptrials.errors import RunFailed
-from nlptrials.inference.evaluation import Exam
+from nlptrials.inference.evaluation import EvaluationSet
 from nlptrials.inference.predictor import Predictor
 
 # Of the logits' size, or of 1 if that is more. In fp32 it bounds the largest difference. Rounding
@@ -57,10 +57,16 @@ def _probes(source: Predictor, sample: Examples) -> list[Examples]:
 
 
 @torch.inference_mode()
-def prove(source: Predictor, copy: Predictor, precision: str, exam: Exam | None) -> dict[str, Any]:
+def prove(
+    source: Predictor, copy: Predictor, precision: str, evaluation: EvaluationSet | None
+) -> dict[str, Any]:
     """Raises if the copy is past the precision's tolerance."""
     pairs = itertools.product(SENTENCES, ["", *SENTENCES[:3]])
-    sample = exam.splits[""] if exam else _rows(source, [" ".join(pair).strip() for pair in pairs])
+    sample = (
+        evaluation.splits[""]
+        if evaluation
+        else _rows(source, [" ".join(pair).strip() for pair in pairs])
+    )
     outputs: tuple[list[Any], list[Any]] = ([], [])
     kept: tuple[list[Any], list[Any]] = ([], [])
     for rows in _probes(source, sample):
@@ -91,7 +97,7 @@ def prove(source: Predictor, copy: Predictor, precision: str, exam: Exam | None)
         "equal_predictions": None if is_value else equal,
         "compared_rows": sum(map(len, kept[0])),
         "rows_per_second": {"before": _speed(source, timed), "after": _speed(copy, timed)},
-        **(_scores(source, copy, exam) if exam else {}),
+        **(_scores(source, copy, evaluation) if evaluation else {}),
     }
 
 
@@ -112,11 +118,11 @@ def _speed(predictor: Predictor, rows: Examples) -> float:
     return len(rows) / (time.perf_counter() - start)
 
 
-def _scores(source: Predictor, copy: Predictor, exam: Exam) -> dict[str, Any]:
-    before, after = exam.metrics(source), exam.metrics(copy)
+def _scores(source: Predictor, copy: Predictor, evaluation: EvaluationSet) -> dict[str, Any]:
+    before, after = evaluation.metrics(source), evaluation.metrics(copy)
     name = source.task.metric_names[0]
     if abs(before[name] - after[name]) > NOTABLE_LOSS:
         console.warn(
             f"The export's {name} is {after[name]:.4f}, and the model's {before[name]:.4f}."
         )
-    return {"rows": len(exam.splits[""]), "metrics": {"before": before, "after": after}}
+    return {"rows": len(evaluation.splits[""]), "metrics": {"before": before, "after": after}}

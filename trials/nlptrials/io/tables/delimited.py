@@ -11,7 +11,7 @@ from nlptrials.io.tables.cells import excerpt, is_blank
 from nlptrials.io.tables.dialect import ONE_COLUMN, Dialect, is_quoted, unquoted
 from nlptrials.io.tables.header import Start, data_rows, find_start
 from nlptrials.io.tables.sniffing import Lines, best_fit, settle_quote
-from nlptrials.io.tables.table import Remarks, Request, Row, Table, head
+from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest, head
 
 _QUOTING = {
     "double": 'a cell in " quotes is read without them',
@@ -21,7 +21,7 @@ _QUOTING = {
 }
 
 
-def read_lines(lines: Lines, request: Request) -> Table:
+def read_lines(lines: Lines, request: TableRequest) -> Table:
     """One text a line. Blank lines between them count, so that results line up with the file."""
 
     def read(_: Remarks) -> Iterator[Row]:
@@ -37,7 +37,9 @@ def read_lines(lines: Lines, request: Request) -> Table:
     return Table(request.source, ["text"], read, notes=notes)
 
 
-def read_delimited(lines: Lines, request: Request, encoding: str, named_a_table: bool) -> Table:
+def read_delimited(
+    lines: Lines, request: TableRequest, encoding: str, named_a_table: bool
+) -> Table:
     layout = request.layout
 
     def past_titles() -> Iterator[str]:
@@ -104,7 +106,7 @@ class _Body:
     """The rows below the header, each checked against the table's width."""
 
     def __init__(
-        self, lines: Lines, dialect: Dialect, start: Start, sample: list[Row], request: Request
+        self, lines: Lines, dialect: Dialect, start: Start, sample: list[Row], request: TableRequest
     ) -> None:
         self.lines, self.dialect, self.start, self.request = lines, dialect, start, request
         self.usual = _usual_width(sample) if sample else 0

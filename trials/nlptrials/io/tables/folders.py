@@ -8,7 +8,7 @@ from nlptrials.errors import UserError
 from nlptrials.io.tables import limits
 from nlptrials.io.tables.cells import listing
 from nlptrials.io.tables.encoding import detect
-from nlptrials.io.tables.table import Remarks, Request, Row, Table
+from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest
 
 SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 
@@ -25,7 +25,7 @@ def visible_files(folder: Path) -> list[Path]:
     )
 
 
-def read_folder(folder: Path, files: list[Path], request: Request) -> Table:
+def read_folder(folder: Path, files: list[Path], request: TableRequest) -> Table:
     source = request.source
     if tables := [file.as_posix() for file in files if file.suffix.lower() in TABLE_SUFFIXES]:
         raise UserError(f"{source} is a folder that holds tables. Name one: {listing(tables)}.")

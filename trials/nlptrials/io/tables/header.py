@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from nlptrials.errors import UserError
 from nlptrials.io.tables import limits, names
 from nlptrials.io.tables.cells import DATE, NUMBER, as_text, excerpt, fold, fold_name, listing, tidy
-from nlptrials.io.tables.table import Remarks, Request, Row
+from nlptrials.io.tables.table import Remarks, Row, TableRequest
 
 TITLE_ROWS = 30
 _NAMING = re.compile("|".join(rf"\b{name}\b" for name in sorted(names.KNOWN)))
@@ -24,7 +24,7 @@ class Start:
     notes: list[str]
 
 
-def find_start(sample: list[Row], request: Request, unit: str) -> Start:
+def find_start(sample: list[Row], request: TableRequest, unit: str) -> Start:
     """`sample` holds the first rows that are not blank, past any `skip_rows`."""
     layout = request.layout
     limits.check_columns(request.source, max(len(cells) for _, cells in sample))
@@ -59,7 +59,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _likeliest_header(
-    rows: list[list[str]], lines: list[int], request: Request
+    rows: list[list[str]], lines: list[int], request: TableRequest
 ) -> tuple[int, float]:
     columns = _Columns(rows)
     usual = statistics.median_low(map(_filled, rows))
@@ -85,7 +85,7 @@ def _titles_above_data(rows: list[list[str]], lines: list[int]) -> int:
 
 
 class _Columns:
-    """What the sample's columns hold, to judge whether a row stands out from those below."""
+    """What the sample's columns hold, to pruner whether a row stands out from those below."""
 
     def __init__(self, rows: list[list[str]]) -> None:
         self.rows = [[fold(cell) for cell in cells[:50]] for cells in rows]

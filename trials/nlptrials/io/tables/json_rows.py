@@ -12,7 +12,7 @@ from nlptrials.io.tables import limits
 from nlptrials.io.tables.cells import as_text, excerpt, fold_name, listing
 from nlptrials.io.tables.header import find_start
 from nlptrials.io.tables.squad import squad_rows
-from nlptrials.io.tables.table import Remarks, Request, Row, Table, head
+from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest, head
 
 Values = Iterator[tuple[int, Any]]  # Each with the line on which it starts.
 
@@ -22,7 +22,7 @@ BETWEEN = re.compile(r"(?:[\s,\x1e\ufeff]+|(?://|#).*\n|```\w*)*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def read_json(path: Path, request: Request, encoding: str) -> Table:
+def read_json(path: Path, request: TableRequest, encoding: str) -> Table:
     def values() -> Values:
         with path.open(encoding=encoding) as file:
             yield from _Scanner(file, request.source).rows()
@@ -38,7 +38,7 @@ def read_json(path: Path, request: Request, encoding: str) -> Table:
     return _table(values, request, "line")
 
 
-def _table(values: Callable[[], Values], request: Request, unit: str) -> Table:
+def _table(values: Callable[[], Values], request: TableRequest, unit: str) -> Table:
     source, names, notes, start = request.source, None, [], 0
     lists = head((line, value if isinstance(value, list) else []) for line, value in values())
     if lists and all(cells for _, cells in lists):
@@ -128,7 +128,7 @@ def _encodable(cell: Any, line: int, remarks: Remarks) -> Any:
     return cell
 
 
-def _rows_inside(document: Any, request: Request) -> list[Any] | None:
+def _rows_inside(document: Any, request: TableRequest) -> list[Any] | None:
     """The rows of a file that is one object, or None if that object is itself a row."""
     if not isinstance(document, dict) or not document:
         return None

@@ -15,7 +15,7 @@ from nlptrials.io.tables.folders import read_folder, visible_files
 from nlptrials.io.tables.json_rows import BETWEEN, read_json
 from nlptrials.io.tables.parquet import read_parquet
 from nlptrials.io.tables.sources import display_name, fetch
-from nlptrials.io.tables.table import Request, Table
+from nlptrials.io.tables.table import Table, TableRequest
 from nlptrials.io.tables.workbook import read_workbook
 
 _UNREADABLE = {
@@ -43,7 +43,7 @@ def open_table(
     wanted: frozenset[str] = frozenset(),
     texts_alone: bool = False,
 ) -> Iterator[Table]:
-    request = Request(display_name(location), layout, wanted, texts_alone)
+    request = TableRequest(display_name(location), layout, wanted, texts_alone)
     with contextlib.ExitStack() as stack:
         table = _read(fetch(location, cache, stack), request, stack)
         table.notes = [f"{table.source}: {note}" for note in table.notes]
@@ -54,7 +54,7 @@ def suffix_of(source: str) -> str:
     return PurePath(source.lower().removesuffix(".gz")).suffix
 
 
-def _read(paths: list[Path], request: Request, stack: contextlib.ExitStack) -> Table:
+def _read(paths: list[Path], request: TableRequest, stack: contextlib.ExitStack) -> Table:
     path, source = paths[0], request.source
     if path.is_dir():
         files = visible_files(path)
@@ -80,7 +80,7 @@ def _read(paths: list[Path], request: Request, stack: contextlib.ExitStack) -> T
     return table
 
 
-def _read_text(path: Path, request: Request, encoding: str) -> Table:
+def _read_text(path: Path, request: TableRequest, encoding: str) -> Table:
     source, given = request.source, request.layout.format
     lines = functools.partial(encodings.lines, path, source, encoding)
     with path.open(encoding=encoding) as file:

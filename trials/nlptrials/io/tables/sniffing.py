@@ -11,7 +11,7 @@ from nlptrials.io.tables import names
 from nlptrials.io.tables.cells import fold_name, is_blank
 from nlptrials.io.tables.dialect import ONE_COLUMN, Dialect, is_quoted
 from nlptrials.io.tables.header import TITLE_ROWS
-from nlptrials.io.tables.table import Request
+from nlptrials.io.tables.table import TableRequest
 
 SEPARATORS = ("\t", ";", "|", ",")
 QUOTES: tuple[Quote, ...] = ("double", "backslash", "single", "none")
@@ -33,7 +33,7 @@ class Fit:
         return self.named, self.share, self.dialect.separator == "\t", not self.in_prose
 
 
-def best_fit(sample: list[str], request: Request) -> Fit:
+def best_fit(sample: list[str], request: TableRequest) -> Fit:
     """The separator that makes a table of the sample, or else one column."""
     given = request.layout.separator
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', sample[0], re.IGNORECASE):
@@ -61,7 +61,7 @@ def best_fit(sample: list[str], request: Request) -> Fit:
     return fits[0]
 
 
-def _fit(sample: list[str], separator: str, request: Request) -> Fit:
+def _fit(sample: list[str], separator: str, request: TableRequest) -> Fit:
     split = [line for line in sample if separator in line]
     # An empty cell, or one with a quoted separator, need not have the space.
     spaced = sum(line.partition(separator)[2].startswith((" ", '"')) for line in split)
@@ -98,7 +98,7 @@ def _is_padded(sample: list[str], dialect: Dialect) -> bool:
     return spaced > 0.7 * len(rows) or (not rows and after_quote)
 
 
-def _names_columns(cells: list[str], request: Request) -> bool:
+def _names_columns(cells: list[str], request: TableRequest) -> bool:
     folded = [fold_name(cell[:100]).strip("\"'") for cell in cells]
     hits = sum(name in names.KNOWN or name in request.wanted for name in folded)
     return hits > 1 or (hits == 1 and len(cells) > 1 and not request.wanted.isdisjoint(folded))

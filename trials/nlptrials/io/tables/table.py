@@ -16,7 +16,7 @@ SAMPLE_CHARACTERS = 4_000_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class TableRequest:
     """What a reader is asked for."""
 
     source: str  # The file, as messages name it.

@@ -12,12 +12,12 @@ from nlptrials.errors import UserError
 from nlptrials.io.tables import limits, names
 from nlptrials.io.tables.cells import fold, fold_name, is_blank, listing
 from nlptrials.io.tables.header import TITLE_ROWS, data_rows, find_start
-from nlptrials.io.tables.table import Remarks, Request, Row, Table, head
+from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest, head
 
 SHEET_ROWS = 1_048_576
 
 
-def read_workbook(path: Path, request: Request, stack: contextlib.ExitStack) -> Table:
+def read_workbook(path: Path, request: TableRequest, stack: contextlib.ExitStack) -> Table:
     import openpyxl
 
     with _explained(request.source):
@@ -58,7 +58,7 @@ def read_workbook(path: Path, request: Request, stack: contextlib.ExitStack) -> 
     return Table(source, header or [""] * width, read, "row", notes=notes + start.notes)
 
 
-def _choose_sheet(sheets: list[Any], request: Request) -> tuple[Any, list[str]]:
+def _choose_sheet(sheets: list[Any], request: TableRequest) -> tuple[Any, list[str]]:
     given = request.layout.sheet
     found = [sheet for sheet in sheets if given is None or fold(sheet.title) == fold(given)]
     if given is None and len(found) > 1:
@@ -72,7 +72,7 @@ def _choose_sheet(sheets: list[Any], request: Request) -> tuple[Any, list[str]]:
     return found[0], [f"the data is on this one of {len(sheets)} sheets (data.sheet)"] * guessed
 
 
-def _promise(sheet: Any, request: Request) -> tuple[bool, ...]:
+def _promise(sheet: Any, request: TableRequest) -> tuple[bool, ...]:
     rows = [cells for _, cells in itertools.islice(_rows(sheet, request), TITLE_ROWS)]
     folded = [{fold_name(cell[:100]) for cell in row if isinstance(cell, str)} for row in rows]
     wanted = any(request.wanted and request.wanted <= row for row in folded)
@@ -81,7 +81,7 @@ def _promise(sheet: Any, request: Request) -> tuple[bool, ...]:
     return bool(rows), sheet.sheet_state == "visible", wanted, wanted or known, is_a_table
 
 
-def _rows(sheet: Any, request: Request) -> Iterator[Row]:
+def _rows(sheet: Any, request: TableRequest) -> Iterator[Row]:
     """The rows that are not blank, without their empty last cells."""
     from openpyxl.utils.escape import unescape
 

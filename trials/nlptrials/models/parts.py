@@ -20,7 +20,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Layer:
+class LayerParts:
     query: nn.Linear
     key: nn.Linear
     value: nn.Linear
@@ -32,12 +32,12 @@ class Layer:
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class EncoderParts:
     words: nn.Embedding
     positions: nn.Embedding
     segments: nn.Embedding | None
     norm: nn.LayerNorm
-    layers: list[Layer]
+    layers: list[LayerParts]
     head: Callable[[Tensor], Tensor]  # From first tokens [sequences, hidden] to logits.
     heads: int
     activation: str
@@ -46,15 +46,15 @@ class Layout:
     projection_dropout: float
 
 
-def _bert_like(network: Any, head: Callable[[Tensor], Tensor]) -> Layout:
+def _bert_like(network: Any, head: Callable[[Tensor], Tensor]) -> EncoderParts:
     embeddings, config = network.base_model.embeddings, network.config
-    return Layout(
+    return EncoderParts(
         words=embeddings.word_embeddings,
         positions=embeddings.position_embeddings,
         segments=embeddings.token_type_embeddings,
         norm=embeddings.LayerNorm,
         layers=[
-            Layer(
+            LayerParts(
                 query=layer.attention.self.query,
                 key=layer.attention.self.key,
                 value=layer.attention.self.value,
@@ -75,26 +75,26 @@ def _bert_like(network: Any, head: Callable[[Tensor], Tensor]) -> Layout:
     )
 
 
-def bert(network: Any) -> Layout:
+def bert(network: Any) -> EncoderParts:
     def head(first: Tensor) -> Any:
         return network.classifier(network.dropout(network.bert.pooler.dense(first).tanh()))
 
     return _bert_like(network, head)
 
 
-def roberta(network: Any) -> Layout:
+def roberta(network: Any) -> EncoderParts:
     return _bert_like(network, lambda x: network.classifier(x[:, None]))
 
 
-def distilbert(network: Any) -> Layout:
+def distilbert(network: Any) -> EncoderParts:
     embeddings, config = network.base_model.embeddings, network.config
-    return Layout(
+    return EncoderParts(
         words=embeddings.word_embeddings,
         positions=embeddings.position_embeddings,
         segments=None,
         norm=embeddings.LayerNorm,
         layers=[
-            Layer(
+            LayerParts(
                 query=layer.attention.q_lin,
                 key=layer.attention.k_lin,
                 value=layer.attention.v_lin,
