@@ -11,6 +11,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     create_model,
 )
 from pydantic import field_validator as validator
@@ -33,6 +34,7 @@ class Hyperparameters(Section):
     model_config = ConfigDict(extra="allow")  # For plug-ins' keys, which `parse` checks.
 
     plugins: list[str] | None = None
+    trial: str | None = None
     model_name_or_path: str | None = None
     tokenizer_name: str | None = None
     model_type: str | None = None
@@ -97,6 +99,10 @@ class Hyperparameters(Section):
         return ours.model_copy(update=checked.model_dump(exclude_unset=True))
 
     @property
+    def plugged_trial(self) -> str | None:
+        return None if self.trial == "default" else self.trial
+
+    @property
     def plugged_head(self) -> str | None:
         return None if self.head == "default" else self.head
 
@@ -117,10 +123,10 @@ class Hyperparameters(Section):
     def _known_loss(cls, name: str | None) -> str | None:
         return built_in_or_plugged("loss", name, LOSSES)
 
-    @validator("head")
+    @validator("head", "trial")
     @classmethod
-    def _known_head(cls, name: str | None) -> str | None:
-        return built_in_or_plugged("head", name, ("default",))
+    def _known_class(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return built_in_or_plugged(str(info.field_name), name, ("default",))
 
     @validator("class_weights", mode="before")
     @classmethod
