@@ -1,11 +1,13 @@
 """Messages and progress bars. They go to stderr, and only from the chief rank."""
 
 import contextlib
+import io
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator
-from datetime import timedelta
+import threading
+from collections.abc import Iterator
+
+from tqdm import tqdm
 
 SECONDS_BETWEEN_LINES = 10.0
 _muted = False
@@ -17,7 +19,7 @@ def _speaks() -> bool:
 
 def say(message: str) -> None:
     if _speaks():
-        print(message, file=sys.stderr, flush=True)
+        Progress.write(message, file=sys.stderr)  # Above any bar.
 
 
 def warn(message: str) -> None:
@@ -34,64 +36,38 @@ def muted() -> Iterator[None]:
         _muted = before
 
 
-class Progress:
-    """Counts work done, and shows its rate and the time left."""
+class Progress(tqdm):  # type: ignore[misc]
+    """Counts work done, and shows its rate, the time left and a note."""
 
-    def __init__(self, total: int | None, unit: str, done: int) -> None:
-        self.total, self.unit, self.done = total, unit, done
-        self.note = ""
-        self.show: Callable[[], None] = lambda: None
-        self._first, self._start = done, time.monotonic()
+    monitor_interval, _lock = 0, threading.RLock()  # Else tqdm starts a thread and a semaphore.
+    note = ""
+
+    @property
+    def done(self) -> int:
+        return int(self.n)
 
     def advance(self, amount: int = 1) -> None:
-        self.done += amount
-        self.show()
-
-    def status(self) -> str:
-        rate = (self.done - self._first) / max(time.monotonic() - self._start, 1e-9)
-        count = f"{self.done:,}" if self.total is None else f"{self.done:,}/{self.total:,}"
-        parts = [f"{count} {self.unit}", f"{rate:,.{2 if rate < 100 else 0}f} {self.unit}/s"]
-        if self.total is not None and rate:
-            parts.append(f"{timedelta(seconds=round((self.total - self.done) / rate))} left")
-        return ", ".join([*parts, self.note] if self.note else parts)
+        self.set_postfix_str(self.note, refresh=False)
+        self.update(amount)
 
 
-@contextlib.contextmanager
-def progress(title: str, total: int | None, unit: str, done: int = 0) -> Iterator[Progress]:
-    """A bar on a terminal; elsewhere a plain line now and then. Quick work shows nothing."""
-    counter = Progress(total, unit, done)
-    with contextlib.ExitStack() as stack:
-        if _speaks() and sys.stderr.isatty():
-            counter.show = stack.enter_context(_bar(title, counter))
-        else:
-            counter.show = _lines(title, counter)
-        yield counter
+class _Lines(io.TextIOBase):
+    """Turns each redrawing of a bar into a line of its own, for a log."""
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            say(text.strip())
+        return len(text)
 
 
-def _lines(title: str, counter: Progress) -> Callable[[], None]:
-    last = time.monotonic()
-
-    def show() -> None:
-        nonlocal last
-        if time.monotonic() - last >= SECONDS_BETWEEN_LINES:
-            last = time.monotonic()
-            say(f"{title}: {counter.status()}")
-
-    return show
-
-
-@contextlib.contextmanager
-def _bar(title: str, counter: Progress) -> Iterator[Callable[[], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, TextColumn
-    from rich.progress import Progress as Bars
-
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
-        TextColumn("{task.fields[status]}", markup=False),
-    )
-    terminal = Console(file=sys.stderr)
-    with Bars(*columns, console=terminal, transient=True, redirect_stdout=False) as bars:
-        bar = bars.add_task(title, total=counter.total, completed=counter.done, status="")
-        yield lambda: bars.update(bar, completed=counter.done, status=counter.status())
+def progress(title: str, total: int | None, unit: str, done: int = 0) -> Progress:
+    """A bar on a terminal; elsewhere a plain line now and then. Use it in a `with` block."""
+    terminal = _speaks() and sys.stderr.isatty()
+    bar = "{bar:20} " if terminal and total else ""
+    of_total, left = (f"/{total:,}", ", {remaining} left") if total else ("", "")
+    layout = "{desc}: " + bar + "{n:,}" + of_total + "{unit}, {rate_noinv_fmt}" + left + "{postfix}"
+    options = {"bar_format": layout, "unit": f" {unit}", "miniters": 1, "leave": False}
+    if not terminal:
+        wait = SECONDS_BETWEEN_LINES
+        options |= {"file": _Lines(), "position": 0, "delay": wait, "mininterval": wait}
+    return Progress(desc=title, total=total, initial=done, disable=False, **options)
