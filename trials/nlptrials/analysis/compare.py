@@ -1,7 +1,6 @@
 """Tests whether runs differ by more than noise, with a paired bootstrap over rows and seeds."""
 
 import dataclasses
-import hashlib
 import json
 import statistics
 from collections.abc import Sequence
@@ -21,7 +20,7 @@ from nlptrials.tasks import Task, task_for
 from nlptrials.training.saved import read_predictions, trial_folder
 
 RESAMPLES = 2000
-ERROR_RATE = 0.05  # Of calling noise a difference, over the whole table.
+ERROR_RATE = 0.05  # The chance that any line of the table calls noise a difference.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +30,7 @@ class Scored:
     task: Task
     logits: NDArray[Any]  # [rows, outputs]
     targets: NDArray[Any]
-    digest: str  # Of texts and label names, so that the order of the classes does not count.
-
-    def score(self, metric: str) -> float:
-        return self.task.metric(metric, self.logits, self.targets)
+    rows_hash: int  # Of texts and label names, so that the order of the classes does not count.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +49,7 @@ def compare(folders: Sequence[Path], metric: str | None = None) -> dict[str, Any
     metric = metric or runs[0].metric
     for run in runs:
         _check_comparable(runs[0], run, metric)
-    scores = [[seed.score(metric) for seed in run.seeds] for run in runs]
+    scores = [[s.task.metric(metric, s.logits, s.targets) for s in run.seeds] for run in runs]
     lines: list[dict[str, Any]] = [
         {
             "run": run.name,
@@ -109,11 +105,10 @@ def _read_scored(folder: Path) -> Scored:
     if len(rows) != result["rows"]["validation"]:
         raise ValueError(f"{len(rows)} predictions for {result['rows']['validation']} rows")
     task = task_for(Schema(**result["schema"]))
-    rows = sorted(rows, key=_identity)  # Sorting a file changes the order of its splits alone.
-    digest = hashlib.sha256("".join(map(_identity, rows)).encode())
+    rows = sorted(rows, key=_identity)  # So that the same rows in another order still pair up.
     logits = np.array([row["logits"] for row in rows], np.float32).reshape(len(rows), -1)
     targets = task.targets(rows)
-    return Scored(task.tuned(logits, targets), logits, targets, digest.hexdigest())
+    return Scored(task.tuned(logits, targets), logits, targets, hash(tuple(map(_identity, rows))))
 
 
 def _identity(row: dict[str, Any]) -> str:
@@ -124,7 +119,7 @@ def _identity(row: dict[str, Any]) -> str:
 def _check_comparable(first: Run, run: Run, metric: str) -> None:
     reference = first.seeds[0]
     for seed in run.seeds:
-        if seed.digest != reference.digest:
+        if seed.rows_hash != reference.rows_hash:
             sizes = len(reference.targets), len(seed.targets)
             how = "{:,} and {:,} rows".format(*sizes)
             raise UserError(

@@ -1,1 +1,1 @@
-"""The command line: arguments in, tables out."""
+"""The command line. Each command has a file, which reads its arguments and prints its result."""

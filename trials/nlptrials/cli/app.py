@@ -13,18 +13,13 @@ from nlptrials.version import __version__
 COMMANDS = ("run", "check", "init", "evaluate", "predict", "export", "compare", "bundle", "list")
 
 
-def _version(asked: bool) -> None:
-    if asked:
-        print(f"nlptrials {__version__}")
-        raise typer.Exit
-
-
 def _root(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_version, is_eager=True)
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Fine-tune text models from one experiment YAML."""
+    if version:
+        print(f"nlptrials {__version__}")
+        raise typer.Exit
 
 
 def build() -> typer.Typer:
@@ -34,14 +29,14 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(_root)
+    app.callback(invoke_without_command=True)(_root)
     for name in COMMANDS:
         app.command(name)(importlib.import_module(f"nlptrials.cli.{name}").command)
     return app
 
 
 def exit_code(work: Callable[[], object]) -> int:
-    """Do the work. An error that explains itself is printed without a traceback."""
+    """Run `work` and return the exit code. Expected errors are printed without a traceback."""
     try:
         work()
     except SystemExit as done:

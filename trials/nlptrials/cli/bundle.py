@@ -22,10 +22,8 @@ def command(
     """Write a cluster's upload context, and print its `det` command."""
     from nlptrials.config.experiment import load_experiment
 
-    experiment = load_experiment(config, overrides)
-    from nlptrials.project.bundle import (
-        bundle,  # Only now, so that a bad config is refused at once.
-    )
+    experiment = load_experiment(config, overrides)  # Before the slow import, to fail at once.
+    from nlptrials.project.bundle import bundle
 
     made = bundle(experiment, out, offline)
     if offline:

@@ -43,7 +43,7 @@ class Destination:
         return self.path.suffix.lower() if self.path else ""
 
     def check(self, file: str | None) -> None:
-        """`file` is the input."""
+        """Refuse an unknown format, or a path that is the input `file` itself."""
         if self.path is None:
             return
         if self.suffix not in SUFFIXES or self.path.is_dir():
@@ -59,12 +59,12 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
     if path is None:
         yield sys.stdout
     else:
-        with _whole(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        with _output_path(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             yield file
 
 
 @contextlib.contextmanager
-def _whole(path: Path) -> Iterator[Path]:
+def _output_path(path: Path) -> Iterator[Path]:
     if path.is_symlink() or (path.exists() and not path.is_file()):
         yield path  # Such as /dev/stdout, which must not be replaced.
         return
@@ -149,16 +149,12 @@ def _spreadsheet(path: Path, table: Table, task: Task, logits: bool) -> Iterator
             }
             write_row([*cells, *(results[name] for name in added)])
 
-    with _whole(path) as draft, contextlib.ExitStack() as stack:
-        writer = (
-            workbook_writer(draft)
-            if is_workbook
-            else delimited_writer(draft, _dialect(table, path, task))
-        )
-        write_row = stack.enter_context(writer)
-        if any(table.names):
-            write_row([*table.names, *(_unused(name, table.names) for name in added)])
-        yield write
+    with _output_path(path) as draft:
+        dialect = None if is_workbook else _dialect(table, path, task)
+        with delimited_writer(draft, dialect) if dialect else workbook_writer(draft) as write_row:
+            if any(table.names):
+                write_row([*table.names, *(_unused(name, table.names) for name in added)])
+            yield write
 
 
 def _dialect(table: Table, path: Path, task: Task) -> Dialect:

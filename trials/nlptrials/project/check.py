@@ -20,7 +20,7 @@ def check(experiment: Experiment) -> dict[str, Any]:
     refused: list[UserError] = []
     trials = sound_trials(experiment, refused)
     _, plan = next(trials)
-    collections.deque(trials, maxlen=0)  # Tries the others.
+    collections.deque(trials, maxlen=0)  # Validates the other trials too.
     corpus, splits = plan.corpus, plan.corpus.splits()
     found = audit(corpus.schema, splits)
     lengths = measure(sample_texts(splits.values()), plan.encoder.tokenizer)

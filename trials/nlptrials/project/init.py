@@ -25,7 +25,7 @@ from nlptrials.errors import UserError
 from nlptrials.families.catalogue import DEFAULT_FAMILY, family_of
 from nlptrials.io.cache import Cache
 from nlptrials.io.hub import model_folder
-from nlptrials.io.tables.sources import STDIN, display_name, is_remote
+from nlptrials.io.tables.sources import STDIN, display_name
 from nlptrials.models.words import read_tokenizer
 from nlptrials.project.commented import commented
 from nlptrials.project.language import MULTILINGUAL_MODEL, is_english
@@ -51,6 +51,8 @@ COMMENTS = {
 
 @dataclasses.dataclass
 class Draft:
+    """An experiment being written: its settings, and a comment on some of them."""
+
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # By dotted key.
     comments: dict[str, str] = dataclasses.field(default_factory=lambda: dict(COMMENTS))
 
@@ -71,7 +73,7 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
         draft.set("data.task", source)
         corpus = load_corpus(DataConfig(task=source), Cache.open())
         _fit_training(draft, len(corpus.train), corpus.metric)
-    elif os.path.isfile(source) or is_remote(source) or not _is_benchmark(source):
+    elif os.path.exists(source) or re.search(r"[./\\]", source) or source == STDIN:
         stem = re.sub(r"(\.\w{1,7})?(\.gz)?$", "", Path(display_name(source)).name, count=1)
         draft.set("name", re.sub(r"[^\w.-]+", "-", stem).strip("-.") or "experiment")
         _fit_file(draft, source, overrides)
@@ -84,30 +86,17 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
     draft.set("environment.image", IMAGE)
     draft.set("checkpoint_storage.save_trial_best", 1)
     given = dict(_leaves(overrides))
-    document = override(override({}, draft.settings), given)
+    document = override({}, draft.settings | given)
     if "searcher.smaller_is_better" not in given and "searcher.metric" in given:
         smaller = smaller_is_better(str(given["searcher.metric"]))
         document["searcher"]["smaller_is_better"] = smaller
     parse_experiment(document)
-    for key in PATH_KEYS if out else ():
+    for key in PATH_KEYS:  # A YAML's paths start at its own folder.
         path = document["data"].get(key)
         if out and isinstance(path, str) and os.path.exists(path) and not os.path.isabs(path):
             document["data"][key] = os.path.relpath(os.path.realpath(path), out.resolve().parent)
     comments = {k: text for k, text in draft.comments.items() if k not in given or k in COMMENTS}
     return document, commented(document, comments, str(out or f"{document['name']}.yaml"))
-
-
-def _is_benchmark(name: str) -> bool:
-    if os.path.exists(name) or re.search(r"[./\\]", name) or name == STDIN:
-        return False
-    try:
-        find_benchmark(name)
-    except UserError:
-        raise UserError(
-            f"{name} is neither a file nor a benchmark. Name a file, or one of: "
-            f"{', '.join(BENCHMARKS)}."
-        ) from None
-    return True
 
 
 def _leaves(document: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -119,7 +108,13 @@ def _leaves(document: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _fit_benchmark(draft: Draft, name: str) -> None:
-    benchmark = find_benchmark(name)
+    try:
+        benchmark = find_benchmark(name)
+    except UserError:
+        raise UserError(
+            f"{name} is neither a file nor a benchmark. Name a file, or one of: "
+            f"{', '.join(BENCHMARKS)}."
+        ) from None
     draft.set("name", benchmark.name)
     draft.set("data.task", benchmark.name, benchmark.description)
     draft.set("hyperparameters.model_name_or_path", DEFAULT_MODEL)
@@ -193,7 +188,7 @@ def _tokenizer(model: str, cache: Cache) -> Tokenizer | None:
         return read_tokenizer(holder)
     except (UserError, OSError, StopIteration) as error:
         console.say("Lengths are estimated from characters. `nlptrials check` measures them.")
-        if isinstance(error, UserError):  # Else it merely has no tokenizer.json.
+        if isinstance(error, UserError):  # Having no tokenizer.json is worth no warning.
             console.warn(str(error))
         return None
 

@@ -1,4 +1,4 @@
-"""Measures how a tokenizer cuts a sample of the texts."""
+"""Measures, on a sample of the texts, how many tokens they have and how many are unknown."""
 
 import dataclasses
 import json

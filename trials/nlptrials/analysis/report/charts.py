@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-WIDTH, HEIGHT = 440, 250
-LEFT, RIGHT, TOP, BOTTOM = 62, 424, 10, 208
 TICKS = 5
 
 Point = tuple[float, float]
@@ -40,14 +38,14 @@ class Chart:
     legend: Sequence[tuple[str, str]] = ()  # Style and meaning.
     rules: Sequence[float] = ()  # Positions on x of vertical lines.
 
-    width, height = WIDTH, HEIGHT
-    left, right, top, bottom = LEFT, RIGHT, TOP, BOTTOM
+    width, height = 440, 250
+    left, right, top, bottom = 62, 424, 10, 208  # The plot's edges.
 
     def across(self, value: float) -> float:
-        return round(LEFT + self.x.share(value) * (RIGHT - LEFT), 1)
+        return round(self.left + self.x.share(value) * (self.right - self.left), 1)
 
     def down(self, value: float) -> float:
-        return round(BOTTOM - self.y.share(value) * (BOTTOM - TOP), 1)
+        return round(self.bottom - self.y.share(value) * (self.bottom - self.top), 1)
 
     def path(self, series: Series) -> str:
         return " ".join(f"{self.across(x)},{self.down(y)}" for x, y in series.points)

@@ -1,101 +1,92 @@
 """The report's charts of one run's training, and of a search's trials."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from nlptrials.analysis.report.charts import (
-    Axis,
-    Chart,
-    Point,
-    Series,
-    chart,
-    choices,
-    finite,
-    linear,
-    logarithmic,
-    thin,
-)
-from nlptrials.training.saved import BASELINES
+from nlptrials.analysis.report import charts
+from nlptrials.analysis.report.charts import Axis, Chart, Point, Series, chart, finite
+from nlptrials.files import read_record
+from nlptrials.training.saved import BASELINES, trial_folder
 
 CURVE_POINTS = 300
-TRIAL_STYLES = (("failed", "failed"), ("stopped", "stopped"), ("completed", "completed"))
+TRIAL_STYLES = {"failed": "failed", "stopped": "stopped", "completed": "completed", "best": "kept"}
 
 Record = Mapping[str, Any]  # A result.json, or one of its trials.
 
 
-def _history(history: Sequence[Record], metric: str) -> Sequence[Point]:
+def _history(result: Record, metric: str) -> Sequence[Point]:
+    history = result.get("history") or []
     points = finite((entry["step"], entry["metrics"].get(metric)) for entry in history)
-    return thin(points, CURVE_POINTS)
+    return charts.thin(points, CURVE_POINTS)
 
 
-def training_charts(result: Record) -> list[Chart]:
-    metric, history = result["metric"], result.get("history") or []
-    steps = result.get("train_loss") or []
-    scores, losses = _history(history, metric), _history(history, "loss")
-    best = finite([(result.get("best_step"), (result.get("metrics") or {}).get(metric))])
-    series = [
-        Series(scores, "completed", "validation", marks=scores if len(scores) < 40 else ()),
-        Series([], "best", "best step", marks=best),
-    ]
-    legend = [("completed", "validation"), ("best", "best step")]
-    for name, baseline in (result.get("baselines") or {}).items():
-        value, title = baseline["metrics"].get(metric), BASELINES.get(name, name)
-        if line := finite([(0, value), (result["steps"], value)]):
-            series.append(Series(line, f"baseline {name}", title))
-            legend.append((f"baseline {name}", title))
+def _validation(points: Sequence[Point]) -> Series:
+    return Series(points, "completed", "validation", marks=points if len(points) < 40 else ())
+
+
+def _over_steps(title: str, y: str, series: Sequence[Series]) -> Chart:
+    return chart(title, "step", y, series, legend=[(one.style, one.title) for one in series])
+
+
+def training_charts(result: Record) -> Iterator[Chart]:
+    metric, steps = result["metric"], result.get("train_loss") or []
+    if scores := _history(result, metric):
+        best = finite([(result.get("best_step"), (result.get("metrics") or {}).get(metric))])
+        series = [_validation(scores), Series([], "best", "best step", marks=best)]
+        for name, baseline in (result.get("baselines") or {}).items():
+            value = baseline["metrics"].get(metric)
+            if line := finite([(0, value), (result["steps"], value)]):
+                series.append(Series(line, f"baseline {name}", BASELINES.get(name, name)))
+        yield _over_steps(f"Validation {metric}", metric, series)
     train = finite((entry["step"], entry["loss"]) for entry in steps)
+    if (losses := _history(result, "loss")) or train:
+        training = Series(train, "train", "training", marks=train if len(train) == 1 else ())
+        yield _over_steps("Loss", "loss", [training, _validation(losses)])
     rates = finite((entry["step"], entry["learning_rate"]) for entry in steps)
-    both = [
-        Series(train, "train", "training", marks=train if len(train) == 1 else ()),
-        Series(losses, "completed", "validation", marks=losses if len(losses) < 40 else ()),
-    ]
-    names = [("train", "training"), ("completed", "validation")]
-    charts = (
-        [chart(f"Validation {metric}", "step", metric, series, legend=legend)] if scores else []
-    )
-    if train or losses:
-        charts.append(chart("Loss", "step", "loss", both, legend=names))
     if len(rates) > 1:
-        charts.append(chart("Learning rate", "step", "", [Series(rates, "train")]))
-    return charts
+        yield chart("Learning rate", "step", "", [Series(rates, "train")])
 
 
-def trial_charts(result: Record, histories: Mapping[int, Sequence[Record]]) -> list[Chart]:
+def trial_charts(result: Record, folder: Path) -> Iterator[Chart]:
     """Every trial's curve, marked where it ended, and its score against each hyperparameter."""
     metric, search = result["metric"], result["search"]
     # The winner is drawn last, on top.
     trials = sorted(result["trials"], key=lambda trial: trial["number"] == search["best_trial"])
+    scored = [trial for trial in trials if trial["metrics"].get(metric) is not None]
+    if not scored:
+        return
     styles = {trial["number"]: trial["status"] for trial in trials} | {search["best_trial"]: "best"}
-    legend = [entry for entry in (*TRIAL_STYLES, ("best", "kept")) if entry[0] in styles.values()]
+    legend = [(style, text) for style, text in TRIAL_STYLES.items() if style in styles.values()]
 
     def series(trial: Record, points: Sequence[Point], marks: Sequence[Point]) -> Series:
         title = f"trial {trial['number']}: {trial['status']} at step {trial['steps']}"
         return Series(points, styles[trial["number"]], title, marks=marks)
 
-    curves = [(trial, _history(histories[trial["number"]], metric)) for trial in trials]
-    lines = [series(trial, points, points[-1:]) for trial, points in curves]
+    lines = []
+    for trial in trials:
+        path = trial_folder(folder, trial["number"]) / "result.json"
+        points = _history(read_record(path), metric) if path.exists() else []
+        lines.append(series(trial, points, points[-1:]))
     stops = sorted({trial["steps"] for trial in trials if trial["status"] == "stopped"})
-    charts = [chart("Every trial", "step", metric, lines, legend=legend, rules=stops[:8])]
-    scored = [trial for trial in trials if trial["metrics"].get(metric) is not None]
+    yield chart("Every trial", "step", metric, lines, legend=legend, rules=stops[:8])
     for name, searched in search["space"].items():
-        axis, places = _place(
-            name, searched, [trial["hyperparameters"].get(name) for trial in scored]
-        )
+        values = [trial["hyperparameters"].get(name) for trial in scored]
+        axis, places = _place(name, searched, values)
         dots = [
             series(trial, [], [(place, trial["metrics"][metric])])
             for trial, place in zip(scored, places, strict=True)
         ]
-        charts.append(chart(f"Best {metric} by {name}", axis, metric, dots, legend=legend))
-    return charts if scored else []
+        yield chart(f"Best {metric} by {name}", axis, metric, dots, legend=legend)
 
 
 def _place(name: str, searched: Record, values: Sequence[Any]) -> tuple[Axis, list[float]]:
     if searched["type"] == "log":
         places = [math.log10(value) for value in values]
-        return logarithmic(name, places), places
+        return charts.logarithmic(name, places), places
     if searched["type"] != "categorical":
-        return linear(name, values, whole=searched["type"] == "int"), list(values)
+        return charts.linear(name, values, whole=searched["type"] == "int"), list(values)
     numbers = all(isinstance(value, int | float) for value in values)
     names = list(dict.fromkeys(map(str, sorted(values, key=None if numbers else str))))
-    return choices(name, names or [""]), [names.index(str(value)) for value in values]
+    return charts.choices(name, names), [names.index(str(value)) for value in values]

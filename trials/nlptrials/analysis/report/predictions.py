@@ -22,20 +22,9 @@ Confidence = Callable[[Any], float | None]
 class ClassScore:
     name: str
     rows: int
-    predicted: int
-    right: int
-
-    @property
-    def precision(self) -> float:
-        return self.right / max(self.predicted, 1)
-
-    @property
-    def recall(self) -> float:
-        return self.right / max(self.rows, 1)
-
-    @property
-    def f1(self) -> float:
-        return 2 * self.right / max(self.rows + self.predicted, 1)
+    precision: float
+    recall: float
+    f1: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +106,12 @@ def _class_scores(
         rows.update(gold)
         predicted.update(guess)
         right.update(gold & guess)
-    return [ClassScore(name, rows[name], predicted[name], right[name]) for name in labels]
+    scores = []
+    for name in labels:
+        precision, recall = right[name] / max(predicted[name], 1), right[name] / max(rows[name], 1)
+        f1 = 2 * right[name] / max(rows[name] + predicted[name], 1)
+        scores.append(ClassScore(name, rows[name], precision, recall, f1))
+    return scores
 
 
 def _commonest(classes: Sequence[ClassScore], most: int) -> list[ClassScore]:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,20 +17,14 @@ FILE = "frame.parquet"
 
 def store_frames(data: Mapping[str, Any]) -> dict[str, Any]:
     """The same `data` section, with each table in memory replaced by the path of a copy."""
-    return {
-        key: _store(_as_arrow(value, key)) if _is_frame(key, value) else value
-        for key, value in data.items()
-    }
-
-
-def _is_frame(key: str, value: Any) -> bool:
-    plain = value is None or isinstance(value, str | int | float | os.PathLike)
-    return key in ("train", "validation", "test") and not plain
+    stored = dict(data)
+    for key in ("train", "validation", "test"):
+        if not isinstance(data.get(key), str | int | float | os.PathLike | None):
+            stored[key] = _store(_as_arrow(data[key], key))
+    return stored
 
 
 def _as_arrow(frame: Any, key: str) -> pa.Table:
-    if isinstance(frame, pa.Table):
-        return frame
     if hasattr(frame, "with_format") and hasattr(frame, "num_rows") and not isinstance(frame, dict):
         # Slicing applies any shuffle or filter, which the table underneath does not show.
         table = frame.with_format("arrow")[:]
@@ -39,7 +32,7 @@ def _as_arrow(frame: Any, key: str) -> pa.Table:
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         columns = [_column(frame.iloc[:, at]) for at in range(len(frame.columns))]
         return pa.table(columns, names=[str(name) for name in frame.columns])
-    if hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):
+    if hasattr(frame, "__arrow_c_stream__") and hasattr(frame, "columns"):  # Arrow or Polars.
         return pa.table(frame)
     raise UserError(
         f"data.{key} is a {type(frame).__name__}. Give a path, a DataFrame, or one split of a "
@@ -64,8 +57,6 @@ def _store(table: pa.Table) -> str:
     # Without a dictionary, texts that repeat cannot look like a decompression bomb.
     pq.write_table(table.combine_chunks(), sink, use_dictionary=False)
     content = sink.getvalue()
-
-    def build(folder: Path) -> None:
-        (folder / FILE).write_bytes(content)
-
-    return str(Cache.open().entry("frames", hashlib.sha256(content).hexdigest(), build) / FILE)
+    key = hashlib.sha256(content).hexdigest()
+    folder = Cache.open().entry("frames", key, lambda new: (new / FILE).write_bytes(content))
+    return str(folder / FILE)

@@ -25,7 +25,8 @@ def load_scored(
     given = {"kind": schema.kind, "positive_label": None, **overrides}
     with open_like(path, schema, cache, given) as (table, keys):
         file = read_labelled(table, keys, {}, schema.pairs)
-    own = bool(schema.positive_label) and "positive_label" not in overrides  # Else a guess.
+    # The model's own positive label wins over one guessed from this file.
+    own = bool(schema.positive_label) and "positive_label" not in overrides
     for note in file.notes:
         if "data.positive_label" not in note or not own:
             console.say(note)
@@ -55,7 +56,7 @@ def open_texts(
 def open_like(
     path: str, schema: Schema, cache: Cache, overrides: Mapping[str, Any], texts_alone: bool = False
 ) -> Iterator[tuple[Table, Reading]]:
-    """The keys name the remembered columns where this file has them, and else leave a guess."""
+    """The table, and the training file's `data` keys. Columns that it lacks are left unset."""
     keys = Reading.parse("data", {**schema.columns, **overrides})
     wanted = columns.wanted_names(keys.text, keys.label)
     with open_table(path, keys, cache, wanted, texts_alone) as table:
@@ -64,7 +65,7 @@ def open_like(
             stale["text"] = None
         if "label" not in overrides and not _keeps_label(table, keys.label, bool(stale)):
             stale["label"] = None
-        # A column's name proves itself. A position or an encoding is a guess, and is shown.
+        # A matching name is safe. A position or an encoding may be wrong here, so tell the user.
         for key in ("encoding", "text", *["label"] * (not texts_alone)):
             value = schema.columns.get(key)
             guessed = value if key == "encoding" else _positions(value)
@@ -78,13 +79,13 @@ def _positions(key: Any) -> list[int]:
 
 
 def _has_named(table: Table, positions: list[int]) -> bool:
-    """Training had no name for these columns, so a file that has one is of another shape."""
+    """Whether these columns have names. They had none in training, so the layout then differs."""
     there = (at for at in positions if at < len(table.names))
     return any(isinstance(columns.key_of(table, [at]), str) for at in there)
 
 
 def _keeps_text(table: Table, key: Any) -> bool:
-    """False if the remembered columns do not apply and a guess is safe. A guess is shown."""
+    """Whether to keep training's text columns. False if they do not fit and guessing is safe."""
     named = list(columns.flattened(key))
     if not named or _has_named(table, _positions(key)):
         return False

@@ -3,7 +3,7 @@
 import array
 import dataclasses
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ class Chunk:
     texts: list[list[str]]  # One column, or two for pairs, exactly as in the file.
 
     def examples(self) -> Examples:
-        """The same text gives the same tokens, whichever system saved it."""
+        """With line ends and accents normalised, so that tokens do not depend on the system."""
         return Examples.of(*([canonical(text) for text in column] for column in self.texts))
 
 
@@ -71,7 +71,7 @@ class _TextColumn:
 
 
 class _Coder:
-    """Numbers the distinct values of some columns."""
+    """Gives each distinct value of some columns a number, and keeps each row's number."""
 
     def __init__(self, columns: list[int]) -> None:
         self.columns = columns
@@ -83,12 +83,12 @@ class _Coder:
         cells = ([as_text(row[1][at]) for row in rows] for at in self.columns)
         self.codes.extend([numbers.setdefault(v, len(numbers)) for v in zip(*cells, strict=True)])
 
-    def finish(self, table: Table, place_of_row: Callable[[int], str]) -> LabelCells:
+    def finish(self, table: Table, lines: Sequence[int]) -> LabelCells:
         codes = np.array(self.codes, np.int64)
         names = [tidy(table.names[at]) or f"column_{at}" for at in self.columns]
 
         def place(value: int) -> str:
-            return place_of_row(int(np.argmax(codes == value)))
+            return table.place(lines[int(np.argmax(codes == value))])
 
         return LabelCells(table.source, names, list(self.numbers), codes, place)
 
@@ -108,10 +108,7 @@ def read_columns(
     if not lines:
         raise no_rows(table)
     examples = Examples(tuple(column.finish() for column in columns))
-    cells = {
-        key: coder.finish(table, lambda row: table.place(lines[row]))
-        for key, coder in coders.items()
-    }
+    cells = {key: coder.finish(table, lines) for key, coder in coders.items()}
     return examples, np.array(lines, np.int64), cells
 
 

@@ -1,4 +1,4 @@
-"""Holds out shares of the rows. Rows that must stay together form a unit, and units are dealt."""
+"""Splits rows into train and held-out shares. A unit is a set of rows that must stay together."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ TRAIN = -1
 
 
 def units_of(hashes: Hashes, groups: Ints | None) -> Ints:
-    """Number the sets of rows that a text or a group links. A negative group is none."""
+    """Each row's unit. Rows with the same text or group share one; a negative group is no group."""
     texts: Ints = np.unique(hashes, return_inverse=True)[1]
     if groups is None:
         return texts
@@ -33,10 +33,10 @@ def by_class(
     rows, labels = classes
     sizes = np.bincount(units)
     # The order comes from the texts, so sorting the file does not change the split.
-    luck = np.zeros(len(sizes), np.uint64)
-    np.maximum.at(luck, units, hashes)
-    order = np.argsort(_mixed(luck, seed), kind="stable")
-    # A unit goes with its rarest class, and the rarest classes are dealt first.
+    unit_hashes = np.zeros(len(sizes), np.uint64)
+    np.maximum.at(unit_hashes, units, hashes)
+    order = np.argsort(_mixed(unit_hashes, seed), kind="stable")
+    # A unit counts as its rarest class, and the rarest classes are split first.
     rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
     strata = np.full(len(sizes), len(rarity))
     np.minimum.at(strata, units[rows], rarity[labels])
@@ -45,7 +45,7 @@ def by_class(
     members = np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
     sides = np.full(len(sizes), TRAIN)
     for side, share in enumerate(shares):
-        owed = 0.0  # Carried on, so that rounding within classes does not add up.
+        owed = 0.0  # Rows still to hold out. Carried over, so that rounding does not add up.
         for stratum in members:
             owed += share * sizes[stratum].sum()
             for unit in stratum[free[stratum]]:
@@ -62,7 +62,7 @@ def by_class(
 def by_time(
     units: Ints, times: NDArray[np.float64], classes: tuple[Ints, Ints], shares: Sequence[float]
 ) -> Ints:
-    """The first share takes the latest rows. A unit dates from its first row."""
+    """As `by_class`, but the first share takes the latest rows. A unit's time is its earliest."""
     sizes = np.bincount(units)
     began = np.full(len(sizes), np.inf)
     np.minimum.at(began, units, times)
@@ -70,7 +70,7 @@ def by_time(
     order = order[_free(order, units, classes)[order] & np.isfinite(began[order])]
     sides = np.full(len(sizes), TRAIN)
     for side, share in enumerate(shares):
-        # Rows of one moment stay on one side.
+        # Rows with the same time stay in one split.
         cuts = np.flatnonzero(np.diff(began[order], append=-np.inf)) + 1
         cuts = cuts[began[order][cuts - 1] > began.min()]
         if len(cuts):
@@ -81,7 +81,7 @@ def by_time(
 
 
 def _free(order: Ints, units: Ints, classes: tuple[Ints, Ints]) -> NDArray[np.bool_]:
-    """All units but the last of each class, which stays in train."""
+    """Which units may be held out: all but the last of each class, so that train has them all."""
     rows, labels = classes
     last = np.full(labels.max(initial=0) + 1, -1)
     np.maximum.at(last, labels, np.argsort(order)[units[rows]])

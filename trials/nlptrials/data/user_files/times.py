@@ -1,10 +1,8 @@
-"""Puts the cells of a time column in order."""
+"""Reads a time column as numbers, so that rows can be split by time."""
 
 import datetime
-import functools
 import math
 import re
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,35 +11,30 @@ from nlptrials.data.user_files.labelling import LabelCells, is_missing
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import NUMBER, excerpt, tidy
 
-DAYS = (
+A_NUMBER, ISO = "a number", "ISO 8601"
+FORMATS = (
+    *("%m.%Y", A_NUMBER, ISO),  # In this order, as 12.2023 is a month and not a number.
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%m", "%m/%Y", "%d.%m.%Y", "%d.%m.%y"),
     *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
 )
 
-Parser = Callable[[str], float]
-
 
 def read_times(cells: LabelCells, time_format: str | None) -> tuple[NDArray[np.float64], str]:
-    """A number for each row, larger for later, and the format. No time is minus infinity."""
+    """Each row's time as a number (minus infinity for an empty cell), and the format found."""
     texts = {at: tidy(cell) for at, (cell,) in enumerate(cells.values) if not is_missing(cell)}
-    parsers: dict[str, Parser] = {"%m.%Y": functools.partial(_formatted, "%m.%Y")}  # Not 12.2023.
-    parsers |= {"a number": _number, "ISO 8601": _iso}
-    parsers |= {day: functools.partial(_formatted, day) for day in DAYS}
-    if time_format:
-        parsers = {time_format: functools.partial(_formatted, time_format)}
     readings, furthest = {}, min(texts, default=0)
-    for name, parse in parsers.items():
+    for name in [time_format] if time_format else FORMATS:
         times = np.full(len(cells.values), -math.inf)
         for value, text in texts.items():
             try:
-                times[value] = parse(text)
+                times[value] = _parse(text, name)
             except (ValueError, OverflowError, re.error):
                 furthest = max(furthest, value)
                 break
         else:
             readings[name] = times
-            if "/" not in name and "-%Y" not in name:  # Only these have a rival reading.
+            if "/" not in name and "-%Y" not in name:  # Else day and month may be swapped.
                 break
     if not readings or not texts:
         raise UserError(
@@ -58,24 +51,18 @@ def read_times(cells: LabelCells, time_format: str | None) -> tuple[NDArray[np.f
     return first[cells.codes], next(iter(readings))
 
 
-def _number(text: str) -> float:
-    if not NUMBER.fullmatch(text):
-        raise ValueError(text)
-    return float(text.replace(",", "."))
-
-
-def _seconds(moment: datetime.datetime) -> float:
+def _parse(text: str, form: str) -> float:
+    """A format that gives only the day also accepts any usual time of day after it."""
+    if form == A_NUMBER:
+        if not NUMBER.fullmatch(text):
+            raise ValueError(text)
+        return float(text.replace(",", "."))
+    if form == ISO:
+        moment = datetime.datetime.fromisoformat(text.removesuffix(" UTC"))
+    else:
+        if ":" in text and ":" not in form:
+            seconds = ":%S" if text.count(":") == 2 else ""
+            form += f" %I:%M{seconds} %p" if text.lower().endswith("m") else f" %H:%M{seconds}"
+        moment = datetime.datetime.strptime(text, form)
     # Not the machine's zone, which would make the split depend on where it runs.
     return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
-
-
-def _iso(text: str) -> float:
-    return _seconds(datetime.datetime.fromisoformat(text.removesuffix(" UTC")))
-
-
-def _formatted(form: str, text: str) -> float:
-    """A form that gives only the day takes any usual time of day after it."""
-    if ":" in text and ":" not in form:
-        seconds = ":%S" if text.count(":") == 2 else ""
-        form += f" %I:%M{seconds} %p" if text.lower().endswith("m") else f" %H:%M{seconds}"
-    return _seconds(datetime.datetime.strptime(text, form))

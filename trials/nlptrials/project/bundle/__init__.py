@@ -14,6 +14,7 @@ from nlptrials.data.corpus import load_corpus
 from nlptrials.errors import UserError
 from nlptrials.files import refuse_if_used, replacing
 from nlptrials.io.cache import Cache
+from nlptrials.io.tables.folders import visible_files
 from nlptrials.project.bundle.inputs import Inputs
 from nlptrials.project.bundle.stage import OFFLINE, Stage
 from nlptrials.project.bundle.wheels import download_wheels
@@ -32,7 +33,8 @@ def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str
     target = out.expanduser().resolve()
     refuse_if_used(target, "a bundle")
     stage = Stage(target, offline)
-    stage.upload("nlptrials", _package_files())
+    sources = (file for file in visible_files(PACKAGE) if "__pycache__" not in file.parts)
+    stage.upload("nlptrials", {file.as_posix(): PACKAGE / file for file in sources})
     inputs = Inputs(experiment, stage, Cache.open(experiment.data.cache))
     data, data_left = inputs.data(), list(inputs.left_to_cluster)
     document = {
@@ -50,8 +52,9 @@ def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing(target) as draft:
         stage.write(draft)
-        texts = {name: _text(name) for name in ("startup-hook.sh", "requirements.txt")}
-        texts[".detignore"] = _text("detignore.txt") + ALSO_IGNORED
+        names = ("startup-hook.sh", "requirements.txt", "detignore.txt")
+        texts = {name: (HERE / name).read_text(encoding="utf-8") for name in names}
+        texts[".detignore"] = texts.pop("detignore.txt") + ALSO_IGNORED
         texts["experiment.yaml"] = dump_document(document)
         for name, text in texts.items():
             (draft / name).write_text(text, encoding="utf-8", newline="\n")
@@ -65,21 +68,8 @@ def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str
     }
 
 
-def _text(name: str) -> str:
-    return (HERE / name).read_text(encoding="utf-8")
-
-
-def _package_files() -> dict[str, Path]:
-    files = {file.relative_to(PACKAGE): file for file in PACKAGE.rglob("*") if file.is_file()}
-    return {
-        name.as_posix(): file
-        for name, file in files.items()
-        if not any(part.startswith((".", "__pycache__")) for part in name.parts)
-    }
-
-
 def _searcher(experiment: Experiment, inputs: Inputs, data_left: list[str]) -> Document:
-    """Check what is at hand as a run would, and name the metric, which the master insists on."""
+    """The searcher with its metric, which the master requires. Checks the inputs that are local."""
     searcher = experiment.searcher
     if not inputs.left_to_cluster:
         searcher = prepare(experiment).experiment.searcher

@@ -80,11 +80,9 @@ class Inputs:
                 for name in settings.plugins
             ]
         # The master would read a bare map as nested hyperparameters.
-        if (
-            isinstance(settings.class_weights, dict)
-            and "class_weights" not in self.experiment.space
-        ):
-            section["class_weights"] = {"type": "const", "val": settings.class_weights}
+        weights = settings.class_weights
+        if isinstance(weights, dict) and "class_weights" not in self.experiment.space:
+            section["class_weights"] = {"type": "const", "val": weights}
         return section
 
     def _on_a_mount(self, path: str | None) -> bool:
@@ -94,14 +92,14 @@ class Inputs:
         return mounted
 
     def _benchmarks(self, wanted: list[DataConfig], section: Document) -> Document:
-        """They share one data.root, so they are staged together or not at all."""
+        """Benchmarks share one data.root, so they are staged together or not at all."""
         data = self.experiment.data
         titles = [find_benchmark(each.task or "").title for each in wanted]
         raw_mrpc = data.path_to_mrpc if "MRPC" in titles else None
         if self._on_a_mount(data.root):
-            return section | (
-                {"path_to_mrpc": self._file("data.path_to_mrpc", raw_mrpc)} if raw_mrpc else {}
-            )
+            if raw_mrpc:
+                section["path_to_mrpc"] = self._file("data.path_to_mrpc", raw_mrpc)
+            return section
         if self._on_a_mount(raw_mrpc):
             wanted, raw_mrpc = [w for w, t in zip(wanted, titles, strict=True) if t != "MRPC"], None
         else:
@@ -143,7 +141,7 @@ class Inputs:
         return self._file("hyperparameters.embeddings", name) if is_file else name
 
     def _hub_table(self, location: str) -> Path:
-        """As one file, since a local path cannot name several shards."""
+        """A hub table as one file, since a local path cannot name several shards."""
         with contextlib.ExitStack() as stack:
             shards = fetch(location, self.cache, stack)
             name = PurePosixPath(location).name.removesuffix(".gz")

@@ -38,7 +38,7 @@ class Stage:
         return folder
 
     def bulky(self, folder: str, files: Files) -> str:
-        """Kept out of the upload if there is a mount: every checkpoint holds a copy of that."""
+        """Put in the mount if there is one, as every checkpoint holds a copy of the upload."""
         if not self.offline:
             return self.upload(folder, files)
         self._copies |= {Path(OFFLINE, folder, name): file for name, file in files.items()}

@@ -5,7 +5,6 @@ import platform
 import re
 import subprocess
 import sys
-import tempfile
 from importlib import metadata
 from pathlib import Path
 
@@ -18,7 +17,8 @@ GLIBC_MINORS = range(17, 32)  # Ubuntu 20.04 and Debian 11 have glibc 2.31.
 
 def download_wheels(requirements: str, folder: Path) -> None:
     """Everything but torch, which takes gigabytes and has to match the image's CUDA."""
-    wanted = [line for line in requirements.splitlines() if not re.match(r"torch(?![\w-])", line)]
+    lines = filter(None, (line.partition("#")[0].strip() for line in requirements.splitlines()))
+    wanted = [line for line in lines if not re.match(r"torch(?![\w-])", line)]
     machine = platform.machine() if sys.platform == "linux" else "x86_64"
     tags = ["manylinux1", "manylinux2010", "manylinux2014"]
     tags += [f"manylinux_2_{minor}" for minor in GLIBC_MINORS]
@@ -29,28 +29,19 @@ def download_wheels(requirements: str, folder: Path) -> None:
     }
     python = environment["PIP_PYTHON_VERSION"]
     console.say(f"Downloading wheels for Python {python} on Linux")
-    with tempfile.TemporaryDirectory() as scratch:
-        listed, pinned = Path(scratch, "requirements.txt"), Path(scratch, "constraints.txt")
-        listed.write_text("\n".join(wanted), encoding="utf-8")
-        pinned.write_text("\n".join(_installed_versions()), encoding="utf-8")
-        command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary", ":all:"]
-        command += ["--dest", str(folder), "--requirement", str(listed)]
-        # This machine's versions, if the cluster's Python has wheels of them all.
-        for pins in (["--constraint", str(pinned)], []):
-            done = subprocess.run(
-                [*command, *pins], env=environment, capture_output=True, text=True
-            )
-            if done.returncode == 0:
-                if not pins:
-                    console.warn("The wheels are the newest that fit, not this machine's versions.")
-                return
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary", ":all:"]
+    command += ["--dest", str(folder), "--constraint", "/dev/stdin", *wanted]
+    names = {found.name for found in metadata.distributions() if found.name}
+    installed = "\n".join(f"{name}=={metadata.version(name)}" for name in sorted(names))
+    # This machine's versions, if the cluster's Python has wheels of them all.
+    for pins in (installed, ""):
+        done = subprocess.run(command, input=pins, env=environment, capture_output=True, text=True)
+        if done.returncode == 0:
+            if not pins:
+                console.warn("The wheels are the newest that fit, not this machine's versions.")
+            return
     reason = "\n".join(done.stderr.strip().splitlines()[-5:])
     raise UserError(
         f"pip could not download the wheels:\n{reason}\n"
         "Run the command where pip is installed and reaches a package index."
     )
-
-
-def _installed_versions() -> list[str]:
-    names = {found.name for found in metadata.distributions() if found.name}
-    return sorted(f"{name}=={metadata.version(name)}" for name in names)
