@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -144,7 +145,8 @@ def test_a_mistake_exits_with_2_and_no_traceback(cli, arguments, message):
 
 def test_list_names_the_families_tasks_and_benchmarks(cli):
     names = {key: {row["name"] for row in rows} for key, rows in cli("list", "--json").json.items()}
-    assert names["families"] == {"bert", "roberta", "distilbert", "xlnet", "lstm"}
+    files = Path(nlptrials.__file__).with_name("families").glob("[a-z]*.py")
+    assert names["families"] == {file.stem for file in files} > {"bert", "roberta", "xlnet", "lstm"}
     assert {"classification", "regression", "multi_label"} <= names["tasks"]
     assert len(names["benchmarks"]) == 12
 

@@ -17,11 +17,11 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.tokens import Tokens
+from nlptrials.families.lstm import LSTMSource
 from nlptrials.io.cache import Cache
 from nlptrials.models import kernels
 from nlptrials.models.devices import autocast
 from nlptrials.models.folder import open_source
-from nlptrials.models.lstm import LSTMSource
 from nlptrials.models.packed import PackedModel
 from nlptrials.models.words import learn_words, with_start_marks
 from nlptrials.tasks import task_for

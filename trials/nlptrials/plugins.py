@@ -1,6 +1,7 @@
-"""Finds plug-ins: the classes in the PLUGINS list of an installed or a named module.
+"""The registry of families, tasks and whatever else a plug-in can add.
 
-Only a config, a flag or an installed package names a module. A model's files never do.
+Each is an entry of a module's PLUGINS list. The module is one of ours, or one that a config, a flag
+or an installed package names. A model's files never name one.
 """
 
 import functools
@@ -10,7 +11,7 @@ import importlib.metadata
 import os
 import sys
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
@@ -18,6 +19,26 @@ from typing import Any, ClassVar
 from nlptrials import console
 from nlptrials.errors import UserError
 
+# Imported in this order, and only as far as a look-up needs. The BiLSTM's file imports torch.
+BUILT_IN = {
+    "family": (
+        "nlptrials.families.bert",
+        "nlptrials.families.roberta",
+        "nlptrials.families.distilbert",
+        "nlptrials.families.xlnet",
+        "nlptrials.families.camembert",
+        "nlptrials.families.longformer",
+        "nlptrials.families.mpnet",
+        "nlptrials.families.lstm",
+    ),
+    # A file of no stated kind is offered to the last of these first.
+    "task": (
+        "nlptrials.tasks.classification.task",
+        "nlptrials.tasks.regression.task",
+        "nlptrials.tasks.multi_label.task",
+        "nlptrials.tasks.question_answering.task",
+    ),
+}
 ENTRY_POINTS = "nlptrials.plugins"
 HINT = "If it is a plug-in's, name its file in hyperparameters.plugins, or with --plugin."
 
@@ -25,7 +46,7 @@ _named: dict[tuple[str, str], Any] = {}  # By role and name.
 
 
 class Plugin:
-    role: ClassVar[str]  # family, head, loss, task or benchmark
+    role: ClassVar[str]  # family, head, loss, task, trial or benchmark
     name: ClassVar[str]
     description: ClassVar[str] = ""
     # Hyperparameters of its own, each of its default's type, and other defaults for ours.
@@ -33,25 +54,38 @@ class Plugin:
 
 
 def load(modules: Iterable[str | os.PathLike[str]]) -> None:
-    """Each is a .py file or a module's name."""
+    """Import plug-ins, each named by its .py file or its module."""
     for module in modules:
         _named.update(_classes(os.fspath(module)))
 
 
 def digest(modules: Iterable[str]) -> str:
-    """Of the files among them."""
+    """A hash of those plug-ins that are files."""
     files = (Path(module).read_bytes() for module in modules if module.endswith(".py"))
     return hashlib.sha256(b"".join(files)).hexdigest()
 
 
+def built_in(role: str) -> Iterator[Any]:
+    for module in BUILT_IN.get(role, ()):
+        yield from importlib.import_module(module).PLUGINS
+
+
 def of_role(role: str) -> dict[str, Any]:
+    """What plug-ins have added, by name."""
     return {name: found for (own, name), found in (_installed() | _named).items() if own == role}
 
 
+def entries(role: str) -> Iterator[Any]:
+    """Ours come first, as installed plug-ins are slow to import."""
+    yield from built_in(role)
+    yield from of_role(role).values()
+
+
 def find(role: str, name: str) -> Any:
-    if name not in (found := of_role(role)):
-        raise UserError(f"There is no {role} called {name!r}. {HINT}")
-    return found[name]
+    for entry in entries(role):
+        if entry.name == name:
+            return entry
+    raise UserError(f"There is no {role} called {name!r}. {HINT}")
 
 
 def declared() -> dict[str, Any]:
@@ -91,7 +125,7 @@ def _classes(module: str) -> dict[tuple[str, str], Any]:
     if not isinstance(listed, list | tuple) or not all(map(_is_plugin, listed)):
         raise UserError(
             f"The plug-in {module} must end with PLUGINS = [...]: a list of subclasses of Family, "
-            "Head, Loss, Task or Benchmark, each with a `name` of its own."
+            "Head, Loss, Task, Benchmark or a trial class, each with a `name` of its own."
         )
     return {(each.role, each.name): each for each in listed}
 
@@ -101,7 +135,7 @@ def _is_plugin(given: Any) -> bool:
 
 
 def _run(file: Path) -> ModuleType:
-    """Once for each content, so that a notebook sees an edit."""
+    """Import a file, and do so again once it has been edited, as a notebook needs."""
     source = file.read_bytes()
     name = f"nlptrials_plugin_{hashlib.sha256(source).hexdigest()[:12]}"
     if name not in sys.modules:

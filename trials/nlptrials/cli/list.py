@@ -11,11 +11,12 @@ def command(plugin: Plugins = None, json: Json = False) -> None:
     """List the families, tasks and benchmarks, plug-ins included."""
     plugins.load(plugin or ())
     from nlptrials.data.benchmarks import BENCHMARKS
-    from nlptrials.families.catalogue import FAMILIES
     from nlptrials.tasks import TASKS
 
     sections: dict[str, list[dict[str, Any]]] = {
-        "families": [{"name": f.name, "default_model": f.default_model} for f in FAMILIES.values()],
+        "families": [
+            {"name": f.name, "default_model": f.default_model} for f in plugins.built_in("family")
+        ],
         "tasks": [{"name": name, "description": task.description} for name, task in TASKS.items()],
         "benchmarks": [
             {
@@ -45,4 +46,4 @@ def command(plugin: Plugins = None, json: Json = False) -> None:
         keys = list({key: None for row in rows for key in row})
         print_table([title, *keys[1:]], [[row.get(key) for key in keys] for row in rows])
         print()
-    print("Any other transformers encoder, such as ELECTRA, DeBERTa or ModernBERT, trains too.")
+    print("Any other transformers encoder, such as DeBERTa or ModernBERT, trains too.")

@@ -12,14 +12,13 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Column = Annotated[int, Field(ge=0, strict=True)] | str  # A position from 0, or a name.
 Quote = Literal["double", "single", "backslash", "none"]
 
-KIND_NAMES = ("classification", "regression", "multi_label", "question_answering")
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
 PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test", "unlabeled")
 
 
 def read_as(kind: str) -> str:
-    """A plug-in's task has the targets of one of ours."""
-    return kind if kind in KIND_NAMES else str(plugins.find("task", kind).reads)
+    """The built-in kind whose labels a task reads. For a built-in task, that is its own."""
+    return str(plugins.find("task", kind).reads)
 
 
 class Layout(Section):
@@ -66,7 +65,7 @@ class Reading(Layout):
     @field_validator("kind")
     @classmethod
     def _known_kind(cls, name: str | None) -> str | None:
-        return built_in_or_plugged("task", name, KIND_NAMES)
+        return built_in_or_plugged("task", name)
 
     @field_validator("labels", "positive_label", mode="before")
     @classmethod

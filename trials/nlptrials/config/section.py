@@ -60,11 +60,12 @@ class Section(BaseModel):
                 raise UserError(f"{where}.{key} is not a setting. {suggest(key, known)}")
 
 
-def built_in_or_plugged(role: str, name: str | None, ours: Collection[str]) -> str | None:
-    """For a validator. Installed plug-ins are slow to import, so ours are tried first."""
-    if name is None or name in ours or name in plugins.of_role(role):
+def built_in_or_plugged(role: str, name: str | None, ours: Collection[str] = ()) -> str | None:
+    """Validate a name, which must be in the registry or among `ours`."""
+    if name is None or name in ours or any(each.name == name for each in plugins.entries(role)):
         return name
-    raise ValueError(f"{suggest(name, [*ours, *plugins.of_role(role)])} {plugins.HINT}")
+    known = [*ours, *(each.name for each in plugins.entries(role))]
+    raise ValueError(f"{suggest(name, known)} {plugins.HINT}")
 
 
 def suggest(given: object, known: Iterable[str]) -> str:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from tokenizers import Tokenizer
 
@@ -25,6 +24,7 @@ from nlptrials.plugins import find as find_plugin
 from nlptrials.plugins import load as load_plugins
 from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Prediction
+from nlptrials.tasks.outputs import in_row_order
 
 USUAL_MAX_LENGTH = 512  # For a model that has no limit and was not trained here.
 
@@ -51,8 +51,8 @@ class Predictor:
         scores = self.logits(examples)
         predictions = self.task.predictions(scores, examples)
         if logits:
-            for prediction, row in zip(predictions, scores.tolist(), strict=True):
-                prediction["logits"] = row
+            for prediction, row in zip(predictions, scores, strict=True):
+                prediction["logits"] = row.tolist()
         return predictions
 
     @torch.inference_mode()
@@ -70,8 +70,7 @@ class Predictor:
             for batch in map(tokens.batch, batches):
                 found.append(self.task.row_logits(self.model(batch).cpu().numpy(), batch))
                 progress.advance(len(batch.rows))
-        logits: Array = np.concatenate(found)[np.concatenate(batches).argsort()]
-        return logits
+        return in_row_order(batches, found)
 
     def score(self, examples: Examples, schema: Schema) -> dict[str, float]:
         """Metrics on rows whose targets follow `schema`. Labels are matched by name."""

@@ -22,7 +22,7 @@ from nlptrials.io.tables.dialect import ONE_COLUMN, Dialect
 from nlptrials.io.tables.opening import suffix_of
 from nlptrials.io.tables.table import Table
 from nlptrials.io.tables.writers import delimited_writer, workbook_writer
-from nlptrials.tasks.base import Prediction, Task, answer_of
+from nlptrials.tasks.base import Prediction, Task
 
 Write = Callable[[Chunk, list[Prediction]], None]
 
@@ -143,7 +143,7 @@ def _spreadsheet(path: Path, table: Table, task: Task, logits: bool) -> Iterator
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
         for (_, cells), prediction in zip(chunk.rows, predictions, strict=True):
             results = {
-                "prediction": shown(answer_of(prediction)),
+                "prediction": shown(task.answer_of(prediction)),
                 "confidence": shown(task.confidence(prediction)),
                 "logits": prediction.get("logits"),
             }

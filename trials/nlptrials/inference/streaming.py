@@ -17,7 +17,6 @@ from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.results import Destination, result_writer, text_output
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.table import Table
-from nlptrials.tasks.base import answer_of
 
 
 def predict_file(
@@ -51,8 +50,7 @@ def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Dest
         console.progress("Predicting", None, "rows") as progress,
     ):
         for chunk in chunks(table, texts):
-            # An answer's characters are counted in the text as the user has it.
-            rows = Examples.of(*chunk.texts) if predictor.task.per_token else chunk.examples()
+            rows = chunk.examples() if predictor.task.normalises_text else Examples.of(*chunk.texts)
             with console.muted():
                 predictions = predictor.predictions(rows, destination.logits)
             write(chunk, predictions)
@@ -85,7 +83,9 @@ def write_submission(
     written = {}
     for name, examples in tests.items():
         predictions = predictor.predictions(examples)
-        answers = (names.get(answer, answer) for answer in map(answer_of, predictions))
+        answers = (
+            names.get(answer, answer) for answer in map(predictor.task.answer_of, predictions)
+        )
         path = out / name if out and to_folder else out
         with text_output(path) as file:
             file.writelines(submission_lines(benchmark, answers))

@@ -1,9 +1,10 @@
 """What every network provides, and what it is built from."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,11 +14,17 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.examples import Schema
+from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
 from nlptrials.models.devices import to_device
+from nlptrials.models.words import learn_words, with_start_marks
 from nlptrials.tasks import Task
+from nlptrials.tasks.head import TaskHead
+
+if TYPE_CHECKING:
+    from nlptrials.distillation.teacher import Teacher
 
 NEVER = -1e4  # A logit that softmax gives nothing, and that half precision can hold.
 
@@ -28,6 +35,7 @@ Graph = Callable[[Tensor, Tensor, Tensor], Tensor]
 class TextModel(nn.Module, abc.ABC):
     kernel = "native"  # How fp32 matrices are multiplied on a CPU, for a model with a choice.
     scale, shift = 1.0, 0.0  # Applied to the outputs in training, and folded in when saved.
+    task_head = TaskHead()
     reads_segments = False
     padding_id = 0
 
@@ -37,14 +45,14 @@ class TextModel(nn.Module, abc.ABC):
 
     @abc.abstractmethod
     def graph(self, remove_padding: bool) -> Graph:
-        """The same in tensor operations alone, with no shape fixed, for an export to trace."""
+        """The forward pass for an export to trace: tensor operations alone, and no fixed shape."""
 
     def refusal(self, form: str, remove_padding: bool) -> str | None:
         """Why it cannot be exported in this form, if it cannot."""
         if form == "transformers":
             return "transformers cannot run it, and its model/ folder is a plain one already"
         if remove_padding:
-            return "only BERT, RoBERTa and DistilBERT have a padding-free encoder"
+            return "its family has no padding-free encoder"
         return None
 
     @property
@@ -80,7 +88,7 @@ class TextModel(nn.Module, abc.ABC):
         return logits * self.scale + self.shift
 
     def padded_inputs(self, batch: Batch) -> list[Tensor]:
-        """What a `Graph` takes."""
+        """The batch's ids, mask and segments, as a `Graph` takes them."""
         tables = (
             batch.padded(batch.ids, self.padding_id),
             batch.real,
@@ -101,7 +109,6 @@ class TextModel(nn.Module, abc.ABC):
 class Source(abc.ABC):
     """A model's tokenizer and description. No weights are read until `build`."""
 
-    reads_tokens: ClassVar[bool] = False  # Whether it can have a head for each token.
     backends: ClassVar[tuple[str, ...]] = ("eager",)
 
     name: str
@@ -117,6 +124,28 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
         """The network, with an output layer of the task's size."""
+
+    def check(self, task: Task, settings: Hyperparameters) -> None:
+        """Refuse a head that this model cannot have."""
+        if settings.plugged_head or task.head != TaskHead():
+            what = "hyperparameters.head" if settings.plugged_head else task.name
+            raise UserError(f"{what} needs a transformer, and {self.name} is none. Name one.")
+
+
+@dataclasses.dataclass(frozen=True)
+class NewModel:
+    """What a family sets up a model of random weights from."""
+
+    settings: Hyperparameters
+    named_tokenizer: Tokenizer | None
+    texts: Examples
+    teacher: "Teacher | None"
+    cache: Cache
+
+    def tokenizer(self, preferred: Tokenizer | None = None) -> Tokenizer:
+        """The one that the user named, or the preferred one, or one learnt from the texts."""
+        chosen = self.named_tokenizer or preferred or learn_words(self.texts, self.cache)
+        return with_start_marks(chosen)
 
 
 def read_weights(file: Path) -> dict[str, Tensor]:

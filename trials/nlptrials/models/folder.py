@@ -16,8 +16,8 @@ from nlptrials.io.cache import Cache
 from nlptrials.io.hub import model_files, model_folder
 from nlptrials.models.base import Source, TextModel
 from nlptrials.models.exported import FILES, MANIFEST, ExportSource
-from nlptrials.models.lstm import LSTMSource
-from nlptrials.models.plugged import HEAD_FILE, FamilyModel, FamilySource
+from nlptrials.models.plugged import HEAD_FILE, FamilyModel
+from nlptrials.models.spec import FamilySpec, family_of
 from nlptrials.models.words import read_tokenizer
 from nlptrials.tasks import task_for
 
@@ -56,7 +56,7 @@ def find_tokenizer(name: str, cache: Cache) -> Path:
 
 
 def files_of(folder: Path, weights: bool = True) -> list[Path]:
-    """All that opening a model reads."""
+    """The files that opening a model reads."""
     names = [
         *model_files(folder, weights),
         RECORD,
@@ -78,6 +78,12 @@ def _read_record(folder: Path) -> Record | None:
         raise UserError(f"{folder / RECORD} is damaged ({error!r}). Restore it.") from error
 
 
+def _family_in(record: Record) -> FamilySpec:
+    if record.plugged:
+        plugins.find("family", record.model_type)  # Says how to name a plug-in that is missing.
+    return family_of(record.model_type)
+
+
 def open_source(
     name: str, cache: Cache, tokenizer_folder: Path | None = None, trust: bool = False
 ) -> Source:
@@ -86,12 +92,8 @@ def open_source(
     source: Source
     if (folder / MANIFEST).is_file():
         source = ExportSource(name, folder, trust)
-    elif record and record.plugged:
-        source = FamilySource(
-            record.model_type, name, read_tokenizer(folder), find_model(name, cache)
-        )
-    elif record and record.model_type == LSTMSource.model_type:
-        source = LSTMSource(name, read_tokenizer(folder), find_model(name, cache))
+    elif record and (open_own := _family_in(record).open):
+        source = open_own(name, read_tokenizer(folder), find_model(name, cache))
     else:
         from nlptrials.models.transformer import TransformerSource  # Takes seconds to import.
 

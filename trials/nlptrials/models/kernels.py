@@ -1,6 +1,8 @@
-"""The two operations that have a faster form on a CPU: the linear layer and dropout."""
+"""The encoder's operations. The linear layer and dropout have faster forms on a CPU."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,12 @@ from torch.nn import functional
 from nlptrials.io.cache import Cache
 from nlptrials.models.devices import cpu_features
 
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_new": partial(functional.gelu, approximate="tanh"),
+    "gelu_pytorch_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+}
 # oneDNN prepares a kernel for each shape, so it has to win clearly in a timing of one shape.
 ONEDNN_MARGIN = 0.93
 
@@ -56,7 +64,7 @@ def has_onednn() -> bool:
 
 
 def fastest_kernel(cache: Cache) -> str:
-    """For fp32 on this CPU. Timed once, then read from the cache, so that runs repeat."""
+    """The quicker fp32 kernel on this CPU. It is timed once and cached, so that runs repeat."""
     if not has_onednn():
         return "native"
 

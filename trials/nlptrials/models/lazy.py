@@ -16,7 +16,8 @@ from torch import Tensor
 from nlptrials.data.tokens import Batch
 from nlptrials.models.devices import to_device
 from nlptrials.models.padded import PaddedModel
-from nlptrials.models.parts import LAYOUTS
+from nlptrials.models.spec import family_of
+from nlptrials.tasks.head import TaskHead
 
 SHORTEST_BUCKET = 16
 
@@ -34,10 +35,10 @@ def _power_of_two(size: int) -> int:
 class LazyModel(PaddedModel):
     """Pads both dimensions to powers of two, as each new shape is a new graph to compile."""
 
-    def __init__(self, network: Any, tokenizer: Any, max_length: int) -> None:
-        super().__init__(network, tokenizer)
+    def __init__(self, network: Any, tokenizer: Any, head: TaskHead, max_length: int) -> None:
+        super().__init__(network, tokenizer, head)
         self.max_length = max_length
-        self.takes_full_mask = network.config.model_type in LAYOUTS
+        self.takes_full_mask = family_of(network.config.model_type).parts is not None
         if self.takes_full_mask:
             network.set_attn_implementation("eager")  # Parts of SDPA would run outside the graph.
 
@@ -52,7 +53,7 @@ class LazyModel(PaddedModel):
         sequences, longest = len(batch.lengths), int(batch.lengths.max())
         length = min(max(_power_of_two(longest), SHORTEST_BUCKET), self.max_length)
         logits = self.padded_logits(batch, _power_of_two(sequences), length)
-        return logits[:sequences, :longest] if self.per_token else logits[:sequences]
+        return logits[:sequences, :longest] if self.task_head.token_layer else logits[:sequences]
 
 
 def clip_gradients(weights: Iterable[Tensor], limit: float) -> None:

@@ -14,9 +14,11 @@ from nlptrials.models import traceable
 from nlptrials.models.attention import Attention
 from nlptrials.models.base import Graph
 from nlptrials.models.devices import to_device
-from nlptrials.models.kernels import dropout, linear
+from nlptrials.models.kernels import ACTIVATIONS, dropout, linear
 from nlptrials.models.padded import PaddedModel
-from nlptrials.models.parts import ACTIVATIONS, LAYOUTS, LayerParts
+from nlptrials.models.parts import LayerParts
+from nlptrials.models.spec import family_of
+from nlptrials.tasks.head import TaskHead
 
 TOKEN_MULTIPLE = 16  # Matrix libraries prepare a kernel for each new shape.
 NARROWEST_FOR_ONEDNN = 256
@@ -42,21 +44,23 @@ def unsupported_setting(config: Any) -> str | None:
 class PackedModel(PaddedModel):
     """Shares its weights and its files with `PaddedModel`. Only the forward pass differs."""
 
-    def __init__(self, network: Any, tokenizer: Any) -> None:
-        super().__init__(network, tokenizer)
-        self.parts = LAYOUTS[network.config.model_type](network)
+    def __init__(self, network: Any, tokenizer: Any, head: TaskHead) -> None:
+        super().__init__(network, tokenizer, head)
+        find_parts = family_of(network.config.model_type).parts
+        assert find_parts
+        self.parts = find_parts(network)
         self.finish = self._finish_layer
 
     @property
     def has_kernel_choice(self) -> bool:
-        return self.parts.words.embedding_dim >= NARROWEST_FOR_ONEDNN
+        return self.parts.layers[0].query.in_features >= NARROWEST_FOR_ONEDNN
 
     def use_compiler(self) -> None:
         # Attention's groups differ in every batch. The rest has one free dimension: tokens.
         self.finish = torch.compile(self._finish_layer, dynamic=True)
 
     def sequence_logits(self, batch: Batch) -> Tensor:
-        if self.per_token:
+        if self.task_head.token_layer:
             return self._token_head(self.token_states(batch))
         parts, device = self.parts, self.device
         states, attention, starts = self._encode(batch, parts.layers[:-1])
@@ -89,13 +93,16 @@ class PackedModel(PaddedModel):
         return states, attention, offsets_of(lengths)[np.argsort(order)]
 
     def _token_head(self, states: Tensor) -> Tensor:
-        rate = self._rate(getattr(self.network.config, "qa_dropout", 0.0))  # DistilBERT's.
-        logits: Tensor = self.network.qa_outputs(dropout(states, rate))
+        rate = self._rate(self.network.dropout.p if hasattr(self.network, "dropout") else 0.0)
+        logits: Tensor = getattr(self.network, str(self.task_head.token_layer))(
+            dropout(states, rate)
+        )
         return logits
 
     def graph(self, remove_padding: bool) -> Graph:
-        head = self._token_head if self.per_token else self.parts.head
-        encode = partial(traceable.encode, self.parts, remove_padding, not self.per_token)
+        first_only = not self.task_head.token_layer
+        head = self.parts.head if first_only else self._token_head
+        encode = partial(traceable.encode, self.parts, remove_padding, first_only)
         return lambda *inputs: head(encode(*inputs))
 
     def states_graph(self, remove_padding: bool) -> Graph:
@@ -116,7 +123,8 @@ class PackedModel(PaddedModel):
             states = states + look_up(parts.segments, segments * self.reads_segments)
         positions = _positions(ids, lengths, parts.positions.padding_idx)
         states = parts.norm(states + look_up(parts.positions, positions))
-        return dropout(states, self._rate(parts.hidden_dropout))
+        states = dropout(states, self._rate(parts.hidden_dropout))
+        return states if parts.widen is None else self._linear(states, parts.widen)
 
     def _finish_layer(self, layer: LayerParts, states: Tensor, attended: Tensor) -> Tensor:
         parts = self.parts

@@ -17,11 +17,12 @@ from nlptrials.data.tokens import Batch
 from nlptrials.models.base import Graph, TextModel
 from nlptrials.models.devices import to_device
 from nlptrials.models.traceable import columns_of
+from nlptrials.tasks.head import TaskHead
 
 
 @contextlib.contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Its bars and loading reports would repeat, less plainly, what we check and say."""
+    """Hide transformers' progress bars and loading reports. We check and say the same things."""
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
@@ -34,9 +35,9 @@ def quiet_transformers() -> Iterator[None]:
 
 
 class PaddedModel(TextModel):
-    def __init__(self, network: Any, tokenizer: Any) -> None:
+    def __init__(self, network: Any, tokenizer: Any, head: TaskHead) -> None:
         super().__init__()
-        self.network, self.tokenizer = network, tokenizer
+        self.network, self.tokenizer, self.task_head = network, tokenizer, head
         config = network.config
         self.reads_segments = (
             "token_type_ids" in tokenizer.model_input_names
@@ -44,12 +45,9 @@ class PaddedModel(TextModel):
             and getattr(config, "type_vocab_size", 2) > 1
         )
         self.padding_id = config.pad_token_id or 0
-        self.per_token = "QuestionAnswering" in type(network).__name__
-        # XLNet's head reads the last position, so that must never be padding.
-        self.pads_left = getattr(config, "summary_type", None) == "last" and not self.per_token
-        if hasattr(network.base_model, "mask_emb"):  # XLNet's pretraining and generation.
-            network.base_model.mask_emb.requires_grad_(False)
-            config.use_mems_eval = False
+        # A head that reads the last position must never find padding there.
+        reads_last = getattr(config, "summary_type", None) == "last"
+        self.pads_left = reads_last and not head.token_layer
 
     @property
     def output_layer(self) -> nn.Linear:
@@ -95,11 +93,8 @@ class PaddedModel(TextModel):
 
     def _logits(self, *inputs: Tensor) -> Tensor:
         found = self._call(self.network, *inputs)
-        return (
-            torch.stack([found.start_logits, found.end_logits], 2)
-            if self.per_token
-            else found.logits
-        )
+        outputs = [found[name] for name in self.task_head.outputs]
+        return torch.stack(outputs, -1) if len(outputs) > 1 else outputs[0]
 
     def token_states(self, batch: Batch) -> Tensor:
         """[sequences, longest, hidden], padded on the right."""

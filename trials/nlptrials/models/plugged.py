@@ -1,5 +1,6 @@
-"""Families and heads that plug-ins add. Theirs is the way to features; ours is the last layer."""
+"""A plug-in's network or head, with our output layer on top."""
 
+import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
 from nlptrials.models.base import Graph, Source, TextModel, read_weights
 from nlptrials.models.devices import to_device
+from nlptrials.models.spec import FamilySpec
 from nlptrials.models.words import mask_token_of
 from nlptrials.tasks import Task
 
@@ -32,6 +34,12 @@ class Family(plugins.Plugin, nn.Module):
 
     role = "family"
     width: int
+
+    @classmethod
+    def family_spec(cls) -> FamilySpec:
+        source = functools.partial(FamilySource, cls)
+        name = f"a new {cls.name}"
+        return FamilySpec(cls.name, new=lambda new: source(name, new.tokenizer()), open=source)
 
 
 class Head(plugins.Plugin, nn.Module):
@@ -63,7 +71,7 @@ class _Plugged(TextModel):
         return self.output
 
     def restore(self, file: Path) -> None:
-        """All that the plug-in owns. Another task may need a last layer of another size."""
+        """Load the plug-in's weights, and the output layer's too if its size is unchanged."""
         saved, new = read_weights(file), self.state_dict()
         if saved["output.bias"].shape != self.output.bias.shape:
             saved |= {name: new[name] for name in ("output.weight", "output.bias")}
@@ -104,10 +112,10 @@ class FamilyModel(_Plugged):
 
 class FamilySource(Source):
     def __init__(
-        self, family: str, name: str, tokenizer: Tokenizer, saved: Path | None = None
+        self, family: type[Family], name: str, tokenizer: Tokenizer, saved: Path | None = None
     ) -> None:
-        self.family = plugins.find("family", family)
-        self.model_type, self.name, self.tokenizer, self.saved = family, name, tokenizer, saved
+        self.family, self.model_type = family, family.name
+        self.name, self.tokenizer, self.saved = name, tokenizer, saved
         self.mask_token = mask_token_of(tokenizer)
         self.defaults = {"learning_rate": 1e-3, "precision": "fp32", **self.family.defaults}
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from nlptrials.models.base import NEVER
-from nlptrials.models.parts import ACTIVATIONS, EncoderParts, LayerParts
+from nlptrials.models.kernels import ACTIVATIONS
+from nlptrials.models.parts import EncoderParts, LayerParts
 
 
 def columns_of(ids: Tensor) -> Tensor:
@@ -38,6 +39,7 @@ def encode(
     if parts.segments is not None:
         states = states + parts.segments(flat(segments))
     states = parts.norm(states)
+    states = states if parts.widen is None else parts.widen(states)
     bias = (1 - mask[:, None, None]).to(states.dtype) * NEVER
     for layer in parts.layers:
         key, value = padded(layer.key(states)), padded(layer.value(states))

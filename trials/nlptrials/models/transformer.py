@@ -7,14 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from tokenizers import Tokenizer
-from transformers import (
-    AutoConfig,
-    AutoModel,
-    AutoModelForQuestionAnswering,
-    AutoModelForSequenceClassification,
-    AutoTokenizer,
-)
+from transformers import AutoConfig, AutoTokenizer
 from transformers.models.auto import modeling_auto
 
 from nlptrials import console
@@ -24,9 +19,9 @@ from nlptrials.errors import UserError, first_line
 from nlptrials.models.base import Source, TextModel
 from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel, quiet_transformers
-from nlptrials.models.parts import LAYOUTS, POSITIONS_AFTER_PADDING, PRETRAINED_WITH_SEGMENTS
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel
-from nlptrials.tasks import TASKS, QuestionAnswering, Task
+from nlptrials.models.spec import family_of
+from nlptrials.tasks import TASKS, Task
 
 
 @contextlib.contextmanager
@@ -59,7 +54,6 @@ def open_tokenizer(folder: Path) -> tuple[Any, Tokenizer]:
 
 class TransformerSource(Source):
     backends = ("eager", "compile", "lazy")
-    reads_tokens = True
 
     def __init__(
         self, name: str, folder: Path, tokenizer_folder: Path, weights: Callable[[], Path]
@@ -68,6 +62,7 @@ class TransformerSource(Source):
         self.name, self.folder, self._weights = name, folder, weights
         self.config = self._read_config()
         self.model_type = self.config.model_type
+        self.family = family_of(self.model_type)
         if (
             self.model_type not in modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
             or getattr(self.config, "quantization_config", None)
@@ -85,7 +80,7 @@ class TransformerSource(Source):
         self.mask_token = self.wrapper.mask_token or self.wrapper.unk_token or "_"
         self.max_length = self._length_limit()
         self.schema = self._head_schema()
-        if self.model_type in PRETRAINED_WITH_SEGMENTS and self.schema is None:
+        if self.family.pretrained_with_segments and self.schema is None:
             names = ["input_ids", "token_type_ids", "attention_mask"]
             self.wrapper.model_input_names = self.wrapper.init_kwargs["model_input_names"] = names
 
@@ -98,37 +93,34 @@ class TransformerSource(Source):
 
     def _length_limit(self) -> int | None:
         positions = getattr(self.config, "max_position_embeddings", None) or 0
-        if self.model_type in POSITIONS_AFTER_PADDING:
+        if self.family.positions_after_padding:
             positions -= self.config.pad_token_id + 1
         return positions if positions > 0 else None
 
     def _head_schema(self) -> Schema | None:
-        config = self.config
-        if any("ForQuestionAnswering" in name for name in config.architectures or ()):
-            return Schema(QuestionAnswering.name, pairs=True)
-        if not any(a.endswith("ForSequenceClassification") for a in config.architectures or ()):
-            return None
-        if config.num_labels == 1 and config.problem_type in (None, "regression"):
-            return Schema("regression", pairs=None)
-        kinds = {task.problem_type: kind for kind, task in TASKS.items() if task.problem_type}
-        labels = [str(config.id2label[index]) for index in range(config.num_labels)]
-        return Schema(kinds.get(config.problem_type, "classification"), labels, pairs=None)
+        """What the checkpoint's head was trained for, if it has one."""
+        names = self.config.architectures or ()
+        tasks = [t for t in TASKS.values() if any(t.head.architecture in name for name in names)]
+        return next(filter(None, (task.schema_of(self.config) for task in tasks)), None)
+
+    def check(self, task: Task, settings: Hyperparameters) -> None:
+        if settings.plugged_head and settings.backend == "lazy":
+            raise UserError("backend: lazy takes no other head. Remove hyperparameters.head.")
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
         headed = settings.plugged_head is not None
-        kind: Any = (
-            AutoModelForQuestionAnswering if task.per_token else AutoModelForSequenceClassification
-        )
-        network = self._load(AutoModel if headed else kind, task, settings.dropout)
+        kind = getattr(transformers, "AutoModel" + ("" if headed else task.head.architecture))
+        network = self._load(kind, task, settings.dropout)
+        self.family.adapt(network)
         if settings.backend == "lazy":
             from nlptrials.models.lazy import LazyModel
 
-            return LazyModel(network, self.wrapper, settings.max_seq_length)
-        packed = settings.remove_padding and self.model_type in LAYOUTS
+            return LazyModel(network, self.wrapper, task.head, settings.max_seq_length)
+        packed = settings.remove_padding and self.family.parts is not None
         if packed and (setting := unsupported_setting(network.config)):
             console.say(f"{self.name} sets {setting}, so transformers' own padded model runs it.")
             packed = False
-        model = (PackedModel if packed else PaddedModel)(network, self.wrapper)
+        model = (PackedModel if packed else PaddedModel)(network, self.wrapper, task.head)
         if settings.backend == "compile":
             model.use_compiler()
         if not headed:
@@ -140,8 +132,7 @@ class TransformerSource(Source):
 
     def _load(self, kind: Any, task: Task, dropout: float | None) -> Any:
         config = self._read_config()
-        unnamed = ["start", "end"] if task.per_token else ["value"]
-        config.id2label = dict(enumerate(task.schema.labels or unnamed))
+        config.id2label = dict(enumerate(task.schema.labels or task.head.labels))
         config.label2id = {label: index for index, label in config.id2label.items()}
         config.problem_type = task.problem_type
         if getattr(config, "pad_token_id", None) is None:

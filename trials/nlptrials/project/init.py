@@ -22,10 +22,10 @@ from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples
 from nlptrials.data.user_files.loading import DEFAULT_VALIDATION, read_train, split_corpus
 from nlptrials.errors import UserError
-from nlptrials.families.catalogue import DEFAULT_FAMILY, family_of
 from nlptrials.io.cache import Cache
 from nlptrials.io.hub import model_folder
 from nlptrials.io.tables.sources import STDIN, display_name
+from nlptrials.models.spec import default_family, family_of
 from nlptrials.models.words import read_tokenizer
 from nlptrials.project.commented import commented
 from nlptrials.project.language import MULTILINGUAL_MODEL, is_english
@@ -33,7 +33,7 @@ from nlptrials.project.lengths import measure, sample_texts
 from nlptrials.tasks.question_answering import labels as questions
 from nlptrials.tasks.question_answering.encoder import WINDOW_LENGTH
 
-DEFAULT_MODEL = str(DEFAULT_FAMILY.default_model)
+DEFAULT_MODEL = str(default_family().default_model)
 DEFAULTS = Hyperparameters()
 LENGTHS = (64, 128, 256, 512)
 ENOUGH_HELD_OUT_ROWS = 5000
@@ -79,7 +79,7 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
         _fit_file(draft, source, overrides)
     else:
         _fit_benchmark(draft, source)
-    if asked.model_type and family_of(asked.model_type) != DEFAULT_FAMILY:
+    if asked.model_type and family_of(asked.model_type) != default_family():
         for key in ("model_name_or_path", "learning_rate"):  # The family has defaults of its own.
             draft.settings.pop(f"hyperparameters.{key}", None)
     draft.set("entrypoint", ENTRYPOINT)

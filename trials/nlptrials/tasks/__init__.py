@@ -1,4 +1,7 @@
-"""A task turns a model's outputs into a loss, predictions and metrics."""
+"""A task turns a model's outputs into a loss, predictions and metrics.
+
+Each task is a folder. Only a loss needs torch, and imports it, so `init` and exports start quickly.
+"""
 
 from nlptrials import plugins
 from nlptrials.config.searcher import smaller_is_better
@@ -9,9 +12,7 @@ from nlptrials.tasks.multi_label.task import MultiLabel
 from nlptrials.tasks.question_answering.task import QuestionAnswering
 from nlptrials.tasks.regression.task import Regression
 
-TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Classification, Regression, MultiLabel, QuestionAnswering)
-}
+TASKS: dict[str, type[Task]] = {task.name: task for task in plugins.built_in("task")}
 __all__ = [
     "TASKS",
     "Classification",
@@ -24,6 +25,10 @@ __all__ = [
 ]
 
 
+def task_class(kind: str) -> type[Task]:
+    found: type[Task] = plugins.find("task", kind)
+    return found
+
+
 def task_for(schema: Schema) -> Task:
-    task: type[Task] = TASKS.get(schema.kind) or plugins.find("task", schema.kind)
-    return task(schema)
+    return task_class(schema.kind)(schema)

@@ -1,33 +1,35 @@
 """What every task provides."""
 
+from __future__ import annotations
+
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
+from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.section import suggest
 from nlptrials.data.encoder import TextEncoder
-from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.examples import TEXT_NAMES, Examples, Schema
 from nlptrials.data.labels import find_label
 from nlptrials.data.tokens import Batch
+from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.errors import UserError
 from nlptrials.plugins import Plugin
+from nlptrials.tasks.head import TaskHead
+from nlptrials.tasks.outputs import Array as Array
+from nlptrials.tasks.outputs import ragged
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from torch import Tensor
+
 Prediction = dict[str, Any]
 ClassWeights = str | Mapping[str, float]
 
 
-def answer_of(prediction: Prediction) -> Any:
-    return next(iter(prediction.values()))
-
-
 def joined_metrics(splits: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-    """The main split has the key "". The others' metrics carry their names."""
+    """All splits' metrics in one map, suffixed with the split's name. The main one's is ""."""
     return {
         f"{name}_{split}" if split else name: value
         for split, metrics in splits.items()
@@ -36,14 +38,17 @@ def joined_metrics(splits: Mapping[str, Mapping[str, float]]) -> dict[str, float
 
 
 class Task(Plugin, abc.ABC):
-    """Logits are [rows, outputs]. Targets are as in `Examples`."""
+    """Turns logits into a loss, predictions and metrics. `row_logits` sets the logits' shape."""
 
     role = "task"
     reads: ClassVar[str]  # The built-in kind whose targets it takes.
     problem_type: ClassVar[str | None] = None  # transformers' name for the task.
     pipeline_tag: ClassVar[str] = "text-classification"  # The hub's.
     encoder: ClassVar[type[TextEncoder]] = TextEncoder
-    per_token: ClassVar[bool] = False  # If so, a model gives [sequences, longest, outputs].
+    reader: ClassVar[LabelReader]
+    head: ClassVar[TaskHead] = TaskHead()
+    answer: ClassVar[str | None] = None  # The field of a prediction that holds its answer.
+    normalises_text: ClassVar[bool] = True  # Not if predictions count the text's characters.
     # For an export's README. `run` takes encodings, and gives each of the model's outputs.
     example_code: ClassVar[str] = "print(run(tokenizer.encode_batch(texts)))"
     own_loss: ClassVar[str] = "cross_entropy"  # Against gold labels.
@@ -51,6 +56,24 @@ class Task(Plugin, abc.ABC):
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
+
+    def __init_subclass__(cls) -> None:
+        if "predictions" in vars(cls):  # They may not have the parent's fields.
+            cls.answer = vars(cls).get("answer")
+
+    @classmethod
+    def schema_of(cls, config: Any) -> Schema | None:
+        """What a transformers checkpoint with this head was trained for, if it was this task."""
+        unstated = "regression" if config.num_labels == 1 else "single_label_classification"
+        if cls.problem_type != (config.problem_type or unstated):
+            return None
+        labels = [str(config.id2label[index]) for index in range(config.num_labels)]
+        return Schema(cls.name, labels, pairs=None)
+
+    def check(self, settings: Hyperparameters) -> None:
+        """Refuse the hyperparameters that do not apply to this task."""
+        if settings.doc_stride is not None:
+            raise UserError(f"hyperparameters.doc_stride has no use in {self.name}. Remove it.")
 
     @property
     def outputs(self) -> int:
@@ -66,8 +89,13 @@ class Task(Plugin, abc.ABC):
         return targets
 
     def row_logits(self, outputs: Array, batch: Batch) -> Array:
-        """What is kept of a model's outputs to score and predict from: as much for each row."""
+        """What to keep of a model's outputs: [rows, width], or `ragged` rows of any lengths."""
         return outputs
+
+    def saved_logits(self, saved: Sequence[Prediction]) -> Array:
+        """The logits in the lines of predictions.jsonl."""
+        rows = [np.array(row["logits"], np.float32) for row in saved]
+        return np.stack(rows) if len(set(map(len, rows))) == 1 else ragged(rows)
 
     @property
     @abc.abstractmethod
@@ -90,7 +118,16 @@ class Task(Plugin, abc.ABC):
 
     @abc.abstractmethod
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
-        """The first field of each is the answer itself."""
+        """One JSON object for each row."""
+
+    def answer_of(self, prediction: Prediction) -> Any:
+        """A plug-in that names no `answer` field gives its answer first."""
+        own = (field for field in prediction if field not in ("row", *TEXT_NAMES, "gold"))
+        return prediction[self.answer or next(own)]
+
+    def is_right(self, saved: Prediction) -> bool:
+        """Whether a line of predictions.jsonl has the gold answer."""
+        return bool(self.answer_of(saved) == saved["gold"])
 
     @abc.abstractmethod
     def gold(self, targets: Array) -> list[Any]:
@@ -102,7 +139,7 @@ class Task(Plugin, abc.ABC):
 
     @abc.abstractmethod
     def constant_logits(self, targets: Array) -> Array:
-        """The best answer, [outputs], that does not read the text."""
+        """The logits, [outputs], of a baseline that gives every row the same answer."""
 
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
         """Fit a linear model on sparse features, and apply it to `scored`."""
@@ -128,12 +165,12 @@ class Task(Plugin, abc.ABC):
     def agreement(self, logits: Array, others: Array) -> float:
         """How alike two models' predictions are, up to 1."""
 
-    def adopted(self, logits: Array, other: "Task") -> Array:
-        """Logits that give, by our decision rule, the answers that these give by `other`'s."""
+    def adopted(self, logits: Array, other: Task) -> Array:
+        """Shift `other`'s logits, so that our thresholds give the answers that its own gave."""
         return logits
 
     def facts(self, encoder: TextEncoder) -> dict[str, Any]:
-        """What `example_code` finds in `task`."""
+        """An export's labels.json, which `example_code` reads as `task`."""
         schema = self.schema
         return {"kind": schema.kind, "labels": schema.labels, "thresholds": schema.thresholds}
 
@@ -169,4 +206,6 @@ class Task(Plugin, abc.ABC):
         raise NotImplementedError
 
     def _mean_loss(self, logits: Array, targets: Array) -> float:
+        import torch
+
         return float(self.losses(torch.tensor(logits).double(), torch.tensor(targets)).mean())

@@ -1,7 +1,6 @@
 """Everything that is decided and checked before a model's weights are loaded."""
 
 import dataclasses
-from collections.abc import Iterable
 from typing import Any
 
 from nlptrials import console, plugins
@@ -13,7 +12,6 @@ from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.distillation.setup import DISTILLATION_DEFAULTS, Distillation
 from nlptrials.errors import UserError
-from nlptrials.families.catalogue import FAMILIES
 from nlptrials.io.cache import Cache
 from nlptrials.models.base import Source
 from nlptrials.tasks import TASKS, Task, task_for
@@ -43,7 +41,7 @@ class Plan:
         return self.experiment.hyperparameters
 
     def digests(self) -> dict[str, str]:
-        """Of all that must be unchanged for a run to resume."""
+        """Hashes of all that must be unchanged for a run to resume."""
         teacher = {"teacher": self.distillation.teacher.digest} if self.distillation else {}
         return self.corpus.digests() | teacher | ({"plugins": self.code} if self.code else {})
 
@@ -51,7 +49,7 @@ class Plan:
 def prepare(
     experiment: Experiment, family: str | None = None, corpus: Corpus | None = None
 ) -> Plan:
-    """`family` is that of a trial class that the user picked. `corpus` saves reading it again."""
+    """Check an experiment. `family` is a trial class's, and `corpus` saves reading it again."""
     given = experiment.hyperparameters
     _load_plugins(given)
     cache = Cache.open(experiment.data.cache)
@@ -63,7 +61,7 @@ def prepare(
     distillation = _distillation(experiment, corpus, task, cache)
     texts = distillation.transfer.joined() if distillation else corpus.train
     teacher = distillation.teacher if distillation else None
-    source, found = find_source(given, family, texts, teacher, cache)
+    source, name = find_source(given, family, texts, teacher, cache)
     training = distillation.rows_for(source.mask_token) if distillation else corpus.train
     defaults = {"max_seq_length": Hyperparameters().max_seq_length, **task.defaults}
     defaults["max_seq_length"] = min(defaults["max_seq_length"], source.max_length or 1 << 30)
@@ -71,7 +69,8 @@ def prepare(
         **_plugged_defaults(given, source),
         **(DISTILLATION_DEFAULTS if distillation else {}),
     }
-    experiment = experiment.with_defaults(defaults | found)
+    defaults |= {"model_name_or_path": name, "model_type": source.model_type}
+    experiment = experiment.with_defaults(defaults)
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
     _check_parts(experiment.hyperparameters, source, task)
     experiment = dataclasses.replace(experiment, searcher=experiment.searcher.with_metric(metric))
@@ -92,16 +91,11 @@ def prepare(
 
 
 def _load_plugins(settings: Hyperparameters) -> None:
-    """Again, as a rank or a worker gets its experiment already parsed."""
+    """A rank or a worker is sent its experiment parsed, and so has not imported them yet."""
     plugins.load(settings.plugins or ())
-    ours: dict[str, Iterable[str]] = {
-        "family": FAMILIES,
-        "task": TASKS,
-        "benchmark": BENCHMARKS,
-        "loss": LOSSES,
-    }
-    for role, names in ours.items() if settings.plugins else ():
-        if taken := sorted(plugins.of_role(role).keys() & {*names}):
+    ours = {role: [each.name for each in plugins.built_in(role)] for role in plugins.BUILT_IN}
+    for role, names in {**ours, "benchmark": BENCHMARKS, "loss": LOSSES}.items():
+        if settings.plugins and (taken := sorted(plugins.of_role(role).keys() & {*names})):
             raise UserError(f"There is a built-in {role} called {taken[0]}. Rename the plug-in's.")
 
 
@@ -125,17 +119,9 @@ def _plugged_defaults(settings: Hyperparameters, source: Source) -> dict[str, An
 
 
 def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:
-    headed, plugged_loss = settings.plugged_head, settings.plugged_loss
-    if (task.per_token or headed) and not source.reads_tokens:
-        what = "hyperparameters.head" if headed else task.name
-        raise UserError(f"{what} needs a transformer, and {source.name} is none. Name one.")
-    if headed and (task.per_token or settings.backend == "lazy"):
-        what = task.name if task.per_token else "backend: lazy"
-        raise UserError(f"{what} takes no other head. Remove hyperparameters.head.")
-    if settings.doc_stride is not None and not task.per_token:
-        raise UserError("hyperparameters.doc_stride applies to questions alone. Remove it.")
-    if plugged_loss and task.per_token:
-        raise UserError(f"{task.name} takes no other loss. Remove hyperparameters.loss.")
+    source.check(task, settings)
+    task.check(settings)
+    plugged_loss = settings.plugged_loss
     if plugged_loss and settings.class_weights:
         raise UserError(f"The loss {settings.loss} takes no class_weights. Remove one of the two.")
     if settings.teacher and not settings.alpha and (plugged_loss or settings.class_weights):

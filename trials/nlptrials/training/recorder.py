@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from determined import pytorch
-from safetensors.numpy import load_file, save_file
 
 from nlptrials.files import replacing
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
-from nlptrials.training.predictions import write_predictions
+from nlptrials.training.predictions import load_logits, save_logits, write_predictions
 from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.trial import TextTrial
 from nlptrials.version import __version__
@@ -39,7 +38,7 @@ class Recorder(pytorch.PyTorchCallback):
 
     def on_checkpoint_write_end(self, checkpoint_dir: str) -> None:
         if self.history.best_step == self.history.steps:
-            save_file({"logits": self.trial.supervisor.scores.logits}, Path(checkpoint_dir, LOGITS))
+            save_logits(Path(checkpoint_dir, LOGITS), self.trial.supervisor.scores.logits)
 
     def on_checkpoint_upload_end(self, uuid: str) -> None:
         self.folder.commit_checkpoint(uuid, self.history.steps)
@@ -51,7 +50,7 @@ class Recorder(pytorch.PyTorchCallback):
             checkpoint = self.folder.checkpoints / history.best_checkpoint
             with replacing(out / "model") as draft:
                 shutil.copytree(checkpoint / "model", draft, copy_function=_link_weights)
-            logits, rows = load_file(checkpoint / LOGITS)["logits"], plan.corpus.validation
+            logits, rows = load_logits(checkpoint / LOGITS), plan.corpus.validation
             task = plan.task.tuned(logits, rows.gold)
             write_predictions(out / "predictions.jsonl", rows, logits, task)
         if write_reports := getattr(self.trial.updater.optimizer, "write_reports", None):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Task, joined_metrics
+from nlptrials.tasks.outputs import flat, in_row_order
 from nlptrials.training.loaders import MicroBatch
 
 
@@ -44,32 +45,28 @@ class ScoreReducer(pytorch.MetricReducer):
         self.reset()
 
     def reset(self) -> None:
-        self._parts: list[tuple[str, Array, Tensor | Array]] = []
+        self._parts: list[tuple[MicroBatch, Tensor]] = []
 
     def update(self, part: MicroBatch, logits: Tensor) -> None:
-        """Logits stay on their device, unless they need the batch's tokens to be read."""
-        kept = (
-            self.task.row_logits(logits.cpu().numpy(), part.batch)
-            if self.task.per_token
-            else logits
-        )
-        self._parts.append((part.split, part.batch.rows, kept))
+        """The logits stay on their device until the end, so that no batch waits for it."""
+        self._parts.append((part, logits))
 
     def per_slot_reduce(self) -> list[tuple[str, Array, Array]]:
         return [
-            (split, rows, torch.as_tensor(kept).cpu().numpy()) for split, rows, kept in self._parts
+            (part.split, part.batch.rows, self.task.row_logits(logits.cpu().numpy(), part.batch))
+            for part, logits in self._parts
         ]
 
     def cross_slot_reduce(self, per_slot_metrics: list[Any]) -> dict[str, float]:
         parts = [part for rank in per_slot_metrics for part in rank]
         self.complete = sum(len(p[1]) for p in parts) == sum(map(len, self.splits.values()))
-        self.finite = all(np.isfinite(values).all() for _, _, values in parts)
+        self.finite = all(np.isfinite(flat(values)).all() for _, _, values in parts)
         if not (self.complete and self.finite):
             return {}
-        width = parts[0][2].shape[1]
-        logits = {s: np.empty((len(rows), width), np.float32) for s, rows in self.splits.items()}
-        for split, rows, values in parts:
-            logits[split][rows] = values
+        logits = {
+            split: in_row_order(*zip(*(p[1:] for p in parts if p[0] == split), strict=True))
+            for split in self.splits
+        }
         self.logits = logits[""]
         self.task = self.task.tuned(self.logits, self.splits[""].gold)
         scored = {s: self.task.metrics(logits[s], rows.gold) for s, rows in self.splits.items()}

@@ -1,6 +1,6 @@
 """One trial class for each family. The networks differ in models/; the training step does not."""
 
-from nlptrials.families.catalogue import family_of
+from nlptrials.models.spec import family_of
 from nlptrials.training.trial import TextTrial
 
 
@@ -37,4 +37,4 @@ class LSTMTrial(TextTrial):
 def trial_class(model_type: str) -> type[TextTrial]:
     family = family_of(model_type)
     classes = (BertTrial, RobertaTrial, DistilBertTrial, XLNetTrial, LSTMTrial)
-    return next((each for each in classes if family and each.family == family.name), TextTrial)
+    return next((each for each in classes if each.family == family.name), TextTrial)

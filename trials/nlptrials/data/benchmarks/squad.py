@@ -9,7 +9,6 @@ from nlptrials.data.benchmarks.edition import Edition, Warn
 from nlptrials.data.examples import Examples, Ints
 from nlptrials.data.user_files.labelled_file import read_labelled
 from nlptrials.io.tables.opening import open_table
-from nlptrials.tasks.question_answering import labels as questions
 
 
 class Squad(Edition):
@@ -18,7 +17,7 @@ class Squad(Edition):
         return ("v2-" if self.benchmark.name == "squad_v2" else "") + super().hub_name(split)
 
     def read(self, split: str, files: tuple[Path, ...], warn: Warn) -> Examples:
-        keys = Reading(kind=questions.KIND)
+        keys = Reading(kind=self.benchmark.schema.kind)
         with open_table(str(files[0]), keys, self.cache) as table:
             return read_labelled(table, keys, {}).examples
 

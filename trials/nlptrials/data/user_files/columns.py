@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from nlptrials.config.data import Column
-from nlptrials.data.user_files.labelling import spelled
+from nlptrials.data.user_files.labelling import flag, spelled
 from nlptrials.errors import UserError
 from nlptrials.io.tables import names
 from nlptrials.io.tables.cells import DATE, NUMBER, fold, fold_name, listing, tidy
 from nlptrials.io.tables.table import SAMPLE_ROWS, Table
-from nlptrials.tasks.multi_label.labels import flag
 
 Texts = list[list[int]]  # For each text of a row, the columns that are joined to make it.
 

@@ -1,54 +1,43 @@
-"""The kinds of task that a file's labels can describe."""
+"""What a task provides so that its labels can be read from a file."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from nlptrials.config.data import Reading, read_as
+from nlptrials import plugins
+from nlptrials.config.data import Reading
+from nlptrials.data.examples import Ints
 from nlptrials.data.user_files.labelling import LabelCells, Labelled
-from nlptrials.tasks.classification import labels as classification
-from nlptrials.tasks.multi_label import labels as multi_label
-from nlptrials.tasks.question_answering import labels as questions
-from nlptrials.tasks.regression import labels as regression
+from nlptrials.io.tables.table import Table
+
+if TYPE_CHECKING:
+    from nlptrials.data.user_files.labelled_file import LabelledFile
 
 
-class Targets(Protocol):
-    def classes(self, targets: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Rows, and a class that each belongs to, which splits keep in proportion."""
-
-    def metric(self, targets: NDArray[Any]) -> str:
-        """The metric that suits these targets."""
-
-
-class Kind(Targets, Protocol):
-    """One whose label cells can be read without the texts."""
-
-    def recognises(self, cells: LabelCells) -> bool:
-        """Whether cells of no stated kind are of this one."""
-
-    def read(self, cells: LabelCells, keys: Reading) -> Labelled: ...
-
-
-# In the order in which they are tried.
-KINDS: Mapping[str, Kind] = {
-    "multi_label": multi_label,
-    "regression": regression,
-    "classification": classification,
-}
-
-
-def targets_of(kind: str) -> Targets:
-    return questions if read_as(kind) == questions.KIND else KINDS[read_as(kind)]
-
-
-def guess_kind(cells: LabelCells, keys: Reading) -> str:
-    if keys.label_separator:
-        return "multi_label"
-    named = keys.labels is not None or keys.positive_label is not None
-    return next(
-        name
-        for name, kind in KINDS.items()
-        if not (named and kind is regression) and kind.recognises(cells)
+@dataclasses.dataclass(frozen=True)
+class LabelReader:
+    # From targets: pairs of a row and a class that it is in. Splits keep classes in proportion.
+    classes: Callable[[NDArray[Any]], tuple[Ints, Ints]]
+    metric: Callable[[NDArray[Any]], str]  # The one that suits these targets.
+    # For labels that can be read without their texts. `recognises` is asked if no kind is set.
+    read_cells: Callable[[LabelCells, Reading], Labelled] | None = None
+    recognises: Callable[[LabelCells, Reading], bool] = lambda cells, keys: False
+    # For labels that point into their texts. It also gets the group's and the time's columns,
+    # and returns None for a table of another kind.
+    read_table: "Callable[[Table, Reading, dict[str, list[int]]], LabelledFile | None] | None" = (
+        None
     )
+
+
+def reader_of(kind: str) -> LabelReader:
+    reader: LabelReader = plugins.find("task", kind).reader
+    return reader
+
+
+def candidates(keys: Reading) -> dict[str, LabelReader]:
+    """The kinds that a file may be of, in the order in which to try them."""
+    if keys.kind:
+        return {keys.kind: reader_of(keys.kind)}
+    return {task.name: task.reader for task in reversed([*plugins.built_in("task")])}

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nlptrials.config.data import Column, Reading, read_as
+from nlptrials.config.data import Column, Reading
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import columns
-from nlptrials.data.user_files.kinds import KINDS, guess_kind
+from nlptrials.data.user_files.kinds import candidates
 from nlptrials.data.user_files.labelling import LabelCells
 from nlptrials.data.user_files.rows import no_rows, read_columns
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import listing
 from nlptrials.io.tables.table import Table
-from nlptrials.tasks.question_answering import labels as questions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,9 +37,10 @@ def read_labelled(
         raise no_rows(table)
     notes = []
     others = {key: [columns.find(table, column, key)] for key, column in extras.items()}
-    asked = keys.kind is not None and read_as(keys.kind) == questions.KIND
-    if (asked or not keys.kind) and (found := questions.find_columns(table, keys, asked)):
-        return _read_questions(table, keys, *found, others)
+    readers = candidates(keys)
+    for reader in readers.values():
+        if reader.read_table and (found := reader.read_table(table, keys, others)):
+            return found
     taken = [each[0] for each in others.values()]
     label = [columns.find(table, column, "label") for column in columns.flattened(keys.label)]
     if keys.text is None:
@@ -59,9 +59,13 @@ def read_labelled(
 
     examples, lines, cells = read_columns(table, texts, {"label": label, **others})
     label_cells = cells.pop("label")
-    kind = keys.kind or guess_kind(label_cells, keys)
+    kind = keys.kind or next(
+        name for name in readers if readers[name].recognises(label_cells, keys)
+    )
     notes += [] if keys.kind else [f"the kind of task is {kind} (data.kind)"]
-    labelled = KINDS[read_as(kind)].read(label_cells, keys)
+    read_cells = readers[kind].read_cells
+    assert read_cells, "a reader with `read_table` alone refuses a table that it cannot read"
+    labelled = read_cells(label_cells, keys)
     preview = examples.preview(labelled.shown[code] for code in label_cells.codes)
     has_label = np.array([shown is not None for shown in labelled.shown])[label_cells.codes]
     if not has_label.any():
@@ -95,37 +99,6 @@ def read_labelled(
         preview,
         table.notes + [f"{table.source}: {note}" for note in notes + labelled.notes],
         table.warnings() + labelled.warnings,
-    )
-
-
-def _read_questions(
-    table: Table,
-    keys: Reading,
-    texts: columns.Texts,
-    label: list[int],
-    others: dict[str, list[int]],
-) -> LabelledFile:
-    examples, lines, cells = read_columns(table, texts, {"label": label, **others})
-    examples, usable = questions.read(table, examples, lines, cells.pop("label"), keys)
-    examples = examples.take(np.flatnonzero(usable))
-    named = {"text": columns.key_of(table, texts), "label": columns.key_of(table, label[:1])}
-    remembered = named | keys.model_dump(include={"encoding"}, exclude_none=True)
-    notes = [] if keys.kind else [f"the kind of task is {questions.KIND} (data.kind)"]
-    notes += [
-        f"the {k} is column {v!r} (data.{k})" for k, v in named.items() if not getattr(keys, k)
-    ]
-    if unanswered := sum(not each.texts for each in examples.gold):
-        notes.append(f"{unanswered:,} question(s) have no answer, which is then the right one")
-    schema = questions.schema_for(examples.gold)
-    return LabelledFile(
-        table.source,
-        dataclasses.replace(schema, kind=keys.kind or schema.kind, columns=remembered),
-        examples,
-        {key: dataclasses.replace(c, codes=c.codes[usable]) for key, c in cells.items()},
-        examples.preview(list(gold.texts) for gold in examples.gold),
-        table.notes + [f"{table.source}: {note}" for note in notes],
-        table.warnings(),
-        together=Examples(examples.texts[1:]),
     )
 
 

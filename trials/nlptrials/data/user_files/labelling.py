@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import decimal
 import difflib
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -19,12 +20,16 @@ from nlptrials.io.tables.cells import NUMBER, excerpt, fold, listing, tidy
 ERRORS = frozenset({"#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "#nv"})
 PLACEHOLDERS = frozenset({"na", "n/a", "nan", "null", "-", "?", "\\n", "<na>"})
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d*)([.,]0{1,2}|\.0+|(\.\d+e[-+]?|e[-+])0?\d)?")
+_FLAGS = {
+    **dict.fromkeys(("1", "true", "yes", "y", "x", "wahr", "vrai"), True),
+    **dict.fromkeys(("0", "false", "no", "n", "falsch", "faux"), False),
+}
 _YAML_BOOLEANS = {"true": ("yes", "on"), "false": ("no", "off")}
 
 
 @dataclasses.dataclass(frozen=True)
 class LabelCells:
-    """Each distinct value once: a million rows seldom hold more than a few."""
+    """A file's label cells. Each distinct value is held once, as most rows repeat one."""
 
     source: str
     columns: list[str]
@@ -47,7 +52,7 @@ class LabelCells:
 
 @dataclasses.dataclass(frozen=True)
 class Labelled:
-    """What each distinct value means."""
+    """The target that each distinct value of `LabelCells` stands for."""
 
     labels: list[str]
     targets: NDArray[Any]  # [values] or [values, labels]
@@ -70,6 +75,11 @@ def spelled(cell: str) -> str:
         if number == number.to_integral_value():
             return str(int(number)) if len(plain) < 100 and not plain.startswith("+") else name
     return name
+
+
+@functools.lru_cache(1024)
+def flag(cell: str) -> bool | None:
+    return _FLAGS.get(fold(spelled(cell)))
 
 
 class Vocabulary:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from nlptrials.data.examples import Examples, Hashes, Schema
-from nlptrials.data.user_files.kinds import targets_of
+from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.io.tables.cells import excerpt, listing
 
 
@@ -56,9 +56,7 @@ def audit(
 def _label_counts(schema: Schema, rows: Examples) -> dict[str, int]:
     if not schema.labels:
         return {}
-    counts = np.bincount(
-        targets_of(schema.kind).classes(rows.gold)[1], minlength=len(schema.labels)
-    )
+    counts = np.bincount(reader_of(schema.kind).classes(rows.gold)[1], minlength=len(schema.labels))
     return dict(zip(schema.labels, counts.tolist(), strict=True))
 
 

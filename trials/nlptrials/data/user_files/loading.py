@@ -7,7 +7,7 @@ from nlptrials.config.data import DataConfig, Reading
 from nlptrials.data.examples import Corpus, Examples, Hashes, Ints
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.columns import wanted_names
-from nlptrials.data.user_files.kinds import targets_of
+from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
 from nlptrials.data.user_files.labelling import LabelCells, spelled
 from nlptrials.data.user_files.leaks import audit
@@ -65,7 +65,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
             rows[name], hashes[name] = train.examples.take(own), every[own]
     return Corpus(
         train.schema,
-        targets_of(train.schema.kind).metric(train.examples.gold),
+        reader_of(train.schema.kind).metric(train.examples.gold),
         rows["train"],
         rows["validation"],
         rows.get("test"),
@@ -101,7 +101,7 @@ def _sides(
     groups = _groups(train.extras["group"]) if "group" in train.extras else None
     linked = hashes if train.together is None else train.together.text_hashes()
     units = splits.units_of(linked, groups)
-    classes = targets_of(train.schema.kind).classes(train.examples.gold)
+    classes = reader_of(train.schema.kind).classes(train.examples.gold)
     if "time" in train.extras:
         times, form = read_times(train.extras["time"], data.time_format)
         notes += [f"each time is read as {form} (data.time_format)"] * (not data.time_format)

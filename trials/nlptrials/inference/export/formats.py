@@ -44,7 +44,7 @@ def check(form: str, precision: str, remove_padding: bool, device: str) -> None:
 
 
 def in_precision(model: TextModel, precision: str) -> TextModel:
-    """Changes the model itself."""
+    """Cast the model's weights in place."""
     return model.to(HALF_TYPES[precision]) if precision in HALF_TYPES else model
 
 
@@ -58,7 +58,8 @@ class _Traced(nn.Module):
     ) -> Any:
         segments = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
         logits = self.logits(input_ids, attention_mask, segments).float()
-        return (logits[:, :, 0], logits[:, :, 1]) if logits.dim() == 3 else logits
+        count = len(self.model.task_head.outputs)
+        return tuple(logits[..., index] for index in range(count)) if count > 1 else logits
 
 
 def write(model: TextModel, inputs: Sequence[Tensor], manifest: Manifest, file: Path) -> None:
@@ -88,13 +89,10 @@ def _pt2(module: nn.Module, inputs: tuple[Tensor, ...], _: Manifest, file: Path)
     torch.export.save(program, file)
 
 
-def _onnx(module: nn.Module, inputs: tuple[Tensor, ...], manifest: Manifest, file: Path) -> None:
-    per_token = isinstance(module(*inputs), tuple)
-    outputs = ["start_logits", "end_logits"] if per_token else ["logits"]
-    free = {0: "batch", 1: "length"}
-    axes = dict.fromkeys(manifest.inputs, free) | dict.fromkeys(
-        outputs, free if per_token else {0: "batch"}
-    )
+def _onnx(module: _Traced, inputs: tuple[Tensor, ...], manifest: Manifest, file: Path) -> None:
+    head = module.model.task_head
+    axes = {name: {0: "batch", 1: "length"} for name in manifest.inputs}
+    axes |= {name: dict(enumerate(head.axes)) for name in head.outputs}
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
         whole = file if manifest.precision == "fp32" else Path(scratch, file.name)
         # The exporter built on torch.export would fix an LSTM's length.
@@ -103,7 +101,7 @@ def _onnx(module: nn.Module, inputs: tuple[Tensor, ...], manifest: Manifest, fil
             inputs,
             str(whole),
             input_names=manifest.inputs,
-            output_names=outputs,
+            output_names=list(head.outputs),
             dynamic_axes=axes,
             opset_version=OPSET,
             dynamo=False,

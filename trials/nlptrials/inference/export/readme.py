@@ -71,7 +71,7 @@ def readme(source: Predictor, manifest: Manifest) -> str:
             f"It was traced on the {manifest.device}, and is checked there alone. Opening it runs "
             "code, so share it as you would a program."
         )
-    if source.encoder.truncation != "head" and not source.task.per_token:
+    if source.encoder.truncation != source.task.defaults.get("truncation", "head"):
         notes.append(
             f"It was trained with `truncation: {source.encoder.truncation}`, which `nlptrials "
             "predict` repeats. The code below keeps only the start of a long text."
@@ -83,7 +83,7 @@ def readme(source: Predictor, manifest: Manifest) -> str:
         precision=manifest.precision,
         inputs=", ".join(f"`{name}`" for name in manifest.inputs),
         length=source.encoder.max_length,
-        outputs="`start_logits` and `end_logits`" if source.task.per_token else "`logits`",
+        outputs=" and ".join(f"`{name}`" for name in source.task.head.outputs),
         notes="".join(f"\n\n{note}" for note in notes),
         runtime="onnxruntime" if is_onnx else "torch",
         runner=(ONNX if is_onnx else TORCH).format(

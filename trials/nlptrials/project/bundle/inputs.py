@@ -18,13 +18,13 @@ from nlptrials.config.ranges import map_values
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark, training_files
 from nlptrials.data.plugged import as_files, is_plugged
 from nlptrials.errors import UserError
-from nlptrials.families.catalogue import default_model
 from nlptrials.io.cache import Cache
 from nlptrials.io.download import download, file_sha256
 from nlptrials.io.hub import is_hub_name
 from nlptrials.io.tables.folders import visible_files
 from nlptrials.io.tables.sources import display_name, fetch, is_remote
 from nlptrials.models.folder import files_of, find_model, find_tokenizer
+from nlptrials.models.spec import default_model
 from nlptrials.project.bundle.stage import Stage
 
 

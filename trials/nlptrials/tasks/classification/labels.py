@@ -6,16 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading
+from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.data.user_files.labelling import LabelCells, Labelled, Vocabulary, is_missing
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import excerpt, fold, listing
 
 IMBALANCE = 3  # The largest class against the smallest.
 POSITIVE = ("1", "+1", "true", "yes", "y", "positive", "pos", "spam")
-
-
-def recognises(cells: LabelCells) -> bool:
-    return True
 
 
 def read(cells: LabelCells, keys: Reading) -> Labelled:
@@ -62,3 +59,6 @@ def classes(targets: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.i
 def metric(targets: NDArray[np.int64]) -> str:
     counts = np.unique(targets, return_counts=True)[1]
     return "f1_macro" if counts.max() >= IMBALANCE * counts.min() else "accuracy"
+
+
+READER = LabelReader(classes, metric, read, recognises=lambda cells, keys: True)

@@ -1,18 +1,21 @@
 """One label for each text or pair."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
-from torch import Tensor
-from torch.nn import functional
 
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Prediction, Task
+from nlptrials.tasks.classification.labels import READER
 from nlptrials.tasks.counts import Counts
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 UNSEEN = 1e-9  # A baseline's probability for a label that it has not seen.
 
@@ -20,6 +23,7 @@ UNSEEN = 1e-9  # A baseline's probability for a label that it has not seen.
 class Classification(Task):
     name = reads = "classification"
     problem_type = "single_label_classification"
+    reader, answer = READER, "label"
     description = "one label for each text or pair"
     example_code = """\
 (logits,) = run(tokenizer.encode_batch(texts))
@@ -33,10 +37,12 @@ for row in logits:
         return ("accuracy", *binary, *averages, "mcc", "loss", "perplexity")
 
     def losses(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        from torch.nn import functional
+
         return functional.cross_entropy(logits, targets, weights, reduction="none")
 
     def _cross_entropy(self, logits: Tensor, teacher: Tensor) -> Tensor:
-        return functional.cross_entropy(logits, teacher.softmax(1), reduction="none")
+        return Classification.losses(self, logits, teacher.softmax(1))
 
     def agreement(self, logits: Array, others: Array) -> float:
         return float((logits.argmax(1) == others.argmax(1)).mean())
@@ -78,6 +84,8 @@ for row in logits:
         return np.log(np.bincount(targets, minlength=self.outputs) / len(targets) + UNSEEN)
 
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
+        from sklearn.linear_model import LogisticRegression
+
         logits = np.tile(self.constant_logits(targets), (scored.shape[0], 1))
         if len(np.unique(targets)) > 1:
             model = LogisticRegression(C=10, max_iter=200).fit(features, targets)
@@ -88,3 +96,6 @@ for row in logits:
         counts = np.bincount(targets, minlength=self.outputs)
         weights: Array = len(targets) / (np.count_nonzero(counts) * np.maximum(counts, 1))
         return weights
+
+
+PLUGINS = [Classification]

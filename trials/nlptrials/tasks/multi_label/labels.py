@@ -1,7 +1,6 @@
 """Any number of labels for each row: a list, a delimited cell, or a 0/1 column for each."""
 
 import collections
-import functools
 import json
 import re
 
@@ -9,36 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading
+from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.data.user_files.labelling import (
     LabelCells,
     Labelled,
     Vocabulary,
+    flag,
     is_missing,
-    spelled,
 )
 from nlptrials.errors import UserError
 from nlptrials.io.tables import limits
 from nlptrials.io.tables.cells import as_text, excerpt, fold, listing
 
 SEPARATORS = "|;,\n"
-_FLAGS = {
-    **dict.fromkeys(("1", "true", "yes", "y", "x", "wahr", "vrai"), True),
-    **dict.fromkeys(("0", "false", "no", "n", "falsch", "faux"), False),
-}
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""")
-
-
-@functools.lru_cache(1024)
-def flag(cell: str) -> bool | None:
-    return _FLAGS.get(fold(spelled(cell)))
 
 
 def _is_list(cell: str) -> bool:
     return cell.strip().startswith("[") and cell.strip().endswith("]")
 
 
-def recognises(cells: LabelCells) -> bool:
-    if len(cells.columns) > 1:
+def recognises(cells: LabelCells, keys: Reading) -> bool:
+    if keys.label_separator or len(cells.columns) > 1:
         return True
     texts = [cell for (cell,) in cells.values[:20_000] if not is_missing(cell)]
     lists = [text for text in texts if _is_list(text)]
@@ -155,5 +146,4 @@ def classes(targets: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.i
     return rows, labels
 
 
-def metric(targets: NDArray[np.bool_]) -> str:
-    return "f1_micro"
+READER = LabelReader(classes, lambda targets: "f1_micro", read, recognises)

@@ -1,19 +1,22 @@
 """Any number of labels for each text or pair."""
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
-from torch import Tensor
-from torch.nn import functional
 
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Prediction, Task
 from nlptrials.tasks.counts import Counts
+from nlptrials.tasks.multi_label.labels import READER
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Nearest to a half first, so that a tie moves the threshold least.
 THRESHOLDS = sorted((step / 20 for step in range(1, 20)), key=lambda value: abs(value - 0.5))
@@ -23,6 +26,7 @@ FEWEST_POSITIVES_TO_TUNE = 3
 class MultiLabel(Task):
     name = reads = "multi_label"
     problem_type = "multi_label_classification"
+    reader, answer = READER, "labels"
     description = "any number of labels for each text or pair"
     example_code = """\
 (logits,) = run(tokenizer.encode_batch(texts))
@@ -35,6 +39,8 @@ for row in logits:
         return ("f1_micro", "f1_macro", "f1_weighted", "accuracy", "loss")
 
     def losses(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+        from torch.nn import functional
+
         return functional.binary_cross_entropy_with_logits(
             logits, targets.to(logits.dtype), pos_weight=weights, reduction="none"
         ).mean(1)
@@ -77,7 +83,7 @@ for row in logits:
         ]
 
     def confidence(self, prediction: Prediction) -> float:
-        """That of the least certain decision."""
+        """The probability of the least certain of its yes-or-no decisions."""
         chosen, probabilities = prediction["labels"], prediction["probabilities"]
         return float(min(p if label in chosen else 1 - p for label, p in probabilities.items()))
 
@@ -94,6 +100,8 @@ for row in logits:
         return logits
 
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
+        from sklearn.linear_model import LogisticRegression
+
         logits = np.tile(self.constant_logits(targets), (scored.shape[0], 1))
         for label in np.flatnonzero(targets.any(0) & ~targets.all(0)):
             model = LogisticRegression(C=10, solver="liblinear", random_state=0)
@@ -108,3 +116,6 @@ for row in logits:
 
 def _counts(chosen: Array, targets: Array) -> Counts:
     return Counts((chosen & targets).sum(0), chosen.sum(0), targets.sum(0))
+
+
+PLUGINS = [MultiLabel]

@@ -1,5 +1,6 @@
 """Rows of a question, its context and its answers."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Iterable
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 from nlptrials.config.data import Reading
 from nlptrials.data.examples import LONGEST_ANSWER, Answers, Examples, Schema, answer_options
 from nlptrials.data.user_files import columns
+from nlptrials.data.user_files.kinds import LabelReader
+from nlptrials.data.user_files.labelled_file import LabelledFile
 from nlptrials.data.user_files.labelling import LabelCells
-from nlptrials.data.user_files.rows import canonical
+from nlptrials.data.user_files.rows import canonical, read_columns
 from nlptrials.errors import UserError
 from nlptrials.io.tables import names
 from nlptrials.io.tables.cells import excerpt, fold, fold_name
@@ -22,10 +25,38 @@ KIND = "question_answering"
 MOST_CHOICES = 5  # A to E.
 
 
-def find_columns(
+def read_table(table: Table, keys: Reading, others: dict[str, list[int]]) -> LabelledFile | None:
+    if (found := _find_columns(table, keys, asked=bool(keys.kind))) is None:
+        return None
+    texts, label = found
+    examples, lines, cells = read_columns(table, texts, {"label": label, **others})
+    examples, usable = _read_answers(table, examples, lines, cells.pop("label"), keys)
+    examples = examples.take(np.flatnonzero(usable))
+    named = {"text": columns.key_of(table, texts), "label": columns.key_of(table, label[:1])}
+    remembered = named | keys.model_dump(include={"encoding"}, exclude_none=True)
+    notes = [] if keys.kind else [f"the kind of task is {KIND} (data.kind)"]
+    notes += [
+        f"the {k} is column {v!r} (data.{k})" for k, v in named.items() if not getattr(keys, k)
+    ]
+    if unanswered := sum(not each.texts for each in examples.gold):
+        notes.append(f"{unanswered:,} question(s) have no answer, which is then the right one")
+    schema = _schema_for(examples.gold)
+    return LabelledFile(
+        table.source,
+        dataclasses.replace(schema, kind=keys.kind or schema.kind, columns=remembered),
+        examples,
+        {key: dataclasses.replace(c, codes=c.codes[usable]) for key, c in cells.items()},
+        examples.preview(list(gold.texts) for gold in examples.gold),
+        table.notes + [f"{table.source}: {note}" for note in notes],
+        table.warnings(),
+        together=Examples(examples.texts[1:]),
+    )
+
+
+def _find_columns(
     table: Table, keys: Reading, asked: bool
 ) -> tuple[columns.Texts, list[int]] | None:
-    """The question and the context; the answer and perhaps its start. None for another kind."""
+    """The columns of [question, context] and of [answer, start]. None if there are none."""
 
     def named(candidates: tuple[str, ...]) -> list[int]:
         folded = list(map(fold_name, table.names))
@@ -57,7 +88,7 @@ def _quotes_its_context(table: Table, context: list[int], answer: int) -> bool:
     return quoted > 0.7 * len(rows) and len(dict(rows)) > min(len(rows) / 2, MOST_CHOICES)
 
 
-def read(
+def _read_answers(
     table: Table, rows: Examples, lines: NDArray[np.int64], cells: LabelCells, keys: Reading
 ) -> tuple[Examples, NDArray[np.bool_]]:
     """The rows with their targets, and which of them can be used."""
@@ -124,7 +155,7 @@ def _answers_in(context: str, given: Iterable[tuple[str, Any]]) -> Answers:
     return Answers(context, texts)
 
 
-def schema_for(targets: NDArray[Any]) -> Schema:
+def _schema_for(targets: NDArray[Any]) -> Schema:
     lengths = [len(each.texts[0].split()) for each in targets if each.texts] or [0]
     longest = max(LONGEST_ANSWER, 2 * int(np.percentile(lengths, 95)))
     options = answer_options(not all(each.texts for each in targets))
@@ -135,5 +166,4 @@ def classes(targets: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]
     return np.arange(len(targets)), np.array([bool(each.texts) for each in targets], np.int64)
 
 
-def metric(targets: NDArray[Any]) -> str:
-    return "f1"
+READER = LabelReader(classes, lambda targets: "f1", read_table=read_table)

@@ -1,20 +1,27 @@
 """The span of a context that answers a question, or no answer."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, log_softmax
-from torch import Tensor
-from torch.nn import functional
 
+from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.encoder import TextEncoder
-from nlptrials.data.examples import LONGEST_ANSWER, Answers, Examples
+from nlptrials.data.examples import LONGEST_ANSWER, Answers, Examples, Schema
 from nlptrials.data.tokens import Batch, offsets_of
+from nlptrials.errors import UserError
 from nlptrials.tasks.base import Array, Prediction, Task
+from nlptrials.tasks.head import TaskHead
 from nlptrials.tasks.question_answering.encoder import NO_ANSWER, WINDOW_LENGTH, QuestionEncoder
+from nlptrials.tasks.question_answering.labels import READER
 from nlptrials.tasks.question_answering.scores import answer_scores
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 NOTHING = (0.0, 0.0, 0.0, 1e4)  # The logits of a row that has no span at all.
 
@@ -33,7 +40,11 @@ class QuestionAnswering(Task):
         "truncation": "windows",
         "max_windows": 256,
     }
-    encoder, per_token, teacher_losses = QuestionEncoder, True, ()
+    reader, encoder, answer = READER, QuestionEncoder, "answer"
+    head = TaskHead(
+        "ForQuestionAnswering", ("start_logits", "end_logits"), ("start", "end"), "qa_outputs"
+    )
+    normalises_text, teacher_losses = False, ()
     pipeline_tag = "question-answering"
     example_code = """\
 from types import SimpleNamespace
@@ -61,6 +72,15 @@ for first in range(0, max(len(inside) - room, 0) + step, step):
                 spans.append((starts[i] + ends[j], start, end))
 score, start, end = max(spans)
 print("" if task["no_answer"] and nothing > score else context[start:end].strip())"""
+
+    @classmethod
+    def schema_of(cls, config: Any) -> Schema:
+        return Schema(cls.name, pairs=True)
+
+    def check(self, settings: Hyperparameters) -> None:
+        if settings.plugged_head or settings.plugged_loss:
+            key = "head" if settings.plugged_head else "loss"
+            raise UserError(f"{self.name} takes no other {key}. Remove hyperparameters.{key}.")
 
     @property
     def outputs(self) -> int:
@@ -98,7 +118,9 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
         return np.array(found, np.int64)
 
     def losses(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-        """Each window's part of its row's loss, which is their mean."""
+        """One loss for each window, scaled so that a row's windows add up to their mean."""
+        from torch.nn import functional
+
         both = functional.cross_entropy(logits, targets[:, :2], reduction="none")
         return both.mean(1) / targets[:, 2]
 
@@ -157,6 +179,9 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
             found.append({"answer": context[start:end], **place, "probability": chance})
         return found
 
+    def is_right(self, saved: Prediction) -> bool:
+        return bool(answer_scores(saved["answer"], saved["gold"], True)[0])
+
     def facts(self, encoder: TextEncoder) -> dict[str, Any]:
         assert isinstance(encoder, QuestionEncoder)
         own = {"no_answer": self.no_answer, "longest_answer": self.longest_answer}
@@ -189,3 +214,6 @@ def _windows(batch: Batch) -> Iterator[list[tuple[int, Array]]]:
 
 def _no_answer_token(characters: Array) -> int:
     return int((characters[:, 0] == NO_ANSWER).argmax())
+
+
+PLUGINS = [QuestionAnswering]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading
+from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.data.user_files.labelling import ERRORS, PLACEHOLDERS, LabelCells, Labelled, spelled
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import NUMBER, excerpt, fold
@@ -34,9 +35,9 @@ def _number(text: str, decimal: str) -> float | None:
     return None
 
 
-def recognises(cells: LabelCells) -> bool:
+def recognises(cells: LabelCells, keys: Reading) -> bool:
     """Fractions, or many whole numbers that do not simply count classes from 0 or 1."""
-    if len(cells.columns) > 1:
+    if keys.labels is not None or keys.positive_label is not None:
         return False
     texts = [text for (cell,) in cells.values[:20_000] if (text := _plain(cell)) not in _MISSING]
     # A unit does not make a score a class: it is refused, with its line.
@@ -100,5 +101,4 @@ def classes(targets: NDArray[np.float32]) -> tuple[NDArray[np.int64], NDArray[np
     return np.arange(len(targets)), np.searchsorted(edges, targets)
 
 
-def metric(targets: NDArray[np.float32]) -> str:
-    return "pearson"
+READER = LabelReader(classes, lambda targets: "pearson", read, recognises)

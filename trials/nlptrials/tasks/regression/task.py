@@ -1,19 +1,23 @@
 """One number for each text or pair."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import stats
-from sklearn.linear_model import Ridge
-from torch import Tensor
 
-from nlptrials.data.examples import Examples
+from nlptrials.data.examples import Examples, Schema
 from nlptrials.tasks.base import Array, Prediction, Task
+from nlptrials.tasks.regression.labels import READER
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Regression(Task):
     name = reads = problem_type = "regression"
+    reader, answer = READER, "value"
     description = "one number for each text or pair"
     example_code = """\
 (values,) = run(tokenizer.encode_batch(texts))
@@ -21,6 +25,11 @@ for (value,) in values:
     print(value)"""
     own_loss = "mse"
     teacher_losses = ("mse",)
+
+    @classmethod
+    def schema_of(cls, config: Any) -> Schema | None:
+        found = super().schema_of(config)
+        return Schema(cls.name, pairs=None) if found and config.num_labels == 1 else found
 
     @property
     def outputs(self) -> int:
@@ -39,7 +48,10 @@ for (value,) in values:
         columns = np.stack([logits[:, 0], targets]).astype(float)
         if not np.ptp(columns, axis=1).all():  # A constant correlates with nothing.
             return 0.0
-        columns = stats.rankdata(columns, axis=1) if name == "spearman" else columns
+        if name == "spearman":
+            from scipy.stats import rankdata
+
+            columns = rankdata(columns, axis=1)
         return float(np.corrcoef(columns)[0, 1])
 
     def agreement(self, logits: Array, others: Array) -> float:
@@ -58,6 +70,8 @@ for (value,) in values:
         return np.array([targets.mean(dtype=float)])
 
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
+        from sklearn.linear_model import Ridge
+
         values: Array = Ridge().fit(features, targets).predict(scored)
         return values[:, None]
 
@@ -66,3 +80,6 @@ for (value,) in values:
         mean, spread = float(targets.mean(dtype=float)), float(targets.std(dtype=float))
         within_reach = abs(mean) <= 5 and 0.2 <= spread <= 3
         return (1.0, 0.0) if within_reach else (spread or 1.0, mean)
+
+
+PLUGINS = [Regression]

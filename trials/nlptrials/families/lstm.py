@@ -1,6 +1,7 @@
 """A bidirectional LSTM over words, for single texts and pairs."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,15 +14,17 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from nlptrials import console
-from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.config.hyperparameters import EMBEDDING_WORDS, Hyperparameters
 from nlptrials.data.examples import Ints
 from nlptrials.data.tokens import Batch, offsets_of
 from nlptrials.errors import UserError
-from nlptrials.models.base import Graph, Source, TextModel, read_weights
+from nlptrials.models.base import Graph, NewModel, Source, TextModel, read_weights
 from nlptrials.models.devices import to_device
+from nlptrials.models.exported import ExportSource
 from nlptrials.models.kernels import dropout
+from nlptrials.models.spec import FamilySpec
 from nlptrials.models.traceable import columns_of
-from nlptrials.models.vectors import Vectors
+from nlptrials.models.vectors import Vectors, read_vectors
 from nlptrials.models.words import mask_token_of
 from nlptrials.tasks import Task
 
@@ -168,3 +171,32 @@ class LSTMSource(Source):
         if vectors:
             model.start_from(vectors)
         return model
+
+
+def new_lstm(new: NewModel) -> LSTMSource:
+    """Choose a new BiLSTM's vocabulary, and the vectors that its embeddings start from."""
+    teacher, width = new.teacher, new.settings.embedding_size
+    has_vectors = teacher and not isinstance(teacher.source, ExportSource)
+    embeddings = new.settings.embeddings or ("teacher" if has_vectors else "random")
+    if embeddings == "teacher" and teacher is None:
+        raise UserError("embeddings: teacher needs one. Set hyperparameters.teacher, or remove it.")
+    if embeddings not in EMBEDDING_WORDS and not Path(embeddings).is_file():
+        raise UserError(
+            f"hyperparameters.embeddings: {embeddings} is not a file. "
+            "Write teacher, random, or the path of a GloVe or fastText text file."
+        )
+    teacher = teacher if embeddings == "teacher" else None
+    source = LSTMSource(
+        "a new BiLSTM", new.tokenizer(teacher.source.tokenizer if teacher else None)
+    )
+    source.defaults = {**source.defaults, "embeddings": embeddings}
+    if teacher:
+        source.vectors = functools.partial(teacher.vectors, width or DEFAULT_WIDTH)
+    elif embeddings != "random":
+        words = source.tokenizer.get_vocab()
+        source.vectors = functools.partial(read_vectors, Path(embeddings), words, width)
+    return source
+
+
+OWN_KEYS = ("embeddings", "embedding_size", "hidden_size")
+PLUGINS = [FamilySpec("lstm", new=new_lstm, open=LSTMSource, own_keys=OWN_KEYS, title="BiLSTM")]

@@ -1,0 +1,14 @@
+"""RoBERTa and XLM-R: BERT's layers, with another head and other positions."""
+
+from nlptrials.families.bert import bert_like
+from nlptrials.models.spec import FamilySpec
+
+PLUGINS = [
+    FamilySpec(
+        "roberta",
+        "FacebookAI/roberta-base",
+        other_types=("xlm-roberta",),
+        parts=lambda network: bert_like(network, lambda first: network.classifier(first[:, None])),
+        positions_after_padding=True,
+    )
+]

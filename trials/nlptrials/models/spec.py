@@ -1,0 +1,54 @@
+"""What shared code asks of a family. Each file of families/ fills in one spec."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nlptrials import plugins
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+    from nlptrials.models.base import NewModel, Source
+    from nlptrials.models.parts import EncoderParts
+
+
+@dataclasses.dataclass(frozen=True)
+class FamilySpec:
+    name: str  # Its `model_type`, as a checkpoint's config.json spells it.
+    default_model: str | None = None
+    other_types: tuple[str, ...] = ()  # Model types with the same layers.
+
+    # For a family of transformers checkpoints. Without `parts`, transformers' own model runs.
+    parts: Callable[[Any], EncoderParts] | None = None
+    adapt: Callable[[Any], None] = lambda network: None  # Changes a network once it is loaded.
+    positions_after_padding: bool = False  # Counted from the padding id: 514 hold 512 tokens.
+    pretrained_with_segments: bool = False  # Set it if transformers' tokenizer leaves them out.
+
+    # For a family that trains from random weights. `open` takes a name, a tokenizer and a folder.
+    new: Callable[[NewModel], Source] | None = None
+    open: Callable[[str, Tokenizer, Path], Source] | None = None
+    own_keys: tuple[str, ...] = ()  # Hyperparameters that only `new` reads.
+    title: str = "model"  # What a message about those keys calls it.
+
+
+def families() -> Iterator[FamilySpec]:
+    for entry in plugins.entries("family"):
+        yield entry if isinstance(entry, FamilySpec) else entry.family_spec()
+
+
+def family_of(model_type: str) -> FamilySpec:
+    """Any other model type gets a plain spec, and runs through transformers' own model."""
+    known = (spec for spec in families() if model_type in (spec.name, *spec.other_types))
+    return next(known, FamilySpec(model_type))
+
+
+def default_family() -> FamilySpec:
+    return family_of("distilbert")
+
+
+def default_model(model_type: str | None) -> str | None:
+    return (family_of(model_type) if model_type else default_family()).default_model
