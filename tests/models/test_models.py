@@ -75,14 +75,24 @@ def assert_matches_transformers(name, columns, kernel="native"):
 
 
 @pytest.mark.parametrize("inputs", INPUTS)
-@pytest.mark.parametrize("family", [*FAMILIES, "xlm-roberta"])
+@pytest.mark.parametrize("family", [*FAMILIES, "xlm-roberta", "electra"])
 def test_logits_and_gradients_equal_transformers(tiny, family, inputs):
     model = assert_matches_transformers(tiny(family, **LOUD), INPUTS[inputs])
     assert isinstance(model, PackedModel) == (family != "xlnet")
 
 
-@pytest.mark.parametrize("family", ["electra", "deberta-v2", "modernbert"])
+@pytest.mark.parametrize("embedding_size", [16, 32])
+def test_electra_equals_transformers_with_and_without_a_projection(tiny, embedding_size):
+    name = tiny("electra", embedding_size=embedding_size, **LOUD)
+    model = assert_matches_transformers(name, INPUTS["pairs"]).eval()
+    batch = batch_of(build(name)[1], INPUTS["pairs"])
+    traced = model.graph(remove_padding=True)(*model.padded_inputs(batch))
+    torch.testing.assert_close(traced, model(batch), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["deberta-v2", "modernbert"])
 def test_other_encoders_run_through_the_adapter(tiny, family):
+    assert_matches_transformers(tiny(family, **LOUD), INPUTS["pairs"])
     model, source = build(tiny(family, **LOUD))
     together = model.eval()(batch_of(source, INPUTS["pairs"]))
     alone = model(batch_of(source, [column[:1] for column in INPUTS["pairs"]]))

@@ -26,6 +26,7 @@ BUILT_IN = {
         "nlptrials.families.roberta",
         "nlptrials.families.distilbert",
         "nlptrials.families.xlnet",
+        "nlptrials.families.electra",
         "nlptrials.families.camembert",
         "nlptrials.families.longformer",
         "nlptrials.families.mpnet",
