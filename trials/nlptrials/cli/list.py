@@ -34,6 +34,7 @@ def command(plugin: Plugins = None, json: Json = False) -> None:
         "benchmark": "benchmarks",
         "head": "heads",
         "loss": "losses",
+        "trial": "trials",
     }
     for role, title in titles.items():
         for name, each in plugins.of_role(role).items():

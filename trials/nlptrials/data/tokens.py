@@ -99,7 +99,7 @@ def cached_tokens(examples: Examples, encoder: TextEncoder, cache: Cache) -> Tok
         ):
             for chunk in encoder.encode(examples):
                 writer.write(chunk)
-                progress.advance(len(chunk))
+                progress.update(len(chunk))
 
     key = f"{encoder.columns} {encoder.digest} {examples.text_digest}"
     file = pa.ipc.open_file(pa.memory_map(str(cache.entry("tokens", key, build) / "tokens.arrow")))

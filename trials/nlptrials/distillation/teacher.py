@@ -78,7 +78,7 @@ class Teacher:
             for index in np.roll(range(len(chunks)), -(rank * len(chunks) // ranks)):
                 rows = chunks[index]
                 found[index] = self._cached(rows.text_digest, partial(self._quickly, rows))
-                progress.advance(len(rows))
+                progress.update(len(rows))
         return np.concatenate([found[index] for index in sorted(found)])[:, self._order]
 
     def _quickly(self, rows: Examples) -> Array:

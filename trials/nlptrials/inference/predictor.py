@@ -69,7 +69,7 @@ class Predictor:
         with reusing_memory(), console.progress("Predicting", len(tokens), "rows") as progress:
             for batch in map(tokens.batch, batches):
                 found.append(self.task.row_logits(self.model(batch).cpu().numpy(), batch))
-                progress.advance(len(batch.rows))
+                progress.update(len(batch.rows))
         return in_row_order(batches, found)
 
     def score(self, examples: Examples, schema: Schema) -> dict[str, float]:

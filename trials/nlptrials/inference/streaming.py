@@ -55,10 +55,10 @@ def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Dest
                 predictions = predictor.predictions(rows, destination.logits)
             write(chunk, predictions)
             blank += int(rows.blank().sum())
-            progress.advance(len(predictions))
+            progress.update(len(predictions))
     if blank:
         console.warn(f"{blank:,} row(s) have an empty text, so their predictions mean little.")
-    return progress.done
+    return int(progress.n)
 
 
 def write_submission(

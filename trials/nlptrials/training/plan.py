@@ -61,6 +61,8 @@ def prepare(
     distillation = _distillation(experiment, corpus, task, cache)
     texts = distillation.transfer.joined() if distillation else corpus.train
     teacher = distillation.teacher if distillation else None
+    if family is None and given.plugged_trial:
+        family = plugins.find("trial", given.plugged_trial).family
     source, name = find_source(given, family, texts, teacher, cache)
     training = distillation.rows_for(source.mask_token) if distillation else corpus.train
     defaults = {"max_seq_length": Hyperparameters().max_seq_length, **task.defaults}
@@ -112,7 +114,8 @@ def _with_task_settings(corpus: Corpus, settings: Hyperparameters) -> Corpus:
 
 def _plugged_defaults(settings: Hyperparameters, source: Source) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
-    for role, name in (("head", settings.plugged_head), ("loss", settings.plugged_loss)):
+    names = (settings.plugged_head, settings.plugged_loss, settings.plugged_trial)
+    for role, name in zip(("head", "loss", "trial"), names, strict=True):
         if name:
             defaults |= plugins.find(role, name).defaults
     return defaults | dict(source.defaults)
