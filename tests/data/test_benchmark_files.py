@@ -1,4 +1,6 @@
+import io
 import os
+import random
 import tarfile
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import (
     find_benchmark,
+    imdb,
     load_benchmark,
     load_dev,
     load_test,
@@ -169,6 +172,40 @@ def test_imdb_reads_the_same_from_its_folder_and_its_archive(tmp_path, cold_cach
     assert "data.holdout" in corpus.warnings[-1]
     held = load_benchmark(settings("imdb", tmp_path / "open", holdout=0.5), cold_cache)
     assert not any("data.holdout" in warning for warning in held.warnings)
+
+
+def pack_imdb(root, extra):
+    files = {f"./aclImdb/{split}/pos/1_9.txt": b"Grand." for split in ("train", "test")} | extra
+    (root / "imdb").mkdir()
+    with tarfile.open(root / "imdb/aclImdb_v1.tar.gz", "w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return root / "imdb/aclImdb_v1.tar.gz"
+
+
+def test_no_member_of_an_archive_is_written_to_disk(tmp_path, cold_cache):
+    pack_imdb(tmp_path, {"../escaped": b"x", f"{tmp_path}/escaped": b"x"})
+    assert texts(load_benchmark(settings("imdb", tmp_path), cold_cache).train) == ["Grand."]
+    assert not list(tmp_path.rglob("escaped"))
+
+
+def test_an_archive_cannot_grow_past_its_limit(tmp_path, cold_cache, monkeypatch):
+    monkeypatch.setattr(imdb, "MAX_UNPACKED_BYTES", 100_000)
+    pack_imdb(tmp_path, {"one": bytes(60_000), "two": bytes(60_000)})
+    with pytest.raises(UserError, match="more than 100,000 bytes"):
+        load_benchmark(settings("imdb", tmp_path), cold_cache)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda raw: raw[:-2000], lambda raw: raw[:9999] + b"?" + raw[10_000:]]
+)
+def test_a_cut_or_altered_archive_is_an_error(tmp_path, cold_cache, damage):
+    archive = pack_imdb(tmp_path, {"rows": random.Random(0).randbytes(50_000)})
+    archive.write_bytes(damage(archive.read_bytes()))
+    with pytest.raises(UserError, match="not a whole tar"):
+        load_benchmark(settings("imdb", tmp_path), cold_cache)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ RANK = """
 import json, sys
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import BENCHMARKS, load_benchmark
-from nlptrials.data.cache import Cache
+from nlptrials.io.cache import Cache
 BENCHMARKS["mrpc"].urls.update(json.loads(sys.argv[1]))
 print("ready", flush=True)
 sys.stdin.read()

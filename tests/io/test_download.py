@@ -91,7 +91,7 @@ def test_an_error_shows_no_password_or_signature(loopback_only, server, cold_cac
 def test_a_killed_downloader_blocks_and_poisons_nothing(server, url, cold_cache, mode):
     server.faults["rows.csv"] = ["stall"]
     script = (
-        "from nlptrials.data.download import Cache, download;"
+        "from nlptrials.io.download import Cache, download;"
         f"download({url!r}, Cache.open({mode!r}), {SHA256!r})"
     )
     with subprocess.Popen([sys.executable, "-c", script]) as victim:

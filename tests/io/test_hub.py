@@ -48,7 +48,7 @@ def test_damaged_weights_are_fetched_again(publish, cold_cache):
 
 def test_wrong_bytes_from_the_hub_are_an_error_that_does_not_last(publish, server, cold_cache):
     publish("org/model", MODEL)
-    server.faults[f"org/model/resolve/{'c' * 40}/model.safetensors"] = ["wrong"] * 2
+    server.faults["org/model/resolve/main/model.safetensors"] = ["wrong"] * 2
     with pytest.raises(UserError, match="does not match the hub's checksum"):
         model_folder("org/model", cold_cache)
     assert contents(model_folder("org/model", cold_cache)) == MODEL

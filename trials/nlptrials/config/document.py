@@ -1,6 +1,5 @@
 """Reads and writes an experiment's YAML, and applies KEY=VALUE overrides to it."""
 
-import codecs
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, ClassVar
 
 import yaml
 
+from nlptrials.encoding import guess_encoding
 from nlptrials.errors import UserError
 
 Document = dict[str, Any]
@@ -93,13 +93,7 @@ def read_document(path: Path) -> Document:
         ) from None
     if len(raw) > MAX_BYTES:
         raise UserError(f"{path} is over 1 MiB, too large for a config. Name an experiment YAML.")
-    # PowerShell's `>` writes UTF-16, and older Windows editors write Windows-1252.
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    document = _parse(text, path)
+    document = _parse(raw.decode(guess_encoding(raw), "replace"), path)
     if not isinstance(document, dict):
         raise UserError(
             f"{path} is not an experiment: it has no `data:` section. "

@@ -49,7 +49,7 @@ class Cache:
         self,
         kind: str,
         key: str,
-        build: Callable[[Path], None],
+        build: Callable[[Path], object],
         current: Callable[[Path], bool] = lambda folder: True,
     ) -> Path:
         """Return the folder for `key`, whose files must not be changed.

@@ -15,11 +15,11 @@ from nlptrials.io.cache import Cache
 from nlptrials.io.download import DownloadFailed, file_sha256
 
 SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
-# Files are fetched in this order, and weights last. So once a vocabulary is there, so is all
-# that it needs, even if the download was killed or another rank is still at it.
+# Files are fetched in this order, and weights last. So a cached vocabulary means that the other
+# tokenizer files are there, even if the download was killed or another rank is still at it.
 TOKENIZER_PARTS = ("merges.txt", "bpe.codes")
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
-WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # The first that exists. Either has shards.
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # Best first. Either may be in shards.
 
 
 def model_folder(name_or_path: str, cache: Cache, weights: bool = True) -> Path:
@@ -33,23 +33,22 @@ def model_folder(name_or_path: str, cache: Cache, weights: bool = True) -> Path:
             "config.json, or a model such as distilbert/distilbert-base-uncased."
         )
     repo = _Repo(name_or_path, "model", cache)
-    folder = repo.cached_folder()
-    held = _names(folder)
-    has_weights = not weights or _has_weights(folder, held)
-    if not (has_weights and "config.json" in held and _matching(held, VOCABULARIES)):
-        try:
-            folder = _fetch_model(repo, weights)
-        except DownloadFailed as error:
-            if not (held and has_weights):  # Else it may be a model that has no tokenizer.
-                raise DownloadFailed(f"{_near_miss(path)}{error}") from error
-    assert folder is not None
-    for name in model_files(folder, weights):
-        repo.verify(folder / name, name, folder.name)
-    return folder
+    cached = repo.cached_folder()
+    if cached and not _is_usable(repo, cached, weights):
+        cached = None
+    held = _names(cached)
+    if cached and "config.json" in held and _matching(held, VOCABULARIES):
+        return cached
+    try:
+        return _fetch_model(repo, weights)
+    except DownloadFailed as error:
+        if cached:  # It may be a model that has no tokenizer.
+            return cached
+        raise DownloadFailed(f"{_near_miss(path)}{error}") from error
 
 
 def _near_miss(path: Path) -> str:
-    """A mistyped runs/NAME has the form of a hub name."""
+    """Suggest a nearby folder, since a mistyped runs/NAME looks like a hub name."""
     beside = [str(each) for each in path.parent.glob("*/") if path.parent != Path()]
     return f"There is no folder {path}. {suggest(path, sorted(beside)[:50])} " if beside else ""
 
@@ -60,22 +59,14 @@ def model_files(folder: Path, weights: bool = True) -> list[str]:
 
 
 def dataset_file(repo: str, path: str, cache: Cache, revision: str | None = None) -> Path:
-    source = _Repo(repo, "dataset", cache)
-    file = source.fetch(path, revision)
-    source.verify(file, path, revision)
-    return file
+    return _Repo(repo, "dataset", cache).fetch(path, revision)
 
 
 def dataset_files(repo: str, cache: Cache, revision: str | None = None) -> list[str]:
     """The paths in a data set's repository; with no network, those already downloaded."""
-    import huggingface_hub
-
     source = _Repo(repo, "dataset", cache)
     try:
-        with source.explained():
-            return huggingface_hub.HfApi().list_repo_files(
-                repo, repo_type="dataset", revision=revision
-            )
+        return source.files(revision)
     except DownloadFailed:
         if held := _names(source.cached_folder(revision)):
             return held
@@ -83,26 +74,36 @@ def dataset_files(repo: str, cache: Cache, revision: str | None = None) -> list[
 
 
 class _Repo:
-    def __init__(self, name: str, kind: str, cache: Cache) -> None:
-        from huggingface_hub import constants
+    """A model's or a data set's repository, through huggingface_hub's own calls."""
 
-        self.name, self.kind, self.cache = name, kind, cache
-        self.store = Path(constants.HF_HUB_CACHE) if cache.shared else cache.root / "hub"
+    def __init__(self, name: str, kind: str, cache: Cache) -> None:
+        from huggingface_hub import HfApi
+
+        self.name, self.kind, self.cache, self.api = name, kind, cache, HfApi()
+        self.store = None if cache.shared else cache.root / "hub"
+
+    def files(self, revision: str | None = None) -> list[str]:
+        with self.explained():
+            return self.api.list_repo_files(self.name, repo_type=self.kind, revision=revision)
 
     def cached_folder(self, revision: str | None = None) -> Path | None:
-        home = self.store / "--".join([f"{self.kind}s", *self.name.split("/")])
-        commit = revision or "main"
-        with contextlib.suppress(OSError):
-            commit = (home / "refs" / commit).read_text().strip()
-        folder = home / "snapshots" / commit
-        return folder if commit and os.path.isdir(folder) else None
+        try:
+            folder = self.api.snapshot_download(
+                self.name,
+                repo_type=self.kind,
+                revision=revision,
+                cache_dir=self.store,
+                local_files_only=True,
+                ignore_patterns="*",  # A part of the repository will do.
+            )
+        except (OSError, ValueError):
+            return None
+        return Path(folder)
 
-    def fetch(self, path: str, revision: str | None, again: bool = False) -> Path:
-        import huggingface_hub
-
-        with self.explained():
-            return Path(
-                huggingface_hub.hf_hub_download(
+    def fetch(self, path: str, revision: str | None = None) -> Path:
+        for again in (False, True):
+            with self.explained():
+                file = self.api.hf_hub_download(
                     self.name,
                     path,
                     repo_type=self.kind,
@@ -110,22 +111,21 @@ class _Repo:
                     cache_dir=self.store,
                     force_download=again,
                 )
-            )
+            if self.is_intact(Path(file)):
+                return Path(file)
+            console.warn(f"{file} is damaged.")
+        raise DownloadFailed(
+            f"{path} of {self.name} does not match the hub's checksum. "
+            "Check any proxy or HF_ENDPOINT, or name a local copy."
+        )
 
-    def verify(self, file: Path, path: str, revision: str | None) -> None:
-        """Hash a file once for each state that it is seen in, and replace a damaged one."""
-
-        def check(_: Path) -> None:
-            if not _matches_its_name(file):
-                console.warn(f"{file} is damaged, so it is being downloaded again.")
-                if not _matches_its_name(self.fetch(path, revision, again=True)):
-                    raise DownloadFailed(
-                        f"{path} of {self.name} does not match the hub's checksum. "
-                        "Check any proxy or HF_ENDPOINT, or name a local copy."
-                    )
-
-        state = file.stat()
-        self.cache.entry("verified", f"{file} {state.st_size} {state.st_mtime_ns}", check)
+    def is_intact(self, file: Path) -> bool:
+        """Hash a file only when its size or its time has changed since it last passed."""
+        key = f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}"
+        if not (self.cache.find("verified", key) or _matches_checksum(file)):
+            return False
+        self.cache.entry("verified", key, lambda _: None)
+        return True
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
@@ -156,21 +156,16 @@ class _Repo:
 
 
 def _fetch_model(repo: _Repo, weights: bool) -> Path:
-    import huggingface_hub
-
-    with repo.explained():
-        listed = huggingface_hub.HfApi().list_repo_files(repo.name)
+    listed = repo.files()
     needed = _needed(listed, weights)
     if not needed or (weights and not _weight_files(listed)):
         raise UserError(
             f"{repo.name} on the hub has no {' or '.join(WEIGHTS if needed else SETTINGS[:2])}. "
             "Name a model in the format of transformers."
         )
-    # The first file settles which commit `main` is, and the others come from that commit.
-    folder = repo.fetch(needed[0], None).parent
-    for name in needed[1:]:
-        repo.fetch(name, folder.name)
-    return folder
+    folders = {repo.fetch(name).parent for name in needed}
+    # Files in two folders are of two commits: the model was updated during the download.
+    return folders.pop() if len(folders) == 1 else _fetch_model(repo, weights)
 
 
 def is_hub_name(name: str) -> bool:
@@ -208,18 +203,25 @@ def _weight_files(names: list[str]) -> list[str]:
     return []
 
 
-def _has_weights(folder: Path | None, held: list[str]) -> bool:
+def _is_usable(repo: _Repo, folder: Path, weights: bool) -> bool:
+    """Whether a cached model's files are undamaged, and any weights that are needed are whole."""
+    held = model_files(folder, weights)
+    if not held or not all(repo.is_intact(folder / name) for name in held):
+        return False
     files = _weight_files(held)
-    if folder is None or not files or not files[-1].endswith(".json"):
-        return bool(files)
+    if not files or not files[-1].endswith(".json"):
+        return bool(files) or not weights
     try:
         return set(json.loads((folder / files[-1]).read_bytes())["weight_map"].values()) <= {*held}
     except (ValueError, KeyError):
         return False
 
 
-def _matches_its_name(file: Path) -> bool:
-    """The hub's cache links each file to a blob named by its SHA-256, or by its git hash."""
+def _matches_checksum(file: Path) -> bool:
+    """Compare with the SHA-256 or git hash that a file's link is named by. Any other file passes.
+
+    huggingface_hub's own check needs the network.
+    """
     name = file.readlink().name if file.is_symlink() else ""
     if len(name) == 40:
         content = file.read_bytes()

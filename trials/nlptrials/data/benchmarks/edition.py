@@ -2,6 +2,7 @@
 
 import dataclasses
 import shutil
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +13,6 @@ from nlptrials.data.benchmarks.catalogue import BenchmarkSpec
 from nlptrials.data.benchmarks.parquet import parquet_name, read_parquet
 from nlptrials.data.benchmarks.tsv import read_tsv
 from nlptrials.data.examples import Examples, Ints
-from nlptrials.io.archives import extract
 from nlptrials.io.cache import Cache
 
 Warn = Callable[[str], None]
@@ -48,13 +48,13 @@ class Edition:
         return None
 
     def unpack(self, download: Path, folder: Path) -> None:
+        """Put a download's splits in the folder. Its pinned checksum also fixes their size."""
         if download.suffix != ".zip":
             shutil.copyfile(download, folder / download.name)
             return
-        wanted = {f"{self.benchmark.title}/{split}.tsv" for split in self.benchmark.rows}
-        extract(download, folder, wanted.__contains__)
-        for name in wanted:
-            (folder / name).rename(folder / Path(name).name)
+        with zipfile.ZipFile(download) as archive:
+            for name in map(self.benchmark.file.format, self.benchmark.rows):
+                (folder / name).write_bytes(archive.read(f"{self.benchmark.title}/{name}"))
 
     def origin(self, files: tuple[Path, ...]) -> Path:
         """The one of a split's files that messages name."""

@@ -2,6 +2,8 @@
 
 import os
 import re
+import tarfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,11 +15,11 @@ import pyarrow.parquet as pq
 from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
 from nlptrials.data.benchmarks.parquet import parquet_name
 from nlptrials.data.examples import Examples
-from nlptrials.errors import UserError
-from nlptrials.io.archives import members
+from nlptrials.errors import UserError, first_line
 from nlptrials.io.download import file_sha256
 
 FOLDER, ARCHIVES = "aclImdb", "aclImdb*.tar.gz"
+MAX_UNPACKED_BYTES = 4 << 30
 # train/unsup/ holds reviews without labels, and is not a third class.
 _REVIEW = re.compile(r"aclImdb/(train|test)/(neg|pos)/(\d+)_\d+\.txt")
 
@@ -55,11 +57,34 @@ class Imdb(Edition):
 
 def _convert_archive(archive: Path, folder: Path) -> None:
     """Write each split as Parquet, which is far quicker to read again."""
-    reviews = [(name, b"".join(chunks)) for name, chunks in members(archive, _REVIEW.fullmatch)]
+    try:
+        reviews = list(_read_archive(archive))
+    except (tarfile.TarError, zlib.error, EOFError, OSError) as error:
+        reason = first_line(error).rstrip(":")
+        raise UserError(f"{archive} is not a whole tar file ({reason}). Get a new copy.") from error
     for split in ("train", "test"):
         rows = _examples(archive, split, reviews)
         table = pa.table({"text": rows.texts[0], "label": rows.gold})
         pq.write_table(table, folder / parquet_name(split))
+
+
+def _read_archive(archive: Path) -> Iterator[tuple[str, bytes]]:
+    """Each review's name and content. Nothing is extracted, so no member can reach the disk."""
+    with tarfile.open(archive) as tar:
+        unpacked = 0
+        for member in tar:
+            unpacked += member.size + tarfile.BLOCKSIZE  # So that empty members count too.
+            if unpacked > MAX_UNPACKED_BYTES:
+                raise UserError(
+                    f"{archive} unpacks to more than {MAX_UNPACKED_BYTES:,} bytes. "
+                    "If you trust it, unpack it yourself."
+                )
+            name = member.name.removeprefix("./")
+            if member.isfile() and _REVIEW.fullmatch(name) and (file := tar.extractfile(member)):
+                yield name, file.read()
+        # tarfile ends quietly at a bad header. The rest must be padding, and its checksum hold.
+        if tar.fileobj.read(1 << 20).strip(b"\0"):
+            raise tarfile.ReadError("a member's header is corrupt")
 
 
 def _read_folder(folder: Path, split: str) -> Examples:
