@@ -11,6 +11,8 @@ from sklearn import metrics
 import nlptrials
 from nlptrials.analysis.report import charts
 from nlptrials.analysis.report.predictions import findings
+from nlptrials.data.examples import Schema
+from nlptrials.tasks import task_for
 from support.tiny import sample_rows, write_csv
 
 MARKUP = "</td><script>alert(1)</script><img src=//x> {{ 7*7 }} &amp;"
@@ -74,12 +76,18 @@ def test_a_student_is_shown_beside_its_teacher(config, tmp_path):
     assert f"{teacher['parameters']:,}" in text and f"{teacher['metrics']['loss']:.4f}" in text
 
 
+def classifier(names, confidence):
+    task = task_for(Schema("classification", names))
+    task.confidence = confidence
+    return task
+
+
 def test_class_scores_confusions_and_mistakes():
     names, gold, chosen = list("abcd"), list("aaabbbccab"), list("abcbbacaaa")
     rows = [
         {"gold": g, "label": c, "p": n} for n, (g, c) in enumerate(zip(gold, chosen, strict=True))
     ]
-    found = findings(rows, names, lambda row: row["p"])
+    found = findings(rows, classifier(names, lambda row: row["p"]))
     expected = metrics.precision_recall_fscore_support(gold, chosen, labels=names, zero_division=0)
     for field, values in zip(("precision", "recall", "f1", "rows"), expected, strict=True):
         assert [getattr(score, field) for score in found.classes] == pytest.approx(values)
@@ -90,7 +98,7 @@ def test_class_scores_confusions_and_mistakes():
 def test_rare_classes_are_pooled_in_the_matrix_and_no_row_is_lost():
     names = [json.dumps(n) for n in range(500)]
     rows = [{"gold": name, "label": "499"} for name in [*names, "499"]]
-    matrix = findings(rows, names, lambda _: None).matrix
+    matrix = findings(rows, classifier(names, lambda _: None)).matrix
     assert len(matrix.counts) == 17 and "499" in matrix.names
     assert sum(map(sum, matrix.counts)) == 501
 

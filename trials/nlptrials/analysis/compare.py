@@ -28,7 +28,7 @@ class Scored:
     """One model's answers on the validation rows."""
 
     task: Task
-    logits: NDArray[Any]  # [rows, outputs]
+    logits: NDArray[Any]  # One entry for each row.
     targets: NDArray[Any]
     rows_hash: int  # Of texts and label names, so that the order of the classes does not count.
 
@@ -106,8 +106,7 @@ def _read_scored(folder: Path) -> Scored:
         raise ValueError(f"{len(rows)} predictions for {result['rows']['validation']} rows")
     task = task_for(Schema(**result["schema"]))
     rows = sorted(rows, key=_identity)  # So that the same rows in another order still pair up.
-    logits = np.array([row["logits"] for row in rows], np.float32).reshape(len(rows), -1)
-    targets = task.targets(rows)
+    logits, targets = task.saved_logits(rows), task.targets(rows)
     return Scored(task.tuned(logits, targets), logits, targets, hash(tuple(map(_identity, rows))))
 
 

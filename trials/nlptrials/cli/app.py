@@ -12,7 +12,17 @@ from nlptrials.version import __version__
 
 COMMANDS = ("run", "check", "init", "evaluate", "predict", "export", "compare", "bundle", "list")
 
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name in COMMANDS:
+    app.command(name)(importlib.import_module(f"nlptrials.cli.{name}").command)
 
+
+@app.callback(invoke_without_command=True)
 def _root(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
@@ -20,19 +30,6 @@ def _root(
     if version:
         print(f"nlptrials {__version__}")
         raise typer.Exit
-
-
-def build() -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
-    app.callback(invoke_without_command=True)(_root)
-    for name in COMMANDS:
-        app.command(name)(importlib.import_module(f"nlptrials.cli.{name}").command)
-    return app
 
 
 def exit_code(work: Callable[[], object]) -> int:
@@ -50,4 +47,4 @@ def exit_code(work: Callable[[], object]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return exit_code(lambda: build()(arguments, prog_name="nlptrials"))
+    return exit_code(lambda: app(arguments, prog_name="nlptrials"))

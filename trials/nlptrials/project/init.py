@@ -12,7 +12,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from nlptrials import console, plugins
-from nlptrials.config.data import PATH_KEYS, DataConfig, read_as
+from nlptrials.config.data import PATH_KEYS, DataConfig
 from nlptrials.config.document import Document, override
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, parse_experiment
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, Hyperparameters
@@ -30,8 +30,7 @@ from nlptrials.models.words import read_tokenizer
 from nlptrials.project.commented import commented
 from nlptrials.project.language import MULTILINGUAL_MODEL, is_english
 from nlptrials.project.lengths import measure, sample_texts
-from nlptrials.tasks.question_answering import labels as questions
-from nlptrials.tasks.question_answering.encoder import WINDOW_LENGTH
+from nlptrials.tasks import task_class
 
 DEFAULT_MODEL = str(default_family().default_model)
 DEFAULTS = Hyperparameters()
@@ -120,16 +119,15 @@ def _fit_benchmark(draft: Draft, name: str) -> None:
     draft.set("hyperparameters.model_name_or_path", DEFAULT_MODEL)
     cut = "Longer texts are cut; `check` says how many."
     draft.set("hyperparameters.max_seq_length", DEFAULTS.max_seq_length, cut)
-    _leave_windows_alone(draft, benchmark.schema.kind)
+    _prefer_task_length(draft, benchmark.schema.kind)
     _fit_training(draft, benchmark.rows["train"], benchmark.metric)
 
 
-def _leave_windows_alone(draft: Draft, kind: str) -> None:
-    if read_as(kind) == questions.KIND:
+def _prefer_task_length(draft: Draft, kind: str) -> None:
+    """A task that sets its own max_seq_length also decides what happens to longer texts."""
+    if length := task_class(kind).defaults.get("max_seq_length"):
         draft.settings.pop("hyperparameters.truncation", None)
-        draft.set(
-            "hyperparameters.max_seq_length", WINDOW_LENGTH, "A longer context is read in windows."
-        )
+        draft.set("hyperparameters.max_seq_length", length, "A longer context is read in windows.")
 
 
 def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
@@ -154,7 +152,7 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
     corpus = split_corpus(train, DataConfig.parse("data", shares | given.document["data"]), cache)
     corpus.say_remarks()
     _fit_model(draft, corpus.train, given.hyperparameters.model_name_or_path, cache)
-    _leave_windows_alone(draft, schema.kind)
+    _prefer_task_length(draft, schema.kind)
     _fit_training(draft, len(corpus.train), corpus.metric)
     if corpus.metric == "f1_macro":
         draft.comments["searcher.metric"] = "The classes are imbalanced, so accuracy would flatter."

@@ -90,8 +90,7 @@ def _scores(result: Record) -> dict[str, Record]:
 def _findings(folder: Path, result: Record) -> Findings | None:
     if not (folder / "predictions.jsonl").exists():
         return None
-    schema = Schema(**result["schema"])
-    return findings(read_predictions(folder), schema.labels, task_for(schema).confidence)
+    return findings(read_predictions(folder), task_for(Schema(**result["schema"])))
 
 
 def _sections(folder: Path, result: Record) -> dict[str, Record]:
