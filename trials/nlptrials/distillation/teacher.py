@@ -30,7 +30,7 @@ TIMED_ROWS = 512
 
 class Teacher:
     def __init__(self, name: str, schema: Schema, cache: Cache) -> None:
-        """`schema` is the student's, in whose order the logits are given."""
+        """`schema` is the student's. Logits come in the order of its labels."""
         self.name, self.cache = name, cache
         self.device = "auto"
         self.source = open_source(name, cache)
@@ -67,7 +67,7 @@ class Teacher:
         return values
 
     def label(self, parts: list[Examples], rank: int = 0, ranks: int = 1) -> Array:
-        """Logits for the parts, joined. Each rank starts at a chunk of its own."""
+        """The teacher's logits for all the parts. Ranks start at different chunks, to share work."""
         chunks = [
             Examples(tuple(column[start : start + CHUNK_ROWS] for column in part.texts))
             for part in parts
@@ -82,7 +82,7 @@ class Teacher:
         return np.concatenate([found[index] for index in sorted(found)])[:, self._order]
 
     def _quickly(self, rows: Examples) -> Array:
-        """Half precision's error is far below what a student can fit, except in a regression."""
+        """Logits in bf16 where that is quicker. Its error matters only to a regression."""
         model = self._predictor.model
         pays = model.device.type == "cuda" or model.has_kernel_choice
         exact = self._predictor.task.gives_value  # In bf16, the years near 2000 go in eights.

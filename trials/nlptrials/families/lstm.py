@@ -87,7 +87,7 @@ class BiLSTM(TextModel):
         return logits
 
     def _read(self, ids: Ints, lengths: Ints) -> Tensor:
-        """[texts, 2 * hidden]: the largest value of each state. Padding always comes last."""
+        """[texts, 2 * hidden]: both directions' states, max-pooled over each text."""
         columns, starts = np.arange(lengths.max()), offsets_of(lengths)[:-1, None]
         real = columns < lengths[:, None]  # [texts, longest]
         padding = to_device(~real[..., None], self.device)

@@ -30,7 +30,7 @@ USUAL_MAX_LENGTH = 512  # For a model that has no limit and was not trained here
 
 
 class Predictor:
-    """Runs on rows sorted by length, and answers in the order that it was asked."""
+    """A trained model. It batches rows by length, and returns results in the rows' order."""
 
     def __init__(
         self, model: TextModel, tokenizer: Tokenizer, schema: Schema, settings: Hyperparameters

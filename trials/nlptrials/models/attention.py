@@ -17,7 +17,7 @@ SHORTEST_SPLIT = 16  # Below this length, one more group costs more than its pad
 
 
 class Attention:
-    """Pads groups of similar length for attention alone. Built once a batch, for every layer."""
+    """Attends within groups of sequences of similar length, each padded. All layers share one."""
 
     def __init__(self, lengths: Ints, tokens: int, heads: int, device: torch.device) -> None:
         """`lengths` is sorted, longest first. Filler may follow the sequences, up to `tokens`."""

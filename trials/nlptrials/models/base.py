@@ -1,4 +1,4 @@
-"""What every network provides, and what it is built from."""
+"""`TextModel` is a network. A `Source` describes one, and builds it."""
 
 import abc
 import dataclasses
@@ -76,7 +76,7 @@ class TextModel(nn.Module, abc.ABC):
         return False
 
     def forward(self, batch: Batch) -> Tensor:
-        """[rows, outputs] in fp32: the mean over each row's windows. Tokens' logits stay apart."""
+        """fp32 logits: [rows, outputs], the mean over a row's windows; or those of each token."""
         logits = self.sequence_logits(batch).float()
         if logits.ndim == 3:
             return logits.masked_fill(to_device(~batch.real[..., None], self.device), NEVER)
@@ -116,10 +116,10 @@ class Source(abc.ABC):
     model_type: str
     tokenizer: Tokenizer
     mask_token: str  # Or the token for an unknown word, if it has none.
-    device: str | None = None  # The only kind that it runs on, if there is one.
+    device: str | None = None  # Set by an export that runs on one kind of device only.
     max_length: int | None = None  # The longest sequence that it can read.
     schema: Schema | None = None  # What its head was trained for, if it has one.
-    reading: Mapping[str, Any] | None = None  # How we cut its texts, if we trained it.
+    reading: Mapping[str, Any] | None = None  # Its truncation settings, if nlptrials trained it.
 
     @abc.abstractmethod
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:

@@ -17,7 +17,7 @@ HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(name: str) -> torch.device:
-    """Asks torch, not nvidia-smi: a GPU is of no use to a CPU-only build."""
+    """The device that `--device` names. A GPU counts only if this build of torch can use it."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d?))?", name):

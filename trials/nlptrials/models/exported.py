@@ -27,7 +27,7 @@ class Manifest:
     form: str
     precision: str
     remove_padding: bool
-    device: str  # A torch format may have fixed it. ONNX runs here on the CPU.
+    device: str  # Where a torch format was traced, and so must run. For ONNX, the CPU.
     inputs: list[str]
     padding_id: int
 

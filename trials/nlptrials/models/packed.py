@@ -42,7 +42,7 @@ def unsupported_setting(config: Any) -> str | None:
 
 
 class PackedModel(PaddedModel):
-    """Shares its weights and its files with `PaddedModel`. Only the forward pass differs."""
+    """Our own forward pass over the weights of transformers' model, so both save one format."""
 
     def __init__(self, network: Any, tokenizer: Any, head: TaskHead) -> None:
         super().__init__(network, tokenizer, head)

@@ -74,7 +74,7 @@ class PaddedModel(TextModel):
         return self.padded_logits(batch, len(batch.lengths), int(batch.lengths.max()))
 
     def padded_logits(self, batch: Batch, sequences: int, length: int) -> Tensor:
-        """Any sequences beyond the batch's hold one padding token."""
+        """Pad the batch to [sequences, length]. Each added sequence is one padding token."""
         lengths = np.pad(batch.lengths, (0, sequences - len(batch.lengths)), constant_values=1)
         columns = np.arange(length)
         mask = (columns[::-1] if self.pads_left else columns) < lengths[:, None]

@@ -1,4 +1,4 @@
-"""The model that training starts from: which head it keeps, and which it replaces."""
+"""Builds the model that training starts from. A trained head is kept if its labels match."""
 
 import torch
 
@@ -40,7 +40,7 @@ def starting_model(
 
 
 def _within_reach(model: TextModel) -> bool:
-    """Whether a regression's head is for values of this size. Years cannot start from ratings."""
+    """Whether a trained regression head gives values of about the size of the new targets."""
     last = model.output_layer
     bias = 0.0 if last.bias is None else float(last.bias[0])
     spread = float(last.weight.std()) / model.scale / NEW_HEAD_SPREAD
@@ -48,7 +48,7 @@ def _within_reach(model: TextModel) -> bool:
 
 
 def _same_outputs(trained: Schema, task: Task) -> list[int] | None:
-    """For each wanted output, the trained one that means the same, if each has one."""
+    """For each of the task's labels, the trained head's output. None unless all of them match."""
     wanted = task.schema
     if len(trained.labels) != len(wanted.labels) or trained.pairs not in (None, wanted.pairs):
         return None

@@ -1,4 +1,4 @@
-"""The tokenizer of a model that is trained from nothing."""
+"""The tokenizer of a model that starts from random weights."""
 
 from itertools import chain
 from pathlib import Path
@@ -31,7 +31,7 @@ def learn_words(train: Examples, cache: Cache) -> Tokenizer:
 
 
 def with_start_marks(tokenizer: Tokenizer) -> Tokenizer:
-    """Each text starts with a mark, so none is empty, and segment ids tell a pair's two apart."""
+    """Start each text with [START], so that none is empty. A pair's second is segment 1."""
     tokenizer = Tokenizer.from_str(tokenizer.to_str())
     tokenizer.add_special_tokens([START])
     tokenizer.post_processor = processors.TemplateProcessing(
@@ -48,7 +48,7 @@ def mask_token_of(tokenizer: Tokenizer) -> str:
 
 
 def read_tokenizer(folder: Path) -> Tokenizer:
-    """One that neither pads nor truncates."""
+    """A folder's tokenizer, with padding and truncation turned off."""
     try:
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     except Exception as error:  # The library raises nothing narrower.

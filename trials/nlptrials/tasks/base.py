@@ -107,7 +107,7 @@ class Task(Plugin, abc.ABC):
 
     @abc.abstractmethod
     def metric(self, name: str, logits: Array, targets: Array) -> float:
-        """Over the whole set at once, never averaged over batches."""
+        """One metric, computed over the whole set at once and not averaged over batches."""
 
     def scorer(self, name: str, logits: Array, targets: Array) -> Callable[[Array], float]:
         """The metric on any choice of these rows, for a bootstrap to call many times."""
@@ -158,7 +158,7 @@ class Task(Plugin, abc.ABC):
         return divergence * temperature**2  # Softening shrinks the gradient by as much.
 
     def _cross_entropy(self, logits: Tensor, teacher: Tensor) -> Tensor:
-        """Against the probabilities that the teacher's logits stand for."""
+        """The cross-entropy against the teacher's probabilities."""
         raise NotImplementedError
 
     @abc.abstractmethod
@@ -182,7 +182,7 @@ class Task(Plugin, abc.ABC):
         return self
 
     def output_scale(self, targets: Array) -> tuple[float, float]:
-        """The factor and shift that take a network's outputs, which are near 1, to the targets."""
+        """The factor and shift to apply to the network's outputs, so they reach the targets."""
         return 1.0, 0.0
 
     def label_weights(self, setting: ClassWeights, targets: Array) -> Array:

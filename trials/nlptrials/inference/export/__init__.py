@@ -1,4 +1,4 @@
-"""Writes a trained model as a folder that stands alone, and proves it before it appears."""
+"""Writes a folder that runs without nlptrials, and checks it against the trained model."""
 
 import dataclasses
 import json
@@ -38,7 +38,7 @@ class ExportRequest:
 def export(
     request: ExportRequest, source: Predictor, evaluation: EvaluationSet | None
 ) -> dict[str, Any]:
-    """Returns what the proof found."""
+    """Returns the export's size and speed, and how far it differs from the model."""
     if isinstance(source.model, ExportedModel):
         raise UserError(f"{request.model} is an export. Name the run that it was made from.")
     if reason := source.model.refusal(request.form, request.remove_padding):

@@ -48,7 +48,7 @@ def example_inputs(source: Predictor) -> list[Tensor]:
 
 
 def _probes(source: Predictor, sample: Examples) -> list[Examples]:
-    """One short row, one long, the longest beside the shortest, and sevens of mixed lengths."""
+    """Batches to compare on: a short row, a long one, both extremes together, then real rows."""
     words = " ".join(SENTENCES).split()
     longest = " ".join(itertools.islice(itertools.cycle(words), source.encoder.max_length))
     made = [_rows(source, texts) for texts in (["No."], [" ".join(words[:40])], [longest, "No."])]

@@ -1,4 +1,4 @@
-"""An export's README, whose code needs only the runtime and tokenizers. It has no user's text."""
+"""An export's README. Its code needs only the runtime and tokenizers, and quotes no user data."""
 
 from nlptrials.inference.predictor import Predictor
 from nlptrials.models.exported import FILES, Manifest

@@ -49,7 +49,7 @@ class QuestionEncoder(TextEncoder):
 
     @cached_property
     def context_first(self) -> bool:
-        """XLNet's summary token comes last, and its question stays beside that token."""
+        """Whether the classification token comes last, as XLNet's does. The question goes beside it."""
         return self.tokenizer.encode("a", "a").sequence_ids[0] is not None
 
     @cached_property

@@ -14,7 +14,7 @@ def _words(text: str) -> list[str]:
 
 
 def answer_scores(answer: str, gold: Sequence[str], no_answer: bool) -> tuple[float, float]:
-    """Against the nearest gold answer. `no_answer` selects the rule of SQuAD 2.0."""
+    """Exact match and F1 against the best gold answer. `no_answer` selects SQuAD 2.0's rule."""
     said, right = _words(answer), [_words(text) for text in gold]
     right = [words for words in right if words or not no_answer]
     if not right:
