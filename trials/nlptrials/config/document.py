@@ -22,7 +22,7 @@ _EXPONENT = (f"{_TAG}float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads `2e-5` as a number, as the master does, and refuses a key that is set twice."""
+    """Reads `2e-5` as a number, as Determined's master does, and refuses a repeated key."""
 
     depth = 0
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""Folders that are built once, verified each time they are opened, and never seen half made."""
+"""The cache: folders that are built once, published by a rename, and checked when opened."""
 
 import contextlib
 import dataclasses
@@ -30,7 +30,7 @@ ABANDONED_SECONDS = 24 * 3600
 @dataclasses.dataclass(frozen=True)
 class Cache:
     root: Path
-    shared: bool = True  # By the ranks of a node, which then take turns under file locks.
+    shared: bool = True  # Whether a node's ranks share it, under file locks.
 
     @classmethod
     def open(cls, mode: Literal["shared", "per_rank"] = "shared") -> Self:
@@ -60,14 +60,14 @@ class Cache:
         folder = self.root / kind / _folder_name(key)
         if _intact(folder) and current(folder):
             return folder
-        with self._turn(folder):
+        with self._locked(folder):
             intact = _intact(folder)
             if intact and current(folder):
                 return folder
             if folder.exists() and not intact:
                 console.warn(f"{folder} is damaged, so it is being made again.")
             self._sweep(folder)
-            staging = _private(folder)
+            staging = _staging_path(folder)
             try:
                 with self._writing():
                     staging.mkdir()
@@ -80,7 +80,7 @@ class Cache:
         return folder
 
     @contextlib.contextmanager
-    def _turn(self, folder: Path) -> Iterator[None]:
+    def _locked(self, folder: Path) -> Iterator[None]:
         """Hold the entry's lock. The system frees it if this process is killed."""
         with contextlib.ExitStack() as stack:
             with self._writing():
@@ -105,7 +105,7 @@ class Cache:
             ) from error
 
     def _sweep(self, folder: Path) -> None:
-        """Delete what killed builders left. Without the lock, only age tells them from the live."""
+        """Delete killed processes' staging folders. With no lock, a recent one may be in use."""
         for left in folder.parent.glob(f".{glob.escape(folder.name)}.rank*.staging"):
             with contextlib.suppress(OSError):
                 if self.shared or time.time() - left.stat().st_mtime > ABANDONED_SECONDS:
@@ -122,12 +122,12 @@ def _folder_name(key: str) -> str:
     return key if plain else hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
 
 
-def _private(folder: Path) -> Path:
+def _staging_path(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.rank{_rank()}-{uuid.uuid4().hex[:8]}.staging")
 
 
 def _publish(staging: Path, folder: Path) -> None:
-    old = _private(folder)
+    old = _staging_path(folder)
     with contextlib.suppress(FileNotFoundError):
         folder.rename(old)
     try:

@@ -16,7 +16,7 @@ TIMEOUT_SECONDS = (10.0, 60.0)  # To connect, and between two reads.
 BACKOFF_SECONDS = (0.5, 1.0, 2.0, 4.0)
 MAX_RESUMPTIONS = 100
 CHUNK_BYTES = 1 << 16
-PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
+RETRY_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 VERSION = ".version"
 _AS_STORED = {"Accept-Encoding": "identity"}  # Ranges and lengths count the bytes on the wire.
 
@@ -25,15 +25,15 @@ class DownloadFailed(UserError):
     """This source cannot supply the file. Another one might."""
 
 
-class _Setback(Exception):
-    """A failure that another attempt may not meet."""
+class _Retryable(Exception):
+    """A failure that may be temporary, so the download is tried again."""
 
 
 def download(url: str, cache: Cache, sha256: str | None = None) -> Path:
     """Return a local copy, under the URL's own file name.
 
     With a checksum, a cached copy needs no network. Without one, the server is asked whether the
-    file has changed, and the cached copy serves if it does not say.
+    file has changed, and the cached copy is used if it cannot say.
     """
     try:
         name = _file_name(url)
@@ -41,7 +41,8 @@ def download(url: str, cache: Cache, sha256: str | None = None) -> Path:
         raise DownloadFailed(f"{url} is not a URL: {error}. Correct it.") from None
 
     def build(staging: Path) -> None:
-        # Only a checksum can vouch for a killed process's bytes, and only the lock makes them ours.
+        # Resume a killed process's download only if a checksum will verify its bytes, and the
+        # lock keeps other processes from writing to them.
         inherits = sha256 and cache.shared
         part = staging.with_name(f".{sha256}-{name}.part") if inherits else staging / name
         version = _Transfer(url, part, sha256).finish()
@@ -91,7 +92,7 @@ def _unchanged(url: str, version: str) -> bool:
 
 
 class _Transfer:
-    """The attempts to bring one file to `part`."""
+    """Downloads one file to `part`, and resumes from its last byte after a failure."""
 
     def __init__(self, url: str, part: Path, sha256: str | None) -> None:
         self.url, self.part, self.sha256 = url, part, sha256
@@ -99,7 +100,7 @@ class _Transfer:
         self.mismatches = 0
 
     def finish(self) -> str:
-        """Return the server's version mark for the file."""
+        """Download the file, and return its ETag and Last-Modified."""
         console.say(f"Downloading {shown_url(self.url)}")
         failures, resumptions, furthest = 0, 0, self._bytes_held()
         while True:
@@ -107,12 +108,12 @@ class _Transfer:
                 self._attempt()
                 self._verify()
                 return self.version
-            except _Setback as setback:
+            except _Retryable as error:
                 if self._bytes_held() > furthest and resumptions < MAX_RESUMPTIONS:
                     failures, resumptions, furthest = 0, resumptions + 1, self._bytes_held()
                 if failures == len(BACKOFF_SECONDS):
                     raise self._failed(
-                        f"{setback}, after {failures + 1} tries", "Check the network, and try again"
+                        f"{error}, after {failures + 1} tries", "Check the network, and try again"
                     ) from None
                 time.sleep(BACKOFF_SECONDS[failures])
                 failures += 1
@@ -136,9 +137,9 @@ class _Transfer:
                 "Behind a proxy, set REQUESTS_CA_BUNDLE to its certificate",
             ) from None
         except requests.Timeout:
-            raise _Setback("the server did not answer in time") from None
+            raise _Retryable("the server did not answer in time") from None
         except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError):
-            raise _Setback("the connection failed or was cut") from None
+            raise _Retryable("the connection failed or was cut") from None
         except (requests.RequestException, ValueError) as error:
             raise self._failed(type(error).__name__, "Check the address") from None
 
@@ -146,8 +147,8 @@ class _Transfer:
         """Where in the file the response's body starts."""
         status = response.status_code
         answer = f"the server answered {status} {response.reason}"
-        if status in PASSING_STATUSES:
-            raise _Setback(answer)
+        if status in RETRY_STATUSES:
+            raise _Retryable(answer)
         if status == 200:
             self.version = _version(response)
             return 0
@@ -157,7 +158,7 @@ class _Transfer:
         if follows and (self.sha256 or _version(response) == self.version):
             return held
         self.part.unlink()
-        raise _Setback("the server could not resume the file")
+        raise _Retryable("the server could not resume the file")
 
     def _receive(self, response: requests.Response, offset: int) -> None:
         length = response.headers.get("Content-Length", "")
@@ -173,7 +174,7 @@ class _Transfer:
                 file.flush()
                 bar.advance(file.tell() // 1000 - bar.done)
         if total is not None and self._bytes_held() < total:  # urllib3 1.x does not check.
-            raise _Setback("the connection was cut")
+            raise _Retryable("the connection was cut")
 
     def _verify(self) -> None:
         if self.sha256 and (found := file_sha256(self.part)) != self.sha256:
@@ -181,7 +182,7 @@ class _Transfer:
             self.mismatches += 1
             reason = f"its SHA-256 is {found}, not {self.sha256}"
             if self.mismatches == 1:
-                raise _Setback(reason)
+                raise _Retryable(reason)
             raise self._failed(reason, "The server holds another file: use another source")
 
     def _failed(self, reason: str, fix: str) -> DownloadFailed:

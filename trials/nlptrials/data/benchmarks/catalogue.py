@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from nlptrials.config.section import suggest
 from nlptrials.data.examples import Schema, answer_options
@@ -46,7 +47,7 @@ class BenchmarkSpec:
 
     @property
     def title(self) -> str:
-        """GLUE's spelling, for its tasks."""
+        """The name in messages: GLUE's spelling for a GLUE task, such as SST-2."""
         return self.folder.partition("glue/")[2] or self.name
 
 
@@ -63,44 +64,42 @@ def _questions(no_answer: bool) -> Schema:
     return Schema("question_answering", pairs=True, options=answer_options(no_answer))
 
 
+def _glue(title: str, archive: str = "", sha256: str = "", **fields: Any) -> BenchmarkSpec:
+    """A GLUE task. Its name, folder, hub copy and submission file follow from its title."""
+    name = title.lower().replace("-", "")
+    fields.setdefault("urls", {_GLUE + archive: sha256})
+    fields.setdefault("hub", HubCopy(name, fields.get("text", _PAIR)))
+    fields.setdefault("submissions", {f"{title}.tsv": "test"})
+    return BenchmarkSpec(name, folder=f"glue/{title}", **fields)
+
+
 _ALL = (
-    BenchmarkSpec(
-        name="cola",
+    _glue(
+        "CoLA",
         description="Is this English sentence grammatical?",
         metric="mcc",
         schema=_two("unacceptable", "acceptable", pairs=False),
-        folder="glue/CoLA",
         rows={"train": 8_551, "dev": 1_043, "test": 1_063},
-        urls={
-            _GLUE + "CoLA.zip": "f212fcd832b8f7b435fb991f101abf89f96b933ab400603bf198960dfc32cbff"
-        },
-        hub=HubCopy("cola", ("sentence",)),
+        archive="CoLA.zip",
+        sha256="f212fcd832b8f7b435fb991f101abf89f96b933ab400603bf198960dfc32cbff",
         text=("sentence",),
         header=("source", "label", "mark", "sentence"),
-        submissions={"CoLA.tsv": "test"},
     ),
-    BenchmarkSpec(
-        name="sst2",
+    _glue(
+        "SST-2",
         description="Sentiment of a sentence from a film review",
         metric="accuracy",
         schema=_two("negative", "positive", pairs=False),
-        folder="glue/SST-2",
         rows={"train": 67_349, "dev": 872, "test": 1_821},
-        urls={
-            _GLUE + "SST-2.zip": (
-                "d67e16fb55739c1b32cdce9877596db1c127dc322d93c082281f64057c16deaa"
-            )
-        },
-        hub=HubCopy("sst2", ("sentence",)),
+        archive="SST-2.zip",
+        sha256="d67e16fb55739c1b32cdce9877596db1c127dc322d93c082281f64057c16deaa",
         text=("sentence",),
-        submissions={"SST-2.tsv": "test"},
     ),
-    BenchmarkSpec(
-        name="mrpc",
+    _glue(
+        "MRPC",
         description="Do two news sentences say the same?",
         metric="f1",
         schema=_two("not_equivalent", "equivalent", pairs=True),
-        folder="glue/MRPC",
         rows={"train": 3_668, "dev": 408, "test": 1_725},
         urls={
             _SENTEVAL + "msr_paraphrase_train.txt": (
@@ -116,48 +115,34 @@ _ALL = (
         hub=HubCopy("mrpc", _PAIR),
         text=("#1 String", "#2 String"),
         label="Quality",
-        submissions={"MRPC.tsv": "test"},
     ),
-    BenchmarkSpec(
-        name="stsb",
+    _glue(
+        "STS-B",
         description="How alike in meaning two sentences are, from 0 to 5",
         metric="pearson",
         schema=Schema("regression", pairs=True),
-        folder="glue/STS-B",
         rows={"train": 5_749, "dev": 1_500, "test": 1_379},
-        urls={
-            _GLUE + "STS-B.zip": (
-                "e60a6393de5a8b5b9bac5020a1554b54e3691f9d600b775bd131e613ac179c85"
-            )
-        },
-        hub=HubCopy("stsb", _PAIR),
+        archive="STS-B.zip",
+        sha256="e60a6393de5a8b5b9bac5020a1554b54e3691f9d600b775bd131e613ac179c85",
         label="score",
-        submissions={"STS-B.tsv": "test"},
         bounds=(0.0, 5.0),
     ),
-    BenchmarkSpec(
-        name="qqp",
+    _glue(
+        "QQP",
         description="Do two Quora questions ask the same?",
         metric="f1",
         schema=_two("not_duplicate", "duplicate", pairs=True),
-        folder="glue/QQP",
         rows={"train": 363_846, "dev": 40_430, "test": 390_965},
-        urls={
-            _GLUE + "QQP-clean.zip": (
-                "40e7c862c04eb26ee04b67fd900e76c45c6ba8e6d8fab4f8f1f8072a1a3fbae0"
-            )
-        },
-        hub=HubCopy("qqp", ("question1", "question2")),
+        archive="QQP-clean.zip",
+        sha256="40e7c862c04eb26ee04b67fd900e76c45c6ba8e6d8fab4f8f1f8072a1a3fbae0",
         text=("question1", "question2"),
         label="is_duplicate",
-        submissions={"QQP.tsv": "test"},
     ),
-    BenchmarkSpec(
-        name="mnli",
+    _glue(
+        "MNLI",
         description="Does a premise entail a hypothesis, contradict it, or neither?",
         metric="accuracy",
         schema=_inference("entailment", "neutral", "contradiction"),
-        folder="glue/MNLI",
         rows={
             "train": 392_702,
             "dev_matched": 9_815,
@@ -165,55 +150,40 @@ _ALL = (
             "test_matched": 9_796,
             "test_mismatched": 9_847,
         },
-        urls={
-            _GLUE + "MNLI.zip": "e7c1d896d26ed6caf700110645df426cc2d8ebf02a5ab743d5a5c68ac1c83633"
-        },
+        archive="MNLI.zip",
+        sha256="e7c1d896d26ed6caf700110645df426cc2d8ebf02a5ab743d5a5c68ac1c83633",
         hub=HubCopy("mnli", ("premise", "hypothesis")),
         label="gold_label",
         dev={"": "dev_matched", "mismatched": "dev_mismatched"},
         submissions={"MNLI-m.tsv": "test_matched", "MNLI-mm.tsv": "test_mismatched"},
     ),
-    BenchmarkSpec(
-        name="qnli",
+    _glue(
+        "QNLI",
         description="Does a sentence answer a question?",
         metric="accuracy",
         schema=_inference("entailment", "not_entailment"),
-        folder="glue/QNLI",
         rows={"train": 104_743, "dev": 5_463, "test": 5_463},
-        urls={
-            _GLUE + "QNLIv2.zip": (
-                "e634e78627a29adaecd4f955359b22bf5e70f2cbd93b493f2d624138a0c0e5f5"
-            )
-        },
-        hub=HubCopy("qnli", ("question", "sentence")),
+        archive="QNLIv2.zip",
+        sha256="e634e78627a29adaecd4f955359b22bf5e70f2cbd93b493f2d624138a0c0e5f5",
         text=("question", "sentence"),
-        submissions={"QNLI.tsv": "test"},
     ),
-    BenchmarkSpec(
-        name="rte",
+    _glue(
+        "RTE",
         description="Does a passage entail a sentence?",
         metric="accuracy",
         schema=_inference("entailment", "not_entailment"),
-        folder="glue/RTE",
         rows={"train": 2_490, "dev": 277, "test": 3_000},
-        urls={
-            _GLUE + "RTE.zip": "6bf86de103ecd335f3441bd43574d23fef87ecc695977a63b82d5efb206556ee"
-        },
-        hub=HubCopy("rte", _PAIR),
-        submissions={"RTE.tsv": "test"},
+        archive="RTE.zip",
+        sha256="6bf86de103ecd335f3441bd43574d23fef87ecc695977a63b82d5efb206556ee",
     ),
-    BenchmarkSpec(
-        name="wnli",
+    _glue(
+        "WNLI",
         description="Does a sentence still hold with its pronoun resolved this way?",
         metric="accuracy",
         schema=_two("not_entailment", "entailment", pairs=True),
-        folder="glue/WNLI",
         rows={"train": 635, "dev": 71, "test": 146},
-        urls={
-            _GLUE + "WNLI.zip": "ae0e8e4d16f4d46d4a0a566ec7ecceccfd3fbfaa4a7a4b4e02848c0f2561ac46"
-        },
-        hub=HubCopy("wnli", _PAIR),
-        submissions={"WNLI.tsv": "test"},
+        archive="WNLI.zip",
+        sha256="ae0e8e4d16f4d46d4a0a566ec7ecceccfd3fbfaa4a7a4b4e02848c0f2561ac46",
     ),
     BenchmarkSpec(
         name="imdb",

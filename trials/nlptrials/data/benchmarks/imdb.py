@@ -94,7 +94,7 @@ def _read_folder(folder: Path, split: str) -> Examples:
 
 
 def _alternate(rows: Examples) -> Examples:
-    """Take the labels in turn. As published, any short slice holds only one of them."""
+    """Interleave the two labels. In the published order, a short slice holds only one."""
     place = np.where(rows.gold == 1, np.cumsum(rows.gold == 1), np.cumsum(rows.gold == 0))
     return rows.take(np.lexsort((rows.gold, place)))
 

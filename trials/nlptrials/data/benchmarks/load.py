@@ -2,15 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nlptrials import console
-from nlptrials.config.data import DataConfig, read_as
-from nlptrials.data.benchmarks.catalogue import BenchmarkSpec, find_benchmark
+from nlptrials.config.data import DataConfig
+from nlptrials.data.benchmarks.catalogue import BenchmarkSpec
 from nlptrials.data.benchmarks.edition import Edition, Warn
 from nlptrials.data.benchmarks.sources import edition_of, locate
 from nlptrials.data.examples import Answers, Corpus, Examples, Schema
@@ -19,11 +19,11 @@ from nlptrials.io.cache import Cache
 
 
 def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
-    benchmark = _benchmark(data)
+    edition = edition_of(data, cache)
+    benchmark = edition.benchmark
     warnings: list[str] = []
-    rows = _read(benchmark, _labelled_splits(benchmark), data, cache, warnings.append)
-    others = {name: rows[split] for name, split in benchmark.dev.items()}
-    train, dev = rows["train"], others.pop("")
+    others = _read(edition, {"train": "train", **benchmark.dev}, warnings.append)
+    train, dev = others.pop("train"), others.pop("")
     if data.holdout is None and benchmark.dev[""] == "test":
         warnings.append(
             f"{benchmark.title} has no dev set, so its test set picks the best model, and the "
@@ -40,36 +40,34 @@ def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
     )
     if data.holdout is None:
         return corpus
-    rest, held = _hold_out(edition_of(benchmark, cache), train, data.holdout, data.split_seed)
+    rest, held = _hold_out(edition, train, data.holdout, data.split_seed)
     return dataclasses.replace(
         corpus, train=rest, validation=held, test=dev, also_validation={}, also_test=others
     )
 
 
 def load_dev(data: DataConfig, cache: Cache) -> tuple[Schema, dict[str, Examples]]:
-    """The sets that are scored. The main one has the key ""."""
-    benchmark = _benchmark(data)
-    rows = _read(benchmark, list(benchmark.dev.values()), data, cache, console.warn)
-    return benchmark.schema, {name: rows[split] for name, split in benchmark.dev.items()}
+    """The dev sets, by the suffix of their metrics. The main one has the key ""."""
+    edition = edition_of(data, cache)
+    return edition.benchmark.schema, _read(edition, edition.benchmark.dev, console.warn)
 
 
 def load_test(data: DataConfig, cache: Cache) -> dict[str, Examples]:
     """The sets without labels, by the name of their submission file."""
-    benchmark = _benchmark(data)
+    edition = edition_of(data, cache)
+    benchmark = edition.benchmark
     if not benchmark.submissions:
         raise UserError(
             f"{benchmark.title} has no test set without labels to submit. "
             f"Use `nlptrials evaluate MODEL --task {benchmark.name}`."
         )
-    rows = _read(benchmark, list(benchmark.submissions.values()), data, cache, console.warn)
-    return {name: rows[split] for name, split in benchmark.submissions.items()}
+    return _read(edition, benchmark.submissions, console.warn)
 
 
 def training_files(data: DataConfig, cache: Cache) -> set[Path]:
-    """What to copy into `benchmark.folder` under another root, to train from there."""
-    benchmark = _benchmark(data)
-    edition = edition_of(benchmark, cache)
-    copy = locate(edition, _labelled_splits(benchmark), data, lambda _: None)
+    """The files that another machine needs in `benchmark.folder` to train without a download."""
+    edition = edition_of(data, cache)
+    copy = locate(edition, ["train", *edition.benchmark.dev.values()], lambda _: None)
     return {file for files in copy.values() for file in edition.needed(files)}
 
 
@@ -87,33 +85,12 @@ def submission_lines(benchmark: BenchmarkSpec, predictions: Iterable[str | float
             yield f"{index}\t{max(low, min(value, high)):.3f}\n"
 
 
-def _benchmark(data: DataConfig) -> BenchmarkSpec:
-    assert data.task is not None
-    benchmark = find_benchmark(data.task)
-    if data.kind and read_as(data.kind) != benchmark.schema.kind:
-        raise UserError(
-            f"data.kind (or data.output_mode) is {data.kind}, but {benchmark.title} is "
-            f"{benchmark.schema.kind}. Remove the key."
-        )
-    schema = dataclasses.replace(benchmark.schema, kind=data.kind or benchmark.schema.kind)
-    return dataclasses.replace(benchmark, schema=schema)
-
-
-def _labelled_splits(benchmark: BenchmarkSpec) -> list[str]:
-    return ["train", *benchmark.dev.values()]
-
-
-def _read(
-    benchmark: BenchmarkSpec,
-    splits: Sequence[str],
-    data: DataConfig,
-    cache: Cache,
-    warn: Warn,
-) -> dict[str, Examples]:
-    read = {}
-    edition = edition_of(benchmark, cache)
-    for split, files in locate(edition, splits, data, warn).items():
-        rows, source = edition.read(split, files, warn), edition.origin(files)
+def _read(edition: Edition, splits: Mapping[str, str], warn: Warn) -> dict[str, Examples]:
+    """The rows of each split, under the same key as in `splits`."""
+    benchmark, read = edition.benchmark, {}
+    copy = locate(edition, list(splits.values()), warn)
+    for key, split in splits.items():
+        rows, source = edition.read(split, copy[split], warn), edition.origin(copy[split])
         if not len(rows):
             raise UserError(f"{source} has no {split} rows of {benchmark.title}. Get a new copy.")
         if len(rows) != benchmark.rows[split]:
@@ -121,7 +98,7 @@ def _read(
                 f"{source} has {len(rows):,} {split} rows, and the official {benchmark.title} has "
                 f"{benchmark.rows[split]:,}. Scores from it are not benchmark scores."
             )
-        read[split] = rows
+        read[key] = rows
     return read
 
 

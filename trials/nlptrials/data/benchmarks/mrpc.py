@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
-from nlptrials.data.benchmarks.mirror import allow_download, mirrored
 from nlptrials.data.benchmarks.tsv import read_tsv, split_lines
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
-from nlptrials.io.download import DownloadFailed, download
+from nlptrials.io.download import DownloadFailed
 
 RAW_TRAIN, RAW_TEST = "msr_paraphrase_train.txt", "msr_paraphrase_test.txt"
 DEV_IDS = ("mrpc_dev_ids.tsv", "dev_ids.tsv")
@@ -32,10 +30,10 @@ class Mrpc(Edition):
         yield from super().copies(splits, folder)
         yield _raw_copy(splits, folder, lambda: _find_dev_ids([folder]) or folder / DEV_IDS[0])
 
-    def named_copy(self, splits: Sequence[str], data: DataConfig, roots: list[Path]) -> Copy | None:
-        if not data.path_to_mrpc:
+    def named_copy(self, splits: Sequence[str], roots: list[Path]) -> Copy | None:
+        if not self.data.path_to_mrpc:
             return None
-        folder = Path(data.path_to_mrpc).expanduser()
+        folder = Path(self.data.path_to_mrpc).expanduser()
         for name in map(_raw_name, splits):
             if not (folder / name).is_file():
                 raise UserError(
@@ -43,15 +41,13 @@ class Mrpc(Edition):
                     "Put it there, or drop the key."
                 )
         nearby = [folder, *(each for root in roots for each in self.folders(root))]
-        return _raw_copy(
-            splits, folder, lambda: _find_dev_ids(nearby) or self._get_ids(data, folder)
-        )
+        return _raw_copy(splits, folder, lambda: _find_dev_ids(nearby) or self._get_ids(folder))
 
-    def _get_ids(self, data: DataConfig, folder: Path) -> Path:
+    def _get_ids(self, folder: Path) -> Path:
         url = next(url for url in self.benchmark.urls if url.endswith(DEV_IDS[0]))
         try:
-            allow_download(data)
-            return download(mirrored(url), self.cache, self.benchmark.urls[url])
+            self.check_may_download()
+            return self.fetch(url)
         except DownloadFailed as error:
             raise UserError(
                 f"MRPC needs the ids of its dev rows. {error}\nPut {DEV_IDS[0]} in {folder}."

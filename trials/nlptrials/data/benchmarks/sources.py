@@ -1,5 +1,6 @@
 """Finds a benchmark's files: a local copy, else the cache, else a download."""
 
+import dataclasses
 import os
 import shutil
 from collections.abc import Sequence
@@ -8,32 +9,40 @@ from itertools import chain
 from pathlib import Path
 
 from nlptrials import console
-from nlptrials.config.data import DataConfig
-from nlptrials.data.benchmarks.catalogue import BenchmarkSpec
-from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
+from nlptrials.config.data import DataConfig, read_as
+from nlptrials.data.benchmarks.catalogue import find_benchmark
+from nlptrials.data.benchmarks.edition import Copy, Edition, Warn, mirror
 from nlptrials.data.benchmarks.imdb import Imdb
-from nlptrials.data.benchmarks.mirror import allow_download, mirror, mirrored
 from nlptrials.data.benchmarks.mrpc import Mrpc
 from nlptrials.data.benchmarks.parquet import parquet_name
 from nlptrials.data.benchmarks.squad import Squad
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
-from nlptrials.io.download import DownloadFailed, download
+from nlptrials.io.download import DownloadFailed
 from nlptrials.io.hub import dataset_file
 
 EDITIONS = {"mrpc": Mrpc, "imdb": Imdb, "squad": Squad, "squad_v2": Squad}
 
 
-def edition_of(benchmark: BenchmarkSpec, cache: Cache) -> Edition:
-    return EDITIONS.get(benchmark.name, Edition)(benchmark, cache)
+def edition_of(data: DataConfig, cache: Cache) -> Edition:
+    assert data.task is not None
+    benchmark = find_benchmark(data.task)
+    if data.kind and read_as(data.kind) != benchmark.schema.kind:
+        raise UserError(
+            f"data.kind (or data.output_mode) is {data.kind}, but {benchmark.title} is "
+            f"{benchmark.schema.kind}. Remove the key."
+        )
+    schema = dataclasses.replace(benchmark.schema, kind=data.kind or benchmark.schema.kind)
+    benchmark = dataclasses.replace(benchmark, schema=schema)
+    return EDITIONS.get(benchmark.name, Edition)(benchmark, data, cache)
 
 
-def locate(edition: Edition, splits: Sequence[str], data: DataConfig, warn: Warn) -> Copy:
+def locate(edition: Edition, splits: Sequence[str], warn: Warn) -> Copy:
     """Every split comes from one folder, so that two versions of a data set are never mixed."""
-    benchmark, wanted = edition.benchmark, edition.layout(splits)
+    benchmark, data, wanted = edition.benchmark, edition.data, edition.layout(splits)
     named = filter(None, (data.root, os.environ.get("NLPTRIALS_DATA"), "data"))
     roots = [Path(root).expanduser().absolute() for root in named]
-    if named_copy := edition.named_copy(splits, data, roots):
+    if named_copy := edition.named_copy(splits, roots):
         return named_copy
 
     def first_copy(folders: list[Path]) -> Copy | None:
@@ -46,7 +55,7 @@ def locate(edition: Edition, splits: Sequence[str], data: DataConfig, warn: Warn
         if (data.root and root is roots[0]) or (root / benchmark.folder).is_dir():
             warn(f"{root / benchmark.folder} does not hold {wanted}, so it is passed over.")
     try:
-        copy = first_copy([_downloaded(edition, data)])
+        copy = first_copy([_downloaded(edition)])
     except DownloadFailed as error:
         raise UserError(
             f"There is no local copy of {benchmark.title}. {error}\n"
@@ -57,7 +66,7 @@ def locate(edition: Edition, splits: Sequence[str], data: DataConfig, warn: Warn
     return copy
 
 
-def _downloaded(edition: Edition, data: DataConfig) -> Path:
+def _downloaded(edition: Edition) -> Path:
     benchmark, cache = edition.benchmark, edition.cache
     sources = {
         " ".join(benchmark.urls.values()): _fetch_official,
@@ -66,7 +75,7 @@ def _downloaded(edition: Edition, data: DataConfig) -> Path:
     for key in sources:
         if folder := cache.find("benchmarks", f"download {key}"):
             return folder
-    allow_download(data)
+    edition.check_may_download()
     failures: list[str] = []
     for key, fetch in sources.items():
         if failures:
@@ -81,8 +90,8 @@ def _downloaded(edition: Edition, data: DataConfig) -> Path:
 
 
 def _fetch_official(edition: Edition, staging: Path) -> None:
-    for url, sha256 in edition.benchmark.urls.items():
-        edition.unpack(download(mirrored(url), edition.cache, sha256), staging)
+    for url in edition.benchmark.urls:
+        edition.unpack(edition.fetch(url), staging)
 
 
 def _fetch_from_hub(edition: Edition, staging: Path) -> None:

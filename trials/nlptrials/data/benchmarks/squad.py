@@ -22,7 +22,7 @@ class Squad(Edition):
             return read_labelled(table, keys, {}).examples
 
     def held_out(self, rows: Examples, count: int, seed: int) -> Ints:
-        """About `count` rows, which are all the questions of some contexts."""
+        """About `count` rows. The questions about one paragraph stay on one side."""
         contexts = rows.texts[1].dictionary_encode().indices.to_numpy()
         places = np.random.default_rng(seed).permutation(contexts.max() + 1)[contexts]
         return np.flatnonzero(places < max(np.sort(places)[count], 1))

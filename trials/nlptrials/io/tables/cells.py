@@ -1,4 +1,4 @@
-"""What one cell says, however it was typed or stored."""
+"""Turns cells into text, normalises text for comparison, and quotes it in messages."""
 
 import datetime
 import json
@@ -30,12 +30,12 @@ def as_text(value: Any) -> str:
 
 
 def tidy(text: str) -> str:
-    """Without the differences that nobody can see."""
+    """In NFC, with single spaces and without invisible characters."""
     return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 def fold(text: str) -> str:
-    """Equal for two spellings that differ only in case, spacing or Unicode form."""
+    """A key for comparing texts that ignores case, spacing and Unicode form."""
     return tidy(unicodedata.normalize("NFKC", text)).casefold()
 
 

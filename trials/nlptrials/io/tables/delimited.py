@@ -147,7 +147,8 @@ class _Body:
 
     def _swallows_rows(self, held: list[str]) -> bool:
         separator = self.dialect.separator
-        # Two lines with a comma each are common in a real text, unless they end as rows do.
+        # A real text often has two lines with a comma each. So two lines count as rows only if
+        # the cells at the break are also seen in the table's first or last column.
         edges = {self.dialect.split(held[0])[-1], self.dialect.split(held[1])[0]}
         likely = separator == "\t" or len(held) * (self.width - 1) > 2 or bool(edges & self.edges)
         even = all(line.count(separator) == self.width - 1 for line in held)

@@ -1,4 +1,4 @@
-"""Splits lines into records, and never lets a stray quote swallow a row."""
+"""Splits lines into records. After a broken quote, it starts again on the next line."""
 
 import collections
 import csv
@@ -23,7 +23,7 @@ class Dialect:
     separator: str = ","
     quote: Quote = "double"
     padded: bool = False  # A space follows each separator.
-    encoding: str = "utf-8-sig"  # Excel needs the mark to open UTF-8.
+    encoding: str = "utf-8-sig"  # Excel needs a byte order mark to open UTF-8.
     line_end: str = "\r\n"
     quote_all: bool = False
 

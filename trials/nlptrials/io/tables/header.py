@@ -1,4 +1,4 @@
-"""Finds where the table starts in a sheet or a delimited file, and what is not data below it."""
+"""Finds a table's header and first data row, and drops repeated headers and totals."""
 
 import collections
 import dataclasses
@@ -14,7 +14,7 @@ from nlptrials.io.tables.table import Remarks, Row, TableRequest
 TITLE_ROWS = 30
 _NAMING = re.compile("|".join(rf"\b{name}\b" for name in sorted(names.KNOWN)))
 SUMS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
-MEANS = ("average", "mean")  # Either may be a whole review, so the row must have a gap too.
+MEANS = ("average", "mean")  # These can be whole reviews, so the row needs an empty cell too.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _likeliest_header(
 
 
 def _titles_above_data(rows: list[list[str]], lines: list[int]) -> int:
-    """With no header to mark the start, lone cells are titles only if they are set apart."""
+    """How many title rows lie above a table with no header. A gap or a marker must show them."""
     lone = next((at for at, cells in enumerate(rows[:TITLE_ROWS]) if _filled(cells) > 1), 0)
     apart = lone and lines[lone] - lines[lone - 1] > 1 and "\n" not in "".join(rows[lone - 1])
     apart = apart or all(cells[0].startswith(("# ", "```", "sep=")) for cells in rows[:lone])
@@ -85,7 +85,7 @@ def _titles_above_data(rows: list[list[str]], lines: list[int]) -> int:
 
 
 class _Columns:
-    """What the sample's columns hold, to pruner whether a row stands out from those below."""
+    """Scores how much a row looks like a header, by comparing it with the rows below."""
 
     def __init__(self, rows: list[list[str]]) -> None:
         self.rows = [[fold(cell) for cell in cells[:50]] for cells in rows]
@@ -103,7 +103,7 @@ class _Columns:
             for index, cell in enumerate(cells)
             if cell
         ]
-        if sum(vote for vote in votes if vote > 1) >= 3:  # Beside these, a name may be a year.
+        if sum(vote for vote in votes if vote > 1) >= 3:  # Known names outweigh one like 2024.
             return sum(vote for vote in votes if vote > 0)
         return sum(votes) if len(cells) > 1 or max(votes, default=0) > 1 else -1
 
@@ -124,7 +124,7 @@ def _vote(cell: str, below: list[str], wanted: frozenset[str]) -> float:
     if first and sum(map(_is_figure, first)) > 0.7 * len(first):
         return 1
     if len(below) > 3 and list(counts.values()).count(1) <= 0.25 * len(below):
-        return 0.75  # Every other value here is one of a few.
+        return 0.75  # The column repeats a few labels, and this cell is not one of them.
     words = len(cell.split())
     if words > 3 or cell.endswith((".", "!", "。")):
         return -0.5

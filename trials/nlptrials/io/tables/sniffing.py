@@ -151,7 +151,7 @@ def _misfits(
 
 
 def _single_quoted(lines: Iterator[str], dialect: Dialect) -> bool:
-    """Whether the first rows show a program that quotes with apostrophes."""
+    """Whether the first rows were written with ' as the quote character."""
     rows = [dialect.split(line) for line, _ in zip(lines, range(200), strict=False) if line.strip()]
     quoted = [[cell for cell in cells if re.fullmatch(r"'.*'", cell)] for cells in rows]
     doubled = any("''" in cell[1:-1] for cells in quoted for cell in cells)

@@ -1,4 +1,4 @@
-"""Brings a path, a URL, a hub data set or standard input to plain local files."""
+"""Turns a path, a URL, a hub data set or standard input into plain local files."""
 
 import contextlib
 import fnmatch
@@ -28,7 +28,7 @@ def is_remote(location: str) -> bool:
 
 
 def display_name(location: str) -> str:
-    """Short where the file is nearby, and without a URL's password or signature."""
+    """The name in messages: relative to the working folder, or a URL without its secrets."""
     if location == STDIN:
         return "standard input"
     if location.lower().startswith("http") and is_remote(location):

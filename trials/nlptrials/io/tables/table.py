@@ -43,7 +43,7 @@ class Table:
     read: Callable[[Remarks], Iterator[Row]]
     unit: str = "line"
     dialect: Dialect | None = None
-    notes: list[str] = dataclasses.field(default_factory=list)  # Guesses, each with its key.
+    notes: list[str] = dataclasses.field(default_factory=list)  # Guesses, and keys to override.
     remarks: Remarks = dataclasses.field(default_factory=Remarks)
 
     def rows(self) -> Iterator[Row]:
@@ -66,7 +66,7 @@ class Table:
 
 
 def head(rows: Iterable[Row]) -> list[Row]:
-    """Enough rows to guess from."""
+    """The first rows, as a sample for guessing a table's layout."""
     taken, size = [], 0
     for row in rows:
         taken.append(row)

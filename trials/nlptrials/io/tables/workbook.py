@@ -62,7 +62,7 @@ def _choose_sheet(sheets: list[Any], request: TableRequest) -> tuple[Any, list[s
     given = request.layout.sheet
     found = [sheet for sheet in sheets if given is None or fold(sheet.title) == fold(given)]
     if given is None and len(found) > 1:
-        ranks = [_promise(sheet, request) for sheet in sheets]
+        ranks = [_likelihood(sheet, request) for sheet in sheets]
         found = [sheet for sheet, rank in zip(sheets, ranks, strict=True) if rank == max(ranks)]
     if len(found) != 1:
         cause = f"has no sheet {given!r}" if given else "has several sheets that could be the data"
@@ -72,7 +72,8 @@ def _choose_sheet(sheets: list[Any], request: TableRequest) -> tuple[Any, list[s
     return found[0], [f"the data is on this one of {len(sheets)} sheets (data.sheet)"] * guessed
 
 
-def _promise(sheet: Any, request: TableRequest) -> tuple[bool, ...]:
+def _likelihood(sheet: Any, request: TableRequest) -> tuple[bool, ...]:
+    """Signs that a sheet holds the data, the strongest first."""
     rows = [cells for _, cells in itertools.islice(_rows(sheet, request), TITLE_ROWS)]
     folded = [{fold_name(cell[:100]) for cell in row if isinstance(cell, str)} for row in rows]
     wanted = any(request.wanted and request.wanted <= row for row in folded)

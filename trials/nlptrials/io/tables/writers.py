@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from nlptrials import console
@@ -25,17 +26,12 @@ _NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 @contextlib.contextmanager
 def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
-    """Quotes are always double: a spreadsheet would split any other cell and run its parts."""
+    """Always uses double quotes. A spreadsheet knows no others, and could run part of a cell."""
     guarded = 0
 
-    class Echo:
-        @staticmethod
-        def write(line: str) -> str:
-            return line
-
-    # With this line end, csv quotes a cell that holds either of its characters.
+    # csv keeps its default line end, CR LF, so that it quotes a cell that holds either character.
     formatter = csv.writer(
-        Echo,
+        SimpleNamespace(write=str),  # So that writerow returns the line.
         delimiter=dialect.separator,
         quoting=csv.QUOTE_ALL if dialect.quote_all else csv.QUOTE_MINIMAL,
     )
