@@ -172,9 +172,7 @@ class _Transfer:
             for chunk in response.iter_content(CHUNK_BYTES):
                 file.write(chunk)
                 file.flush()
-                bar.advance(file.tell() // 1000 - bar.done)
-        if total is not None and self._bytes_held() < total:  # urllib3 1.x does not check.
-            raise _Retryable("the connection was cut")
+                bar.update(file.tell() // 1000 - bar.n)
 
     def _verify(self) -> None:
         if self.sha256 and (found := file_sha256(self.part)) != self.sha256:
