@@ -185,7 +185,7 @@ def test_predict_keeps_the_order_and_refuses_what_is_not_text(tiny):
 def test_progress_is_plain_lines_off_a_terminal(capsys, monkeypatch):
     monkeypatch.setattr(console, "SECONDS_BETWEEN_LINES", 1e-6)
     with console.progress("Training", 4, "steps") as progress:
-        progress.advance()
+        progress.update()
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("Training: 1/4 steps, ")
     assert line.endswith(" left")

@@ -17,13 +17,13 @@ def _speaks() -> bool:
     return not _muted and os.environ.get("RANK", "0") == "0"
 
 
-def say(message: str) -> None:
-    if _speaks():
-        Progress.write(message, file=sys.stderr)  # Above any bar.
+def say(*messages: str) -> None:
+    if messages and _speaks():
+        Progress.write("\n".join(messages), file=sys.stderr)  # Above any bar.
 
 
-def warn(message: str) -> None:
-    say(f"warning: {message}")
+def warn(*messages: str) -> None:
+    say(*(f"warning: {message}" for message in messages))
 
 
 @contextlib.contextmanager

@@ -151,7 +151,7 @@ def _bootstrap(runs: Sequence[Run], metric: str) -> NDArray[np.float64]:
                 drawn = random.integers(len(run.seeds), size=max(len(run.seeds) - 1, 1))
                 scores = {seed: scorers[index][seed](rows) for seed in set(drawn)}
                 means[index, resample] = statistics.fmean(scores[seed] for seed in drawn)
-            counter.advance()
+            counter.update()
     return means
 
 

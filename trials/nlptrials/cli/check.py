@@ -21,11 +21,9 @@ def command(config: Config, overrides: Overrides = None, json: Json = False) -> 
     if json:
         print_json(found)
         return
-    for note in found["notes"]:
-        console.say(note)
+    console.say(*found["notes"])
     _show(found)
-    for warning in found["warnings"]:
-        console.warn(warning)
+    console.warn(*found["warnings"])
 
 
 def _show(found: dict[str, Any]) -> None:

@@ -39,8 +39,7 @@ def command(
         if run["verdict"] == "noise":
             claim = f"The difference between {run['run']} and {first['run']} is within noise"
         print(f"{claim}, on {found['rows']:,} validation rows.")
-    for warning in found["warnings"]:
-        warn(warning)
+    warn(*found["warnings"])
 
 
 def _line(run: dict[str, Any]) -> list[Any]:

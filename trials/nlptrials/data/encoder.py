@@ -84,7 +84,7 @@ def _head_and_tail(positions: list[int], room: int) -> list[int]:
 
 
 def _windows(positions: list[int], room: int, most: int) -> list[list[int]]:
-    """Evenly spaced, from the first token to the last. Past `most`, gaps open between them."""
+    """Evenly spaced windows over the text. If it needs more than `most`, they leave gaps."""
     last = max(len(positions) - room, 0)
     stride = max(int(room * (1 - WINDOW_OVERLAP)), 1)
     starts = np.linspace(0, last, min(math.ceil(last / stride) + 1, most)).round().astype(int)

@@ -30,7 +30,7 @@ def named(texts: Iterable[str]) -> dict[str, str]:
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """What the rows mean. A trained model remembers it, as JSON."""
+    """A data set's kind of task, labels and columns. A trained model stores it, as JSON."""
 
     kind: str  # classification, regression, multi_label, question_answering or a plug-in's
     labels: Sequence[str] = ()  # In the order of the targets. Empty for regression.
@@ -44,15 +44,15 @@ class Schema:
 
 @dataclasses.dataclass(frozen=True)
 class Answers:
-    """The target of a question."""
+    """A question's gold answers."""
 
     context: str
-    texts: tuple[str, ...]  # Each is right. With none, the context does not answer the question.
-    span: tuple[int, int] = (0, 0)  # The characters of the one that is trained on.
+    texts: tuple[str, ...]  # Any of them is right. Empty if the context has no answer.
+    span: tuple[int, int] = (0, 0)  # Character offsets of the answer that is trained on.
 
 
 def answer_options(some_have_none: bool) -> dict[str, Any]:
-    """A model's options override the data's, so the second is left out when it does not hold."""
+    """A false `unanswerable` is left out: a model's options override those of data it scores."""
     return {"no_answer": some_have_none} | ({"unanswerable": True} if some_have_none else {})
 
 
@@ -111,7 +111,7 @@ class Examples:
 
     @cached_property
     def text_digest(self) -> str:
-        """Depends on the texts and their order alone."""
+        """A hash of the texts and their order, without the targets."""
         digest = hashlib.sha256()
         for column in self.texts:
             digest.update(pc.binary_length(column).to_numpy().astype("<i8").tobytes())
@@ -146,10 +146,8 @@ class Corpus:
     warnings: Sequence[str] = ()
 
     def say_remarks(self) -> None:
-        for line in self.notes:
-            console.say(line)
-        for line in self.warnings:
-            console.warn(line)
+        console.say(*self.notes)
+        console.warn(*self.warnings)
 
     def splits(self) -> dict[str, Examples]:
         """Train, validation and test, without the last if there is none."""

@@ -16,7 +16,7 @@ from nlptrials.io.cache import Cache
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Sequences laid end to end. It stays on the host, so no shape waits on a device."""
+    """Sequences laid end to end, on the CPU, so that reading a shape never waits for a GPU."""
 
     ids: Ints  # [tokens]
     segments: Ints  # [tokens]

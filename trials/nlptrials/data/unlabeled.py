@@ -45,7 +45,7 @@ def load_unlabeled(data: DataConfig, corpus: Corpus, cache: Cache) -> tuple[Exam
         rows = _sentences(rows)
     order = np.random.default_rng(data.split_seed).permutation(len(rows))
     rows = rows.take(order[: data.max_unlabeled_rows])
-    # The transfer set leaves out whole held-out rows, and would not know their sentences.
+    # The transfer set drops only whole held-out texts, so drop their sentences here.
     for held in (corpus.validation, corpus.test) if data.unlabeled_sentences else ():
         if held is not None:
             seen = np.isin(rows.text_hashes(), _sentences(held).text_hashes())

@@ -24,12 +24,10 @@ def predict_file(
 ) -> int:
     """`settings` are `data` keys. Returns the number of rows."""
     with open_texts(file, predictor.schema, Cache.open(), settings) as (table, texts):
-        for note in table.notes:
-            console.say(note)
+        console.say(*table.notes)
         for _ in table.rows():  # So that a bad row is refused now, and not after an hour.
             pass
-        for warning in table.warnings():
-            console.warn(warning)
+        console.warn(*table.warnings())
         return _predict(predictor, table, texts, destination)
 
 

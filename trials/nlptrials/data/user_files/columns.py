@@ -109,7 +109,7 @@ class Profile:
 
     @property
     def holds_flags(self) -> bool:
-        """A stray word does not hide a 0/1 column: it is refused later, with its line."""
+        """Whether it is a 0/1 column. A few stray words count too, to be refused later by line."""
         odd = [cell for cell in self.cells if flag(cell) is None]
         return len(odd) * 5 < len(self.cells) and not any(map(NUMBER.fullmatch, odd))
 
@@ -123,7 +123,7 @@ def profiles(table: Table, taken: list[int]) -> list[Profile]:
 
 
 def guess_texts(table: Table, taken: list[int], pairs: bool | None) -> Texts:
-    """`pairs` is None when the file decides."""
+    """The likeliest text columns. `pairs` is None if the rows may hold one text or two."""
     columns = profiles(table, taken)
     named = {
         c.name: find(table, table.names[c.at], "text")

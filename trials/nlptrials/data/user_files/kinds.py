@@ -15,20 +15,20 @@ from nlptrials.io.tables.table import Table
 if TYPE_CHECKING:
     from nlptrials.data.user_files.labelled_file import LabelledFile
 
+ReadTable = Callable[[Table, Reading, dict[str, list[int]]], "LabelledFile | None"]
+
 
 @dataclasses.dataclass(frozen=True)
 class LabelReader:
-    # From targets: pairs of a row and a class that it is in. Splits keep classes in proportion.
-    classes: Callable[[NDArray[Any]], tuple[Ints, Ints]]
-    metric: Callable[[NDArray[Any]], str]  # The one that suits these targets.
+    # Gives (rows, classes): rows[i] is in classes[i]. Splits keep the classes in proportion.
+    classes: Callable[[NDArray[Any]], tuple[Ints, ...]]
+    metric: Callable[[NDArray[Any]], str]  # Names the default metric for these targets.
     # For labels that can be read without their texts. `recognises` is asked if no kind is set.
     read_cells: Callable[[LabelCells, Reading], Labelled] | None = None
     recognises: Callable[[LabelCells, Reading], bool] = lambda cells, keys: False
     # For labels that point into their texts. It also gets the group's and the time's columns,
     # and returns None for a table of another kind.
-    read_table: "Callable[[Table, Reading, dict[str, list[int]]], LabelledFile | None] | None" = (
-        None
-    )
+    read_table: ReadTable | None = None
 
 
 def reader_of(kind: str) -> LabelReader:

@@ -1,4 +1,4 @@
-"""One file's labelled rows."""
+"""Reads one file's texts and labels, guessing the columns and the kind that are not given."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ class LabelledFile:
     preview: list[dict[str, Any]]
     notes: list[str]
     warnings: list[str]
-    together: Examples | None = None  # What keeps rows in one split, if not their whole text.
+    together: Examples | None = None  # Rows equal in this share a split. Default: their texts.
 
 
 def read_labelled(

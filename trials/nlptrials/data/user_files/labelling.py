@@ -1,4 +1,4 @@
-"""Label cells as they were read, and what a kind of task makes of them."""
+"""A file's label cells, the spellings of each label, and the targets that they stand for."""
 
 import collections
 import dataclasses
@@ -37,10 +37,6 @@ class LabelCells:
     codes: NDArray[np.int64]  # [rows] Indexes into `values`.
     place: Callable[[int], str]  # Where a value is first seen.
 
-    @property
-    def counts(self) -> list[int]:
-        return [int(count) for count in np.bincount(self.codes, minlength=len(self.values))]
-
     def only_column(self, kind: str) -> list[str]:
         if len(self.columns) > 1:
             raise UserError(
@@ -58,7 +54,7 @@ class Labelled:
     targets: NDArray[Any]  # [values] or [values, labels]
     shown: list[Any]  # As a person would write it. None where there is no label.
     positive_label: str | None = None
-    keys: dict[str, Any] = dataclasses.field(default_factory=dict)  # For other files to keep to.
+    keys: dict[str, Any] = dataclasses.field(default_factory=dict)  # To read later files with.
     notes: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
 
@@ -68,7 +64,7 @@ def is_missing(cell: str) -> bool:
 
 
 def spelled(cell: str) -> str:
-    """`1.0` is `1`, but `007`, `1.10` and `3E1` are as they are."""
+    """A label's standard spelling: `1.0` becomes `1`, but `007`, `1.10` and `3E1` stay."""
     name = tidy(cell)
     if _WHOLE.fullmatch(plain := fold(name)):
         number = decimal.Decimal(plain.replace(",", "."))
@@ -92,7 +88,8 @@ class Vocabulary:
         self.cells = cells
         uses: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         self.first_seen: dict[str, int] = {}
-        for value, (own, count) in enumerate(zip(names, cells.counts, strict=True)):
+        counts = np.bincount(cells.codes, minlength=len(cells.values)).tolist()
+        for value, (own, count) in enumerate(zip(names, counts, strict=True)):
             for name in map(spelled, own):
                 uses[fold(name)][name] += count
                 self.first_seen.setdefault(fold(name), value)
@@ -141,7 +138,7 @@ class Vocabulary:
         return [note] if merged else []
 
     def warnings(self) -> list[str]:
-        """Labels that are probably slips. Listing them in `data.labels` says that they are not."""
+        """Labels that look like typos or missing values. Setting `data.labels` silences these."""
         counts = {key: forms.total() for key, forms in self.uses.items()}
         found = []
         for key in [] if self.fixed else sorted(counts, key=counts.__getitem__)[:20]:

@@ -1,4 +1,4 @@
-"""Finds what makes a score less than honest: duplicates, conflicts, leaks and missing classes."""
+"""Finds what can make a score misleading: duplicates, conflicts, leaks and missing classes."""
 
 import dataclasses
 import itertools

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import DataConfig, Reading
-from nlptrials.data.examples import Corpus, Examples, Hashes, Ints
+from nlptrials.data.examples import Corpus, Hashes, Ints
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.columns import wanted_names
 from nlptrials.data.user_files.kinds import reader_of
@@ -22,8 +22,7 @@ DEFAULT_VALIDATION = 0.15
 
 
 def load_files(data: DataConfig, cache: Cache) -> Corpus:
-    train = read_train(data, cache)
-    return split_corpus(train, data, cache)
+    return split_corpus(read_train(data, cache), data, cache)
 
 
 def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
@@ -50,18 +49,16 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
         notes.append(f"{DEFAULT_VALIDATION:.0%} of the rows are for validation (data.validation)")
     every = train.examples.text_hashes()
     sides = _sides(train, every, shares, data, notes, warnings)
-    rows: dict[str, Examples] = {}
-    hashes = {}
+    side_of = {"train": splits.TRAIN} | {name: side for side, name in enumerate(shares)}
+    rows, hashes = {}, {}
     for name in ("train", "validation", "test"):
         if isinstance(path := sources.get(name), str):
             other = _read_like(train, path, data, cache)
             rows[name], hashes[name] = other.examples, other.examples.text_hashes()
             notes += other.notes
             warnings += other.warnings
-        elif name == "train" or name in shares:
-            own = np.flatnonzero(
-                sides == (list(shares).index(name) if name in shares else splits.TRAIN)
-            )
+        elif name in side_of:
+            own = np.flatnonzero(sides == side_of[name])
             rows[name], hashes[name] = train.examples.take(own), every[own]
     return Corpus(
         train.schema,
@@ -77,9 +74,8 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
 
 def _read_like(train: LabelledFile, path: str, data: DataConfig, cache: Cache) -> LabelledFile:
     schema = train.schema
-    given = data.model_dump(
-        include=set(Reading.model_fields) - {"text", "label"}, exclude_none=True
-    )
+    shared = set(Reading.model_fields) - {"text", "label"}
+    given = data.model_dump(include=shared, exclude_none=True)
     given |= {"kind": schema.kind, "positive_label": schema.positive_label}
     given |= {"labels": list(schema.labels)} if schema.labels else {}
     with open_like(path, schema, cache, given) as (table, keys):
@@ -94,6 +90,7 @@ def _sides(
     notes: list[str],
     warnings: list[str],
 ) -> Ints:
+    """For each row, the index of its share, or TRAIN. Adds to `notes` and `warnings`."""
     keys = " and ".join(f"data.{key}" for key in train.extras)
     if not shares:
         warnings += [f"No share is held out, so nothing follows {keys}."] * bool(keys)
@@ -105,7 +102,7 @@ def _sides(
     if "time" in train.extras:
         times, form = read_times(train.extras["time"], data.time_format)
         notes += [f"each time is read as {form} (data.time_format)"] * (not data.time_format)
-        # A band of scores is no class that train has to hold.
+        # Without labels, `classes` are only bands of scores, and train need not hold them all.
         kept = classes if train.schema.labels else (classes[0][:0], classes[1][:0])
         sides = splits.by_time(units, times, kept, list(shares.values()))
         warnings += _time_warnings(times, sides == splits.TRAIN)

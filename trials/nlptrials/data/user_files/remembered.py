@@ -27,11 +27,8 @@ def load_scored(
         file = read_labelled(table, keys, {}, schema.pairs)
     # The model's own positive label wins over one guessed from this file.
     own = bool(schema.positive_label) and "positive_label" not in overrides
-    for note in file.notes:
-        if "data.positive_label" not in note or not own:
-            console.say(note)
-    for warning in file.warnings:
-        console.warn(warning)
+    console.say(*(note for note in file.notes if "data.positive_label" not in note or not own))
+    console.warn(*file.warnings)
     found = dataclasses.replace(file.schema, positive_label=None) if own else file.schema
     return found, file.examples
 

@@ -27,7 +27,7 @@ def units_of(hashes: Hashes, groups: Ints | None) -> Ints:
 
 
 def by_class(
-    units: Ints, hashes: Hashes, classes: tuple[Ints, Ints], shares: Sequence[float], seed: int
+    units: Ints, hashes: Hashes, classes: tuple[Ints, ...], shares: Sequence[float], seed: int
 ) -> Ints:
     """For each row, the index of its share, or TRAIN. Each share has the classes in proportion."""
     rows, labels = classes
@@ -60,7 +60,7 @@ def by_class(
 
 
 def by_time(
-    units: Ints, times: NDArray[np.float64], classes: tuple[Ints, Ints], shares: Sequence[float]
+    units: Ints, times: NDArray[np.float64], classes: tuple[Ints, ...], shares: Sequence[float]
 ) -> Ints:
     """As `by_class`, but the first share takes the latest rows. A unit's time is its earliest."""
     sizes = np.bincount(units)
@@ -80,7 +80,7 @@ def by_time(
     return sides[units]
 
 
-def _free(order: Ints, units: Ints, classes: tuple[Ints, Ints]) -> NDArray[np.bool_]:
+def _free(order: Ints, units: Ints, classes: tuple[Ints, ...]) -> NDArray[np.bool_]:
     """Which units may be held out: all but the last of each class, so that train has them all."""
     rows, labels = classes
     last = np.full(labels.max(initial=0) + 1, -1)

@@ -5,7 +5,6 @@ import json
 import re
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading
 from nlptrials.data.user_files.kinds import LabelReader
@@ -141,9 +140,4 @@ def _listed(text: str, separator: str | None, cells: LabelCells, value: int) -> 
     return names
 
 
-def classes(targets: NDArray[np.bool_]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    rows, labels = np.nonzero(targets)
-    return rows, labels
-
-
-READER = LabelReader(classes, lambda targets: "f1_micro", read, recognises)
+READER = LabelReader(np.nonzero, lambda targets: "f1_micro", read, recognises)

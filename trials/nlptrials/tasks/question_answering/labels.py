@@ -1,9 +1,8 @@
-"""Rows of a question, its context and its answers."""
+"""Reads a table of questions, contexts and answers, and finds each answer in its context."""
 
 import dataclasses
 import json
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ MOST_CHOICES = 5  # A to E.
 
 
 def read_table(table: Table, keys: Reading, others: dict[str, list[int]]) -> LabelledFile | None:
-    if (found := _find_columns(table, keys, asked=bool(keys.kind))) is None:
+    if (found := _find_columns(table, keys)) is None:
         return None
     texts, label = found
     examples, lines, cells = read_columns(table, texts, {"label": label, **others})
@@ -40,10 +39,9 @@ def read_table(table: Table, keys: Reading, others: dict[str, list[int]]) -> Lab
     ]
     if unanswered := sum(not each.texts for each in examples.gold):
         notes.append(f"{unanswered:,} question(s) have no answer, which is then the right one")
-    schema = _schema_for(examples.gold)
     return LabelledFile(
         table.source,
-        dataclasses.replace(schema, kind=keys.kind or schema.kind, columns=remembered),
+        Schema(keys.kind or KIND, pairs=True, columns=remembered, options=_options(examples.gold)),
         examples,
         {key: dataclasses.replace(c, codes=c.codes[usable]) for key, c in cells.items()},
         examples.preview(list(gold.texts) for gold in examples.gold),
@@ -53,9 +51,7 @@ def read_table(table: Table, keys: Reading, others: dict[str, list[int]]) -> Lab
     )
 
 
-def _find_columns(
-    table: Table, keys: Reading, asked: bool
-) -> tuple[columns.Texts, list[int]] | None:
+def _find_columns(table: Table, keys: Reading) -> tuple[columns.Texts, list[int]] | None:
     """The columns of [question, context] and of [answer, start]. None if there are none."""
 
     def named(candidates: tuple[str, ...]) -> list[int]:
@@ -68,18 +64,18 @@ def _find_columns(
     label = [columns.find(table, column, "label") for column in columns.flattened(keys.label)]
     label = label or named(names.ANSWER)
     fits = len(texts) == 2 and all(texts) and len(label) in (1, 2)
-    if asked and not fits:
+    if keys.kind and not fits:
         raise UserError(
             f"{table.source}: cannot tell the question, the context and the answer. Set data.text "
             "to [QUESTION, CONTEXT], and data.label to the answer's column."
         )
-    if not asked and not (fits and _quotes_its_context(table, texts[1], label[0])):
+    if not keys.kind and not (fits and _quotes_its_context(table, texts[1], label[0])):
         return None
     return texts, label if len(label) == 2 else label + named(names.ANSWER_START)
 
 
 def _quotes_its_context(table: Table, context: list[int], answer: int) -> bool:
-    """A few answers that keep coming back, such as yes and no, are classes."""
+    """Whether answers are spans of the context. A few that recur, as yes and no, are classes."""
     if fold_name(table.names[answer]) in ("answers.text", "answers"):
         return True
     rows = [(fold(row[answer]), fold(" ".join(row[at] for at in context))) for row in table.sample]
@@ -138,9 +134,8 @@ def _parsed(cell: str) -> Any:
         return cell
 
 
-def _answers_in(context: str, given: Iterable[tuple[str, Any]]) -> Answers:
-    """An answer lies nearest to its stated start, or else where it first is whole words."""
-    given = list(given)
+def _answers_in(context: str, given: list[tuple[str, Any]]) -> Answers:
+    """Locates an answer: the match nearest its stated start, else the first whole-word match."""
     texts = tuple(text for text, _ in given)
     for text, start in given:
         text, near = text.strip(), re.fullmatch(r"(\d{1,9})(\.0+)?", str(start).strip())
@@ -155,11 +150,10 @@ def _answers_in(context: str, given: Iterable[tuple[str, Any]]) -> Answers:
     return Answers(context, texts)
 
 
-def _schema_for(targets: NDArray[Any]) -> Schema:
+def _options(targets: NDArray[Any]) -> dict[str, Any]:
     lengths = [len(each.texts[0].split()) for each in targets if each.texts] or [0]
     longest = max(LONGEST_ANSWER, 2 * int(np.percentile(lengths, 95)))
-    options = answer_options(not all(each.texts for each in targets))
-    return Schema(KIND, pairs=True, options=options | {"longest_answer": longest})
+    return answer_options(not all(each.texts for each in targets)) | {"longest_answer": longest}
 
 
 def classes(targets: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -40,7 +40,7 @@ def recognises(cells: LabelCells, keys: Reading) -> bool:
     if keys.labels is not None or keys.positive_label is not None:
         return False
     texts = [text for (cell,) in cells.values[:20_000] if (text := _plain(cell)) not in _MISSING]
-    # A unit does not make a score a class: it is refused, with its line.
+    # Scores with a unit are still scores. `read` then refuses the unit, and names the line.
     bare = [text.strip("%$€£ ") for text in texts]
     numbers = {t for t in map(spelled, bare) if any(_number(t, d) is not None for d in _MARKS)}
     has_codes = any(re.match(r"0\d", number) for number in numbers)  # Such as 007.
@@ -95,7 +95,7 @@ def _decimal(texts: list[str], cells: LabelCells) -> str:
 
 
 def classes(targets: NDArray[np.float32]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Bands of scores stand in for classes."""
+    """Quantile bands of the scores, so that each split gets low and high ones."""
     bands = max(1, min(STRATA, len(targets) // 10))
     edges = np.quantile(targets, np.arange(1, bands) / bands)
     return np.arange(len(targets)), np.searchsorted(edges, targets)
