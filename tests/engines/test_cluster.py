@@ -70,7 +70,7 @@ def test_a_plug_in_dropped_into_the_context_travels_with_it(submit, tmp_path):
 
 @pytest.mark.parametrize(
     ("family", "slots", "pause"),
-    [("bert", 2, 2), ("lstm", 1, STEPS_PER_EPOCH)],
+    [("bert", 2, 2), ("lstm", 1, STEPS_PER_EPOCH), ("own", 1, 2)],
 )
 def test_a_preempted_bundle_ends_with_the_weights_of_an_unbroken_run(
     submit, cli, config, tmp_path, family, slots, pause
@@ -78,6 +78,9 @@ def test_a_preempted_bundle_ends_with_the_weights_of_an_unbroken_run(
     config["data"] |= {"max_train_rows": 8 * STEPS_PER_EPOCH - 3, "max_validation_rows": 15}
     config["hyperparameters"] |= {"global_batch_size": 8, "epochs": 2, "dropout": 0.2}
     config["searcher"] = {"metric": "loss"}
+    if family == "own":
+        plugin = str(ROOT / "examples" / "own_trials.py")
+        config["hyperparameters"] |= {"plugins": [plugin], "trial": "smoothed"}
     if family == "lstm":
         config["hyperparameters"] |= {"model_type": "lstm", "model_name_or_path": None}
     (tmp_path / "trial.yaml").write_text(dump_document(config))
@@ -93,7 +96,8 @@ def test_a_preempted_bundle_ends_with_the_weights_of_an_unbroken_run(
 
     unbroken = train(
         load_experiment(config), tmp_path / "run", device="cpu", slots=slots, extras=False
-    )
+    ).to_json()
+    assert ("confidence" in summary["validations"][-1]["metrics"]) == (family == "own")
     assert [(v["step"], v["metrics"]["loss"]) for v in summary["validations"]] == [
         (v["step"], v["metrics"]["loss"]) for v in unbroken["history"]
     ]

@@ -79,7 +79,7 @@ def test_a_killed_worker_is_replaced_and_its_trial_resumes(tmp_path, unbroken):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         killed = pool.submit(kill)
         result = nlptrials.run(SEARCH, out=tmp_path, workers=2)
-    restarted = [trial.number for trial in read_ledger(tmp_path).trials if trial.restarts]
+    restarted = [trial.number for trial in read_ledger(tmp_path) if trial.restarts]
     assert restarted == [killed.result()]
     assert outcomes(result) == unbroken
 
@@ -106,7 +106,7 @@ def test_a_killed_search_takes_its_workers_along_and_resumes(tmp_path, unbroken,
     assert len(children) == 2
     status = json.loads((out / "result.json").read_text())["status"]
     assert status == ("running" if number == signal.SIGKILL else "stopped")
-    done = sum(trial.status != "running" for trial in read_ledger(out).trials)
+    done = sum(trial.status != "running" for trial in read_ledger(out))
     assert done < TRIALS
 
     capsys.readouterr()

@@ -148,8 +148,8 @@ def enter(tmp_path):
 
     def start(bracket=0, sign=-1, status="running"):
         with editing(tmp_path) as ledger:
-            ledger.trials.append(Trial(len(ledger.trials) + 1, {}, {}, bracket, status))
-        pruner = Pruner(tmp_path, len(ledger.trials), Searcher(**ASHA), "m", sign)
+            ledger.append(Trial(len(ledger) + 1, {}, {}, bracket, status))
+        pruner = Pruner(tmp_path, len(ledger), Searcher(**ASHA), "m", sign)
         return lambda step, score: pruner(step, {"m": score, "batches": step})
 
     return start
@@ -193,7 +193,7 @@ def test_a_resumed_trial_hears_the_same_verdicts(enter, tmp_path):
     resumed, rival = enter(), enter()
     assert resumed(10, 0.5) and rival(10, 0.9) and rival(40, 0.9) and not resumed(40, 0.6)
     assert resumed(10, 0.5) and not resumed(40, 0.6)
-    assert read_ledger(tmp_path).trial(1).rung_scores == [-0.5, -0.6]
+    assert read_ledger(tmp_path)[0].rung_scores == [-0.5, -0.6]
 
 
 def test_a_setting_wins_by_its_mean_over_seeds_and_not_by_its_luckiest():

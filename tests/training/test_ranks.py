@@ -62,7 +62,7 @@ def test_two_ranks_agree_with_one_and_resume_exactly(tiny, exact, config, tmp_pa
     questions = {"train": write_csv(tmp_path / "q.csv", made_questions(24, 0.3)), "validation": 0.3}
     agreeing = {  # The last batch of an epoch has one row, so one rank has none.
         "bert": exact,
-        "passes": changed(exact, {"max_validation_rows": 1}, gradient_accumulation_steps=4),
+        "micro-batches": changed(exact, {"max_validation_rows": 1}, gradient_accumulation_steps=4),
         "xlnet": changed(exact, {"max_validation_rows": 5}, model_name_or_path=tiny("xlnet")),
         "lstm": changed(exact, **LSTM),
         "distilled": changed(exact, teacher=tiny("bert", LABELS), augment=1.5, alpha=0.5),
@@ -70,6 +70,7 @@ def test_two_ranks_agree_with_one_and_resume_exactly(tiny, exact, config, tmp_pa
         "plugged": changed(
             exact, plugins=str(ROOT / "examples/parts.py"), head="mean", loss="focal"
         ),
+        "own": changed(exact, plugins=str(ROOT / "examples/own_trials.py"), trial="smoothed"),
     }
     noisy = changed(config, {"max_train_rows": 30}, global_batch_size=8, epochs=3)
     jobs = [{"out": name, "config": each} for name, each in agreeing.items()]

@@ -106,7 +106,7 @@ def test_twenty_steps_give_transformers_losses_on_a_real_checkpoint(config, tmp_
 
 
 @pytest.mark.parametrize("family", ["bert", "lstm"])
-def test_four_passes_give_the_losses_and_rates_of_one(tiny, config, tmp_path, family):
+def test_four_micro_batches_give_the_losses_and_rates_of_one(tiny, config, tmp_path, family):
     config = changed(config, {"max_train_rows": 19}, **named(tiny, family))  # The last batch has 3.
     config = changed(config, dropout=0, num_training_steps=20, global_batch_size=8)
     one, four = (
@@ -257,6 +257,17 @@ def test_a_trial_class_needs_only_a_context(tiny, config, tmp_path, monkeypatch,
     assert [entry["step"] for entry in trial.supervisor.history.validations] == [12]
     (checkpoint,) = (tmp_path / "determined").iterdir()
     assert nlptrials.load(checkpoint).predict("a refund")[0]["label"]
+
+
+def test_determineds_test_mode_takes_one_step(config, tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setattr(trial_module, "scoring_budget", lambda device: 50)  # It scores one batch.
+    with pytorch.init(hparams=config["hyperparameters"], exp_conf=config) as context:
+        trial = nlptrials.BertTrial(context)
+        pytorch.Trainer(trial, context).fit(max_length=pytorch.Epoch(1), test_mode=True)
+    assert trial.supervisor.history.steps == 1
 
 
 def test_a_trial_class_refuses_another_familys_model(config):

@@ -1,5 +1,6 @@
 """`nlptrials.run`, which the `run` command calls too."""
 
+import dataclasses
 import hashlib
 import os
 import re
@@ -8,8 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nlptrials.config.document import Document, Overrides, override
-from nlptrials.config.experiment import Experiment, load_experiment, parse_experiment
+from nlptrials.config.document import Document, Overrides
+from nlptrials.config.experiment import Experiment, load_experiment
+from nlptrials.config.searcher import Searcher
 from nlptrials.errors import UserError
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
@@ -47,17 +49,18 @@ def run(
     if test:
         with tempfile.TemporaryDirectory() as scratch:
             brief = _shortened(experiment)
-            return train(brief, Path(scratch), device=device, slots=slots, extras=False)
+            result = train(brief, Path(scratch), device=device, slots=slots, extras=False)
+        return result.to_json() if result else {}
     folder = Path(out).expanduser() if out else _default_folder(config, overrides, experiment)
     if searching:
-        from nlptrials.search import search
+        from nlptrials.search.start import search
 
         result = search(
             experiment, folder, device=device, slots=slots, workers=workers, sampler=sampler
         )
     else:
         result = train(experiment, folder, device=device, slots=slots)
-    return result and result | {"out": str(folder)}
+    return result.to_json() | {"out": str(folder)} if result else {}
 
 
 def _store_frames(data: Document) -> Document:
@@ -75,14 +78,14 @@ def _shortened(experiment: Experiment) -> Experiment:
 
     prepare(experiment)
     kept = experiment.searcher.model_dump(include={"metric", "smaller_is_better"})
-    changes = {
-        "searcher": {**kept, "max_length": {"batches": TEST_STEPS}},
-        "hyperparameters": experiment.hyperparameters.model_dump(exclude_unset=True),
-        "data.max_train_rows": TEST_STEPS * experiment.hyperparameters.global_batch_size,
-        "data.max_unlabeled_rows": TEST_VALIDATION_ROWS,
-        "data.max_validation_rows": TEST_VALIDATION_ROWS,
+    searcher = Searcher(**kept, max_length={"batches": TEST_STEPS})
+    limits = {
+        "max_train_rows": TEST_STEPS * experiment.hyperparameters.global_batch_size,
+        "max_unlabeled_rows": TEST_VALIDATION_ROWS,
+        "max_validation_rows": TEST_VALIDATION_ROWS,
     }
-    return parse_experiment(override(experiment.document, changes))
+    data = experiment.data.model_copy(update=limits)
+    return dataclasses.replace(experiment, data=data, searcher=searcher, space={})
 
 
 def _default_folder(config: Config, overrides: Overrides | None, experiment: Experiment) -> Path:

@@ -1,4 +1,4 @@
-"""A test kit for a family or a head. It needs no network, and no test framework."""
+"""A test kit for a family, a head or a trial. It needs no network, and no test framework."""
 
 import contextlib
 import csv
@@ -21,7 +21,7 @@ from nlptrials.models.base import read_weights
 from nlptrials.models.start import starting_model
 from nlptrials.training.plan import prepare
 from nlptrials.training.saved import read_predictions
-from nlptrials.training.trial import TextTrial
+from nlptrials.training.step import Updater
 
 __all__ = ["check_family"]
 
@@ -40,7 +40,8 @@ def check_family(hyperparameters: Mapping[str, Any]) -> None:
         folder = Path(scratch)
         experiment = _experiment(folder / "rows.csv", hyperparameters)
         _check_gradients(experiment)
-        accuracy = _train(experiment, folder / "whole")["metrics"]["accuracy"]
+        result = train(experiment, folder / "whole", device="cpu", extras=False)
+        accuracy = result.metrics["accuracy"] if result else 0.0
         _require(
             accuracy >= 0.9,
             f"does not learn: one word decides the label, and accuracy is {accuracy:.2f}",
@@ -65,10 +66,6 @@ def _experiment(file: Path, hyperparameters: Mapping[str, Any]) -> Experiment:
     settings |= {"num_training_steps": _STEPS, "validation_interval": _STEPS // 2}
     data = {"train": str(file), "text": "text", "label": "label", "validation": 0.2}
     return load_experiment({"data": data, "hyperparameters": settings})
-
-
-def _train(experiment: Experiment, out: Path) -> dict[str, Any]:
-    return train(experiment, out, device="cpu", extras=False)
 
 
 def _check_gradients(experiment: Experiment) -> None:
@@ -97,19 +94,16 @@ def _check_predictions(run: Path) -> None:
 
 
 def _check_resuming(experiment: Experiment, whole: Path, resumed: Path) -> None:
-    step = TextTrial.train_batch
+    begin_step = Updater.begin_step
 
-    def crashing(trial: TextTrial, batch: Any, **others: int) -> dict[str, Any]:
-        if batch.done == _CRASH:
+    def crashing(updater: Updater, done: int) -> float:
+        if done == _CRASH:
             raise InterruptedError
-        return step(trial, batch, **others)
+        return begin_step(updater, done)
 
-    with (
-        mock.patch.object(TextTrial, "train_batch", crashing),
-        contextlib.suppress(InterruptedError),
-    ):
-        _train(experiment, resumed)
-    _train(experiment, resumed)
+    with mock.patch.object(Updater, "begin_step", crashing), contextlib.suppress(InterruptedError):
+        train(experiment, resumed, device="cpu", extras=False)
+    train(experiment, resumed, device="cpu", extras=False)
     first, second = (
         [read_weights(file) for file in sorted(run.glob("checkpoints/*/model/*.safetensors"))]
         for run in (whole, resumed)

@@ -1,6 +1,7 @@
 """What follows training: the test score, the baselines, and warnings about the result."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,10 @@ from nlptrials.config.searcher import beats
 from nlptrials.data.examples import Corpus
 from nlptrials.distillation.teacher import Teacher, measure
 from nlptrials.inference.predictor import Predictor, open_predictor
-from nlptrials.tasks.base import Array, joined_metrics
+from nlptrials.tasks.base import Array, Task, joined_metrics
 from nlptrials.training.plan import Plan
 from nlptrials.training.predictions import write_predictions
+from nlptrials.training.result import Result
 from nlptrials.training.saved import BASELINES
 
 
@@ -25,24 +27,24 @@ def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], 
     return joined_metrics(scored), logits
 
 
-def add_extras(plan: Plan, out: Path, result: dict[str, Any], device: str) -> dict[str, Any]:
-    """Score the chosen model on the test rows, once, and set it beside the baselines."""
-    result = {**result, "baselines": score_baselines(plan.corpus, plan.task)}
+def add_extras(plan: Plan, out: Path, result: Result, device: str) -> Result:
+    """Add the best model's test score, the baselines' scores, and warnings about the result."""
+    result = replace(result, baselines=score_baselines(plan.corpus, plan.task))
     if plan.distillation:
-        result["distillation"] = _side_by_side(
-            plan, plan.distillation.teacher, out / "model", device
-        )
+        compared = _side_by_side(plan, plan.distillation.teacher, out / "model", device)
+        result = replace(result, distillation=compared)
     if plan.corpus.test is not None:
         predictor = open_predictor(str(out / "model"), device, plan.cache)
-        result["test_metrics"], logits = score_test(plan.corpus, predictor)
+        metrics, logits = score_test(plan.corpus, predictor)
         write_predictions(out / "test_predictions.jsonl", plan.corpus.test, logits, predictor.task)
-    found = [*_one_answer(out / "predictions.jsonl"), *_unbeaten(result)]
-    return result | {"warnings": [*plan.corpus.warnings, *found]}
+        result = replace(result, test_metrics=metrics)
+    found = [*_one_answer(out / "predictions.jsonl", plan.task), *_unbeaten(result)]
+    return replace(result, warnings=[*plan.corpus.warnings, *found])
 
 
-def say_new_warnings(plan: Plan, result: dict[str, Any]) -> None:
-    """Those about the data were said before training."""
-    for line in result["warnings"]:
+def say_new_warnings(plan: Plan, result: Result) -> None:
+    """The warnings about the data were printed before training."""
+    for line in result.warnings:
         if line not in plan.corpus.warnings:
             console.warn(line)
 
@@ -64,12 +66,11 @@ def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dic
     }
 
 
-def _one_answer(predictions: Path) -> list[str]:
+def _one_answer(predictions: Path, task: Task) -> list[str]:
     answers, golds = set(), set()
     with predictions.open(encoding="utf-8") as file:
         for row in map(json.loads, file):
-            fields = list(row)  # A prediction's first field, which follows `gold`, is its answer.
-            answers.add(json.dumps(row[fields[fields.index("gold") + 1]]))
+            answers.add(json.dumps(task.answer_of(row)))
             golds.add(json.dumps(row["gold"]))
     if len(answers) > 1 or len(golds) == 1:
         return []
@@ -79,14 +80,15 @@ def _one_answer(predictions: Path) -> list[str]:
     ]
 
 
-def _unbeaten(result: dict[str, Any]) -> list[str]:
-    key, metric = "test_metrics" if "test_metrics" in result else "metrics", result["metric"]
+def _unbeaten(result: Result) -> list[str]:
+    key, metric = "test_metrics" if result.test_metrics else "metrics", result.metric
+    ours = (result.test_metrics or result.metrics)[metric]
     advice = "another learning_rate, more epochs or a larger model"
-    if "distillation" in result:
+    if result.distillation:
         advice = "more text for the teacher to label (data.unlabeled), or a higher augment"
     return [
         f"The model does not beat the {BASELINES[name]}: {metric} is "
-        f"{result[key][metric]:.4f} against {scores[key][metric]:.4f}. Try {advice}."
-        for name, scores in result["baselines"].items()
-        if metric in scores[key] and not beats(metric, result[key][metric], scores[key][metric])
+        f"{ours:.4f} against {scores[key][metric]:.4f}. Try {advice}."
+        for name, scores in (result.baselines or {}).items()
+        if metric in scores[key] and not beats(metric, ours, scores[key][metric])
     ]

@@ -8,6 +8,7 @@ from typer import Exit, Option
 from nlptrials.cli.options import Config, Device, Json, Overrides
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import Interrupted
+from nlptrials.training.result import Result
 from nlptrials.training.saved import BASELINES
 
 
@@ -42,32 +43,34 @@ def command(
         )
     except Interrupted as stop:  # Typer would turn SIGTERM's code into Ctrl-C's.
         raise Exit(128 + stop.signal) from None
-    if result:  # Under torchrun, only the chief has one.
-        (print_json if json else _summarise)(result)
+    if not result:  # Under torchrun, only the chief has one.
+        return
+    if json:
+        print_json(result)
+    else:
+        _summarise(Result.from_json(result), result.get("out"))
 
 
-def _summarise(result: dict[str, Any]) -> None:
-    if "trials" in result:
-        from nlptrials.search import headline
+def _summarise(result: Result, out: str | None) -> None:
+    if result.search:
+        from nlptrials.search.record import headline
 
         print("\n".join(headline(result)), end="\n\n")
-    key = "test_metrics" if "test_metrics" in result else "metrics"
-    columns = {"test": result["test_metrics"]} if "test_metrics" in result else {}
-    columns["validation"] = result["metrics"]
-    where = " (test)" if "test" in columns else ""
-    for name, scores in result.get("baselines", {}).items():
+    key, where = ("test_metrics", " (test)") if result.test_metrics else ("metrics", "")
+    columns = {"test": result.test_metrics} if result.test_metrics else {}
+    columns["validation"] = result.metrics
+    for name, scores in (result.baselines or {}).items():
         columns[BASELINES[name] + where] = scores[key]
-    names = sorted(result["metrics"], key=lambda name: name != result["metric"])
+    names = sorted(result.metrics, key=lambda name: name != result.metric)
     rows = [[name, *(column.get(name) for column in columns.values())] for name in names]
     print_table(["", *columns], rows)
-    if "distillation" in result:
-        _compare_with_teacher(result["distillation"], result["metric"])
-    if "out" in result:
-        out = Path(result["out"])
-        sizes = (f"{result['rows'][s]:,} {s}" for s in ("test", "validation") if s in columns)
+    if result.distillation:
+        _compare_with_teacher(result.distillation, result.metric)
+    if out:
+        sizes = (f"{result.rows[s]:,} {s}" for s in ("test", "validation") if s in columns)
         print(f"\nScored on {' and '.join(sizes)} rows.")
-        print(f"The best model, from step {result['best_step']:,}: {out / 'model'}")
-        print(f"The report: {out / 'report.html'}")
+        print(f"The best model, from step {result.best_step:,}: {Path(out, 'model')}")
+        print(f"The report: {Path(out, 'report.html')}")
     else:
         print("\nThe test run passed. Its scores mean nothing, and nothing was kept.")
 

@@ -31,7 +31,7 @@ TOP_LEVEL_KEYS = (
 
 
 class Harness(Section):
-    """The keys of Determined's own that a script entrypoint has to honour by itself."""
+    """The keys of Determined's own that it leaves to a script entrypoint to apply."""
 
     slots_per_trial: int = 1
     min_validation_period: Length | None = None
@@ -43,7 +43,7 @@ class Harness(Section):
 @dataclasses.dataclass(frozen=True)
 class Experiment:
     data: DataConfig
-    hyperparameters: Hyperparameters  # In a search, each range stands at one of its values.
+    hyperparameters: Hyperparameters  # In a search, each range is set to one of its values.
     space: dict[str, Range]
     searcher: Searcher
     harness: Harness
@@ -51,9 +51,11 @@ class Experiment:
 
     def trial(self, values: Mapping[str, Any]) -> "Experiment":
         """One trial of a search. It keeps the searcher, whose length and rungs still apply."""
-        given = {name: _as_constant(value) for name, value in values.items()}
-        merged = {**self.document.get("hyperparameters", {}), **given}
-        return parse_experiment({**self.document, "hyperparameters": merged}, one_trial=True)
+        plugins.load(self.hyperparameters.plugins or ())  # A worker has not loaded them yet.
+        merged = self.hyperparameters.model_dump(exclude_unset=True) | dict(values)
+        given = {name: value for name, value in merged.items() if value is not None}
+        settings = Hyperparameters.parse("hyperparameters", given)
+        return dataclasses.replace(self, hyperparameters=settings, space={})
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> "Experiment":
         """Fill in a family's defaults for the hyperparameters that the user left out."""
@@ -83,7 +85,7 @@ def load_experiment(
     overrides: Overrides | None = None,
     prepare_data: Callable[[Document], Document] = dict,
 ) -> Experiment:
-    """Read an experiment from a YAML file or a map. `prepare_data` sees `data` unchecked."""
+    """Read an experiment from a YAML file or a map. `prepare_data` may first change `data`."""
     document, beside = config, None
     if not isinstance(document, Mapping):
         path = Path(document)

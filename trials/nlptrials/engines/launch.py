@@ -15,15 +15,15 @@ from nlptrials.training.signals import catching_signals
 
 
 def launch(work: Callable[[str], None], ranks: int, threads: int) -> None:
-    """Call the picklable `work` in each rank, with the address at which the ranks meet."""
+    """Call the picklable `work` in each rank, with torch.distributed's `init_method`."""
     children: list[Child] = []
 
-    def forward(_: int) -> None:
+    def forward() -> None:
         for child in children:
             child.process.send_signal(signal.SIGTERM)
 
     with contextlib.ExitStack() as stack:
-        # Ranks meet in a file, so no port is fixed, and none is open beyond loopback.
+        # Ranks find each other in a file, so no port is fixed, and none is open beyond loopback.
         init_method = Path(stack.enter_context(tempfile.TemporaryDirectory()), "store").as_uri()
         caught = stack.enter_context(catching_signals(forward))
         for rank in range(ranks):
@@ -51,9 +51,9 @@ def _variables(rank: int, ranks: int) -> dict[str, str]:
 
 def _cause(failed: dict[int, Child]) -> BaseException:
     """The error of the rank that failed first. The others only see their connections close."""
-    errors = []
+    failures = []
     for rank, child in failed.items():
-        if (error := child.error()) is None:
+        if (failure := child.failure()) is None:
             return RunFailed(f"Rank {rank} {child.death()}. If memory ran out, use fewer slots.")
-        errors.append(error)
-    return min(errors, key=lambda error: "by peer" in str(error))
+        failures.append(failure)
+    return min(failures, key=lambda failure: failure[0])[1]

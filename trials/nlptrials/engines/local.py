@@ -1,11 +1,11 @@
 """Trains one trial into a run folder: in this process, in several, or under torchrun."""
 
 import contextlib
+import dataclasses
 import functools
 import gc
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 from determined import core
@@ -17,14 +17,14 @@ from nlptrials.config.experiment import Experiment
 from nlptrials.engines.launch import launch
 from nlptrials.errors import UserError
 from nlptrials.models.devices import choose_device
-from nlptrials.training.determined.harness import local_core
-from nlptrials.training.fit import fit
+from nlptrials.training.determined.contexts import local_core
+from nlptrials.training.determined.ranks import joined, world_size
 from nlptrials.training.history import History
+from nlptrials.training.loop import Pruner, fit
 from nlptrials.training.plan import Plan, prepare
-from nlptrials.training.ranks import joined, world_size
-from nlptrials.training.recorder import Recorder, describe
+from nlptrials.training.recorder import result_so_far
+from nlptrials.training.result import Result, Status
 from nlptrials.training.run_folder import RunFolder
-from nlptrials.training.supervisor import Pruner
 
 
 def train(
@@ -35,24 +35,27 @@ def train(
     slots: int | None = None,
     pruner: Pruner | None = None,
     extras: bool = True,
-) -> dict[str, Any]:
-    """Train or resume, and return the result. Under torchrun, ranks but the chief return {}."""
+) -> Result | None:
+    """Train or resume. Under torchrun, only the chief returns a result.
+
+    `extras` are the test score, the baselines and the report.
+    """
     chosen, folder = choose_device(device), RunFolder(out.resolve())
     slots = _slots(experiment, chosen, slots)
     plan = prepare(experiment)
-    if experiment.searcher.name == "single":  # A search says them once.
+    if experiment.searcher.name == "single":  # A search prints them once, for all its trials.
         plan.corpus.say_remarks()
     with joined(chosen) as ranks, contextlib.ExitStack() as held:
         result = _claim(folder, plan, ranks, held)
         chief = ranks.rank == 0
-        if result.get("ended_by") and result["status"] in ("completed", "stopped"):
+        if result.status in ("completed", "stopped"):
             console.say(f"The run in {out} has finished already.")
             if chief and extras and not (folder.path / "report.html").exists():
-                write_report(folder.path)  # A kill came just before it.
-            return result if chief else {}
+                write_report(folder.path)  # The run was killed just before writing it.
+            return result if chief else None
         if chief:
             held.enter_context(_recording_failure(folder, plan))
-        if result.get("ended_by"):
+        if result.ended_by:
             console.say(f"The training in {out} has finished already.")
         elif slots == 1:
             _fit(plan, folder, chosen, pruner, ranks)
@@ -60,7 +63,7 @@ def train(
             work = functools.partial(_fit_rank, experiment, folder, chosen, pruner)
             launch(work, slots, threads=max(torch.get_num_threads() // slots, 1))
         gc.collect()  # Determined's objects form cycles, which hold the model and its optimizer.
-        return _finish(plan, folder, device, extras) if chief else {}
+        return _finish(plan, folder, device, extras) if chief else None
 
 
 def _slots(experiment: Experiment, device: torch.device, asked: int | None) -> int:
@@ -86,19 +89,19 @@ def _slots(experiment: Experiment, device: torch.device, asked: int | None) -> i
 
 def _claim(
     folder: RunFolder, plan: Plan, ranks: core.DistributedContext, held: contextlib.ExitStack
-) -> dict[str, Any]:
-    """The chief takes the folder. Every rank learns the result so far, or the refusal."""
-    found: dict[str, Any] | UserError = {}
+) -> Result:
+    """The chief locks the folder. Every rank gets the result so far, or raises its error."""
+    found: Result | UserError = Result()
     if ranks.rank == 0:
         try:
             held.enter_context(folder.claim(plan.experiment, plan.digests()))
-            found = folder.result()
+            found = folder.result() or found
         except UserError as error:
             found = error
-    told: dict[str, Any] | UserError = ranks.broadcast(found)
-    if isinstance(told, UserError):
-        raise told
-    return told
+    shared: Result | UserError = ranks.broadcast(found)
+    if isinstance(shared, UserError):
+        raise shared
+    return shared
 
 
 @contextlib.contextmanager
@@ -108,13 +111,10 @@ def _recording_failure(folder: RunFolder, plan: Plan) -> Iterator[None]:
     except BaseException as error:
         with contextlib.suppress(OSError):  # The disk may be full.
             folder.prune_checkpoints()
-            result = folder.result() or describe(plan, History())
+            result = folder.result() or result_so_far(plan, History())
             if isinstance(error, KeyboardInterrupt):
-                console.say(f"Stopped. The same command goes on from step {result['steps']:,}.")
-                # With `ended_by` set, `stopped` would read as the searcher's verdict.
-                folder.write_result(result | {"status": "stopped", "ended_by": None})
-            else:
-                folder.write_result(result | {"status": "failed", "error": str(error)})
+                console.say(f"Stopped. The same command goes on from step {result.steps:,}.")
+            folder.write_result(result.cut_short(error))
         raise
 
 
@@ -125,7 +125,7 @@ def _fit_rank(
     pruner: Pruner | None,
     init_method: str,
 ) -> None:
-    with console.muted():  # The parent has said it all.
+    with console.muted():  # The parent process has printed the same messages.
         plan = prepare(experiment)
     with joined(device, init_method) as ranks:
         _fit(plan, folder, device, pruner, ranks)
@@ -145,16 +145,16 @@ def _fit(
             "Put --out on a shared file system, or copy the folder to each node."
         )
     with local_core(folder.checkpoints, folder.path / "tensorboard", ranks) as session:
-        fit(plan, session, device, checkpoint, done, functools.partial(Recorder, folder), pruner)
+        fit(plan, session, device, checkpoint, done, folder, pruner)
 
 
-def _finish(plan: Plan, folder: RunFolder, device: str, extras: bool) -> dict[str, Any]:
+def _finish(plan: Plan, folder: RunFolder, device: str, extras: bool) -> Result:
     result = folder.result()
-    result.pop("error", None)
+    assert result is not None
     if extras:
         result = add_extras(plan, folder.path, result, device)
-    status = "stopped" if result["ended_by"] == "searcher" else "completed"
-    result = folder.write_result(result | {"status": status})
+    status: Status = "stopped" if result.ended_by == "searcher" else "completed"
+    result = folder.write_result(dataclasses.replace(result, status=status, error=None))
     say_new_warnings(plan, result)
     if extras:
         write_report(folder.path)

@@ -22,7 +22,7 @@ RANDOM_TRIALS_BEFORE_TPE = 5  # Optuna's 10 would be most of a small search.
 
 
 def grid_positions(space: Mapping[str, Range]) -> Iterator[dict[str, float]]:
-    # The seed varies fastest, so that one setting is settled before the next needs disk.
+    # The seed varies fastest, so that a setting's losing models can be deleted early.
     names = sorted(space, key=lambda name: name == "seed")
     for point in itertools.product(*(space[name].grid() for name in names)):
         yield dict(zip(names, point, strict=True))
@@ -45,29 +45,18 @@ def draw(experiment: Experiment, earlier: Sequence[Trial], sampler: str) -> Tria
     )
 
 
-def new_study(
-    trials: Sequence[FrozenTrial], sampler: optuna.samplers.BaseSampler | None = None
-) -> optuna.Study:
-    """A study in memory that minimises, made without Optuna's announcement of it."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        study = optuna.create_study(sampler=sampler or optuna.samplers.RandomSampler())
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-    study.add_trials(trials)
-    return study
-
-
 def _sample(experiment: Experiment, earlier: Sequence[Trial], sampler: str) -> dict[str, float]:
     entropy = [experiment.harness.experiment_seed % 2**64, len(earlier)]
     seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     distributions = {name: _distribution(searched) for name, searched in experiment.space.items()}
-    if sampler == "random":
-        study = new_study([], optuna.samplers.RandomSampler(seed))
-    else:
-        tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS_BEFORE_TPE)
-        study = new_study([_as_evidence(trial, distributions) for trial in earlier], tpe)
+    tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS_BEFORE_TPE)
+    chosen = tpe if sampler == "tpe" else optuna.samplers.RandomSampler(seed)
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # It would announce each new study.
+    study = optuna.create_study(sampler=chosen)
+    optuna.logging.set_verbosity(verbosity)
+    if sampler == "tpe":
+        study.add_trials([_as_evidence(trial, distributions) for trial in earlier])
     return study.ask(distributions).params
 
 

@@ -1,4 +1,4 @@
-"""What every process of a search is told."""
+"""A search's settings, which are sent to each of its worker processes."""
 
 import dataclasses
 from collections.abc import Mapping

@@ -1,6 +1,6 @@
 """What a search has done so far: one JSON file, changed whole and under a lock.
 
-A trial is drawn, judged or finished in one write, so a kill leaves nothing half done.
+A trial is drawn, pruned or finished in one write, so a kill leaves nothing half done.
 """
 
 import contextlib
@@ -31,30 +31,23 @@ class Trial:
     error: str | None = None
 
 
-@dataclasses.dataclass
-class Ledger:
-    trials: list[Trial]
-
-    def trial(self, number: int) -> Trial:
-        return self.trials[number - 1]
-
-
-def read_ledger(out: Path) -> Ledger:
+def read_ledger(out: Path) -> list[Trial]:
+    """The trials so far, in the order of their numbers."""
     path = out / "trials" / "ledger.json"
     if not path.exists():
-        return Ledger([])
+        return []
     try:
-        return Ledger([Trial(**trial) for trial in read_record(path)["trials"]])
+        return [Trial(**trial) for trial in read_record(path)["trials"]]
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}). Restore it, or use another --out.") from None
 
 
 @contextlib.contextmanager
-def editing(out: Path) -> Iterator[Ledger]:
+def editing(out: Path) -> Iterator[list[Trial]]:
     """Yield the ledger, and save it if the block succeeds."""
     folder = out / "trials"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".ledger.lock"):
         ledger = read_ledger(out)
         yield ledger
-        write_record(folder / "ledger.json", dataclasses.asdict(ledger))
+        write_record(folder / "ledger.json", {"trials": [vars(trial) for trial in ledger]})

@@ -1,31 +1,38 @@
-"""A search's result.json, and the lines that sum it up."""
+"""A search's result: its result.json, the best trial's files, and a summary to print."""
 
 import json
+import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from nlptrials.analysis.outcome import add_extras
+from nlptrials.config.document import dump_document
+from nlptrials.console import muted
+from nlptrials.errors import RunFailed
+from nlptrials.files import replacing, write_text
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
 from nlptrials.search.standings import seed_summary, winner
+from nlptrials.training.plan import Plan, prepare
+from nlptrials.training.result import Result
 from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.saved import trial_folder
 
-OUTCOME = ("hyperparameters", "steps", "best_step", "metrics", "train_seconds")
 
-
-def progress_record(job: Job, trials: Sequence[Trial]) -> dict[str, Any]:
-    """The leading trial's own result, with every trial beside it."""
+def result_so_far(job: Job, trials: Sequence[Trial]) -> Result:
+    """The leading trial's own result, with an entry for every trial."""
     experiment, best = job.experiment, winner(job.experiment, trials)
     entries = [_entry(trial) for trial in trials]
-    record = RunFolder(trial_folder(job.out, best.number)).result() if best else {}
-    if best and (seeds := seed_summary(best, trials)):
-        record["seeds"] = seeds
-    return record | {
-        "name": experiment.document.get("name"),
-        "status": "running",
-        "metric": job.metric,
-        "search": {
+    leader = RunFolder(trial_folder(job.out, best.number)).result() if best else None
+    return replace(
+        leader or Result(),
+        name=experiment.document.get("name"),
+        status="running",
+        metric=job.metric,
+        seeds=seed_summary(best, trials) if best else None,
+        search={
             "name": experiment.searcher.name,
             "space": {n: r.model_dump(exclude_none=True) for n, r in experiment.space.items()},
             "max_trials": job.max_trials,
@@ -33,8 +40,8 @@ def progress_record(job: Job, trials: Sequence[Trial]) -> dict[str, Any]:
             "steps": sum(entry["steps"] for entry in entries),
             "train_seconds": sum(entry["train_seconds"] for entry in entries),
         },
-        "trials": entries,
-    }
+        trials=entries,
+    )
 
 
 def _entry(trial: Trial) -> dict[str, Any]:
@@ -44,6 +51,42 @@ def _entry(trial: Trial) -> dict[str, Any]:
     return entry | ({"error": trial.error} if trial.error else {})
 
 
+def publish_best(job: Job, trials: Sequence[Trial]) -> Result:
+    """Give the search its best trial's model, test score and best.yaml. It can be repeated."""
+    best = winner(job.experiment, trials)
+    if best is None:
+        raise RunFailed(f"All {len(trials)} trials failed. The first: {trials[0].error}")
+    folder, result = trial_folder(job.out, best.number), result_so_far(job, trials)
+    with muted():
+        plan = prepare(job.experiment.trial(best.values))
+    if (folder / "model").exists():
+        (folder / "model").rename(job.out / "model")
+    with replacing(job.out / "predictions.jsonl") as draft:
+        shutil.copyfile(folder / "predictions.jsonl", draft)
+    heading = f"# Repeats trial {best.number}, the best of this search: nlptrials run best.yaml\n"
+    write_text(job.out / "best.yaml", heading + dump_document(_alone(plan, result.steps)))
+    result = add_extras(plan, job.out, result, job.device)
+    if failed := sum(trial.status == "failed" for trial in trials):
+        warning = f"{failed} of {len(trials)} trials failed; the report says why."
+        result = replace(result, warnings=[*result.warnings, warning])
+    return replace(result, status="completed")
+
+
+def _alone(plan: Plan, steps: int) -> Mapping[str, Any]:
+    """The trial as a single run, with the length and validations that its searcher gave it."""
+    document, schedule = plan.experiment.filled(), plan.schedule
+    searcher = plan.experiment.searcher.model_dump(include={"metric", "smaller_is_better"})
+    if plan.experiment.searcher.length():
+        document["hyperparameters"].pop("epochs", None)
+        document["hyperparameters"] |= {
+            "num_training_steps": schedule.schedule_steps,
+            "validation_steps": sorted(step for step in schedule.validations.also if step < steps),
+        }
+        if steps != schedule.schedule_steps:
+            searcher["max_length"] = {"batches": steps}
+    return document | {"searcher": {"name": "single", **searcher}}
+
+
 def describe(values: Mapping[str, Any]) -> str:
     return ", ".join(
         f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={json.dumps(value)}"
@@ -51,19 +94,20 @@ def describe(values: Mapping[str, Any]) -> str:
     )
 
 
-def headline(result: Mapping[str, Any]) -> list[str]:
-    search, metric, seeds = result["search"], result["metric"], result.get("seeds")
-    counts = Counter(trial["status"] for trial in result["trials"])
+def headline(result: Result) -> list[str]:
+    search, trials, metric, seeds = result.search, result.trials, result.metric, result.seeds
+    assert search and trials
+    counts = Counter(trial["status"] for trial in trials)
     states = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-    best = result["trials"][search["best_trial"] - 1]
+    best = trials[search["best_trial"] - 1]
     values = describe({name: best["hyperparameters"][name] for name in search["space"]})
     lines = [
         f"{search['name']} search: {counts.total()} trials ({states}), {search['steps']:,} steps."
     ]
     if not seeds:
-        score = f"validation {metric} {result['metrics'][metric]:.4f}"
+        score = f"validation {metric} {result.metrics[metric]:.4f}"
         lines.append(f"Trial {best['number']} is the best, with {score}: {values}")
-        others = (trial for trial in result["trials"] if trial is not best and "error" not in trial)
+        others = (trial for trial in trials if trial is not best and "error" not in trial)
         tied = sum(trial["metrics"].get(metric) == best["metrics"][metric] for trial in others)
         return [*lines, f"It ties with {tied} more; the earliest is kept."] if tied else lines
     failed = f", without {seeds['failed']} that failed" if seeds["failed"] else ""

@@ -1,4 +1,4 @@
-"""Ranks a search's trials. Those that differ only in seed stand or fall by their mean."""
+"""Ranks a search's trials. Those that differ only in seed are ranked by their mean."""
 
 import json
 import statistics
@@ -19,7 +19,7 @@ def _score(trial: Trial) -> float:
 
 
 def _rivals(experiment: Experiment, trials: Sequence[Trial]) -> list[list[Trial]]:
-    """The trials that compete as one. Only a grid gives each setting the same seeds."""
+    """Groups of trials that are ranked together. Only a grid gives each setting the same seeds."""
     if experiment.searcher.name != "grid" or "seed" not in experiment.space:
         return [[trial] for trial in trials]
     groups: dict[str, list[Trial]] = {}

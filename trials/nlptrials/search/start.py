@@ -1,10 +1,9 @@
-"""Checks a search, takes its folder, and sees it through from wherever it had got to."""
+"""Runs a search, or resumes it: checks it, locks its folder, and starts its workers."""
 
 import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from nlptrials.analysis.outcome import say_new_warnings
 from nlptrials.analysis.report import write_report
@@ -17,13 +16,13 @@ from nlptrials.files import remove, write_text
 from nlptrials.search.draws import SAMPLERS
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import editing, read_ledger
-from nlptrials.search.record import progress_record
+from nlptrials.search.record import publish_best, result_so_far
 from nlptrials.search.space import sound_trials
 from nlptrials.search.trials import FAMILY_KEYS, tidy
-from nlptrials.search.winner import publish_best
 from nlptrials.search.workers import run_workers, share_devices
+from nlptrials.training.determined.ranks import world_size
 from nlptrials.training.plan import Plan
-from nlptrials.training.ranks import world_size
+from nlptrials.training.result import Result
 from nlptrials.training.run_folder import RunFolder
 
 
@@ -35,8 +34,7 @@ def search(
     slots: int | None = None,
     workers: int = 1,
     sampler: str | None = None,
-) -> dict[str, Any]:
-    """Run or resume a search, and return what its result.json holds."""
+) -> Result:
     _check_options(experiment, sampler)
     values, plan = next(sound_trials(experiment, []))
     folder, digests = RunFolder(out.resolve()), plan.corpus.digests()
@@ -45,7 +43,7 @@ def search(
     )
     jobs = share_devices(job, workers)
     with _claim(folder, experiment, plan):
-        if folder.result().get("status") == "completed":
+        if (result := folder.result()) and result.status == "completed":
             say(f"The search in {out} has finished already.")
         else:
             plan.corpus.say_remarks()
@@ -53,10 +51,10 @@ def search(
                 _resume(job)
                 run_workers(jobs)
                 tidy(job)
-                result = folder.write_result(publish_best(job, read_ledger(job.out).trials))
+                result = folder.write_result(publish_best(job, read_ledger(job.out)))
             say_new_warnings(plan, result)
         write_report(folder.path)
-        return folder.result()
+        return result
 
 
 def _check_options(experiment: Experiment, sampler: str | None) -> None:
@@ -95,10 +93,10 @@ def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[No
 
 def _resume(job: Job) -> None:
     with editing(job.out) as ledger:
-        for trial in ledger.trials:
+        for trial in ledger:
             trial.worker = None
-    if ledger.trials:
-        done = sum(trial.status != "running" for trial in ledger.trials)
+    if ledger:
+        done = sum(trial.status != "running" for trial in ledger)
         say(f"Resuming the search, with {done} of {job.max_trials} trials done.")
     tidy(job)
 
@@ -109,16 +107,13 @@ def _recording_failure(job: Job) -> Iterator[None]:
         yield
     except BaseException as error:
         with contextlib.suppress(OSError):  # The disk may be full.
-            trials = read_ledger(job.out).trials
+            trials = read_ledger(job.out)
             if isinstance(error, KeyboardInterrupt):
                 say("The search is stopped. The same command resumes it.")
-                ending = {"status": "stopped"}
-            else:
-                ending = {"status": "failed", "error": str(error)}
-            RunFolder(job.out).write_result(progress_record(job, trials) | ending)
+            result = RunFolder(job.out).write_result(result_so_far(job, trials).cut_short(error))
             write_report(job.out)
             scored = any(trial.score is not None for trial in trials)
             saved = scored or any(job.out.glob("trials/*/checkpoints/*"))
-            if "error" in ending and not saved:
+            if result.status == "failed" and not saved:
                 remove(job.out / "trials")  # The folder is free for a corrected config.
         raise

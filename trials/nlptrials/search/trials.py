@@ -1,10 +1,7 @@
 """One worker's loop: take a trial, train it, and record how it went."""
 
 import contextlib
-import functools
 import traceback
-from collections.abc import Mapping
-from typing import Any
 
 from nlptrials.config.experiment import MODEL_KEYS
 from nlptrials.console import muted, say
@@ -15,15 +12,16 @@ from nlptrials.search.asha import Pruner
 from nlptrials.search.draws import draw
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial, editing
-from nlptrials.search.record import OUTCOME, describe, progress_record
+from nlptrials.search.record import describe, result_so_far
 from nlptrials.search.standings import contenders
 from nlptrials.training.plan import prepare
 from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.saved import trial_folder
 
-FAMILY_KEYS = {*MODEL_KEYS, "model_type", "head", "loss"}
+FAMILY_KEYS = {*MODEL_KEYS, "model_type", "head", "loss", "trial"}
 # Only these can make one trial fail to load or to run on this machine, and not another.
 START_KEYS = {*FAMILY_KEYS, "backend", "precision", "kernel", "embeddings"}
+OUTCOME = ("hyperparameters", "steps", "best_step", "metrics", "train_seconds")
 
 
 def work(job: Job, worker: int, quiet: bool = False) -> None:
@@ -32,17 +30,17 @@ def work(job: Job, worker: int, quiet: bool = False) -> None:
         say(f"Trial {trial.number}/{job.max_trials}: {describe(trial.values)}")
         error = _train(job, trial, quiet)
         with editing(job.out) as ledger:
-            finish(job, ledger.trial(trial.number), error)
+            finish(job, ledger[trial.number - 1], error)
         tidy(job)
 
 
 def _take(job: Job, worker: int) -> Trial | None:
     with editing(job.out) as ledger:
-        waiting = (t for t in ledger.trials if t.status == "running" and t.worker is None)
+        waiting = (t for t in ledger if t.status == "running" and t.worker is None)
         trial = next(waiting, None)
-        if trial is None and len(ledger.trials) < job.max_trials:
-            trial = draw(job.experiment, ledger.trials, job.sampler)
-            ledger.trials.append(trial)
+        if trial is None and len(ledger) < job.max_trials:
+            trial = draw(job.experiment, ledger, job.sampler)
+            ledger.append(trial)
         if trial:
             trial.worker = worker
     return trial
@@ -53,14 +51,16 @@ def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
     folder, pruner = trial_folder(job.out, trial.number), None
     if trial.bracket is not None:
         pruner = Pruner(job.out, trial.number, job.experiment.searcher, job.metric, job.sign)
-    train = functools.partial(local.train, device=job.device, slots=job.slots, extras=False)
     try:
         with muted() if quiet else contextlib.nullcontext():
-            result = train(job.experiment.trial(trial.values), folder, pruner=pruner)
+            experiment = job.experiment.trial(trial.values)
+            result = local.train(
+                experiment, folder, device=job.device, slots=job.slots, pruner=pruner, extras=False
+            )
     except OSError:
         raise  # A full disk is not the trial's fault. It is resumed with the search.
     except UserError as error:
-        if _is_everyones(job, trial):
+        if _fails_every_trial(job, trial):
             raise
         return str(error)
     except RunFailed as error:
@@ -68,7 +68,7 @@ def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
     except Exception as error:
         say(traceback.format_exc())
         return f"{type(error).__name__}: {error}"
-    if result["digests"] != job.digests:
+    if result and result.digests != job.digests:
         remove(folder)
         raise UserError(
             f"The data changed before trial {trial.number}, whose score would not be comparable. "
@@ -77,7 +77,7 @@ def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
     return None
 
 
-def _is_everyones(job: Job, trial: Trial) -> bool:
+def _fails_every_trial(job: Job, trial: Trial) -> bool:
     """Whether the mistake lies outside the values that were drawn for this trial."""
     with muted():
         try:
@@ -92,13 +92,14 @@ def _is_everyones(job: Job, trial: Trial) -> bool:
 
 
 def finish(job: Job, trial: Trial, error: str | None) -> None:
-    result: Mapping[str, Any] = RunFolder(trial_folder(job.out, trial.number)).result()
-    trial.outcome = {key: result[key] for key in OUTCOME if result.get(key) is not None}
+    result = RunFolder(trial_folder(job.out, trial.number)).result()
+    fields = vars(result) if result else {}
+    trial.outcome = {key: fields[key] for key in OUTCOME if fields.get(key) is not None}
     trial.worker, name = None, f"Trial {trial.number}/{job.max_trials}"
-    if error is None:
-        value = result["metrics"][job.metric]
-        trial.status, trial.score = result["status"], job.sign * value
-        say(f"{name} {trial.status} at step {result['steps']:,}: best {job.metric} {value:.4f}")
+    if result and error is None:
+        value = result.metrics[job.metric]
+        trial.status, trial.score = result.status, job.sign * value
+        say(f"{name} {trial.status} at step {result.steps:,}: best {job.metric} {value:.4f}")
     else:
         trial.status, trial.error = "failed", error
         say(f"{name} failed: {error}")
@@ -107,10 +108,10 @@ def finish(job: Job, trial: Trial, error: str | None) -> None:
 def tidy(job: Job) -> None:
     """Delete the weights that can no longer matter, and bring result.json up to date."""
     with editing(job.out) as ledger:
-        kept = contenders(job.experiment, ledger.trials)
-        for trial in ledger.trials:
+        kept = contenders(job.experiment, ledger)
+        for trial in ledger:
             if trial.status != "running":
                 remove(trial_folder(job.out, trial.number) / "checkpoints")
                 if trial.number not in kept:
                     remove(trial_folder(job.out, trial.number) / "model")
-        RunFolder(job.out).write_result(progress_record(job, ledger.trials))
+        RunFolder(job.out).write_result(result_so_far(job, ledger))

@@ -56,7 +56,7 @@ def run_workers(jobs: list[Job]) -> None:
     def start(worker: int) -> None:
         children[worker] = Child(functools.partial(work, jobs[worker], worker, True), threads)
 
-    def stop(_: int) -> None:
+    def stop() -> None:
         for child in children.values():
             child.process.send_signal(signal.SIGTERM)  # Its trial saves a checkpoint first.
 
@@ -69,7 +69,7 @@ def run_workers(jobs: list[Job]) -> None:
                 time.sleep(SECONDS_BETWEEN_POLLS)
                 for worker in [w for w, c in children.items() if c.process.poll() is not None]:
                     child = children.pop(worker)
-                    error = child.error()
+                    _, error = child.failure() or (None, None)
                     child.close()
                     if caught or child.process.returncode == 0:
                         continue
@@ -89,7 +89,7 @@ def run_workers(jobs: list[Job]) -> None:
 def _release(job: Job, worker: int, death: str) -> bool:
     """Offer a dead worker's trial to the others. Return whether it had one."""
     with editing(job.out) as ledger:
-        trial = next((trial for trial in ledger.trials if trial.worker == worker), None)
+        trial = next((trial for trial in ledger if trial.worker == worker), None)
         if trial is None:
             return False
         trial.worker, trial.restarts = None, trial.restarts + 1

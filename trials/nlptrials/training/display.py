@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from determined import pytorch
+from determined import pytorch, util
 from torch.utils.tensorboard import SummaryWriter
 
 from nlptrials import console
@@ -32,10 +32,12 @@ class Display(pytorch.PyTorchCallback):
 
     def on_training_workload_end(self, avg_metrics: dict[str, Any], batch_metrics: Any) -> None:
         step = self.trial.supervisor.history.steps
-        self.writer.add_scalar("train/loss", avg_metrics["loss"], step)
-        self.writer.add_scalar("train/learning_rate", self.schedule.learning_rate(step - 1), step)
-        self.progress.note = f"loss {avg_metrics['loss']:.4f}"
-        self.progress.advance(step - self.progress.done)
+        rate = self.schedule.learning_rate(step - 1)
+        for name, value in (avg_metrics | {"learning_rate": rate}).items():
+            if name not in ("batches", "epochs") and util.is_numerical_scalar(value):
+                self.writer.add_scalar(f"train/{name}", value, step)
+        self.progress.set_postfix_str(f"loss {avg_metrics['loss']:.4f}", refresh=False)
+        self.progress.update(step - self.progress.n)
 
     def on_validation_end(self, metrics: dict[str, Any]) -> None:
         history = self.trial.supervisor.history

@@ -1,4 +1,4 @@
-"""What a trial has done so far. It travels in checkpoints, as a container's files do not last."""
+"""What a trial has done so far. It is kept in checkpoints, as a container's files are lost."""
 
 import dataclasses
 from typing import Any
@@ -14,7 +14,7 @@ class History:
     validations: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # {step, metrics}
     best_step: int | None = None
     best_checkpoint: str | None = None
-    ended_by: str | None = None  # length, patience or searcher
+    ended_by: str | None = None  # length, patience, searcher or trial
     rows: int = 0
     step_seconds: float = 0.0  # Leaves out validations and checkpoints.
     seconds: float = 0.0
@@ -32,6 +32,10 @@ class History:
         if self.steps and (best is None or beats(metric, metrics[metric], best)):
             self.best_step, self.best_checkpoint = self.steps, None
         self.validations.append({"step": self.steps, "metrics": metrics})
+
+    def end(self, reason: str) -> None:
+        """The first reason that is given stays."""
+        self.ended_by = self.ended_by or reason
 
     def validations_since_best(self) -> int:
         return sum(v["step"] > (self.best_step or 0) for v in self.validations)

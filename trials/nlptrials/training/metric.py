@@ -1,13 +1,11 @@
 """The metric that picks the best model."""
 
-from collections.abc import Mapping
-
 from nlptrials.config.searcher import Searcher
 from nlptrials.data.examples import Corpus
 from nlptrials.errors import UserError
 from nlptrials.tasks import Task
 
-ALIASES: Mapping[str, str] = {"acc": "accuracy"}  # From bert_glue_pytorch.
+ALIASES = {"acc": "accuracy"}  # From bert_glue_pytorch.
 
 
 def choose_metric(searcher: Searcher, corpus: Corpus, task: Task) -> str:

@@ -114,11 +114,13 @@ def _with_task_settings(corpus: Corpus, settings: Hyperparameters) -> Corpus:
 
 def _plugged_defaults(settings: Hyperparameters, source: Source) -> dict[str, Any]:
     defaults: dict[str, Any] = {}
-    names = (settings.plugged_head, settings.plugged_loss, settings.plugged_trial)
-    for role, name in zip(("head", "loss", "trial"), names, strict=True):
+    for role, name in (("head", settings.plugged_head), ("loss", settings.plugged_loss)):
         if name:
             defaults |= plugins.find(role, name).defaults
-    return defaults | dict(source.defaults)
+    defaults |= source.defaults
+    if settings.plugged_trial:  # It may change its family's defaults.
+        defaults |= plugins.find("trial", settings.plugged_trial).defaults
+    return defaults
 
 
 def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:

@@ -1,4 +1,4 @@
-"""Keeps a run folder in step with the last whole checkpoint. It runs on the chief alone."""
+"""On the chief, updates a run folder's model, predictions and result after each checkpoint."""
 
 import dataclasses
 import importlib.metadata
@@ -16,6 +16,7 @@ from nlptrials.files import replacing
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
 from nlptrials.training.predictions import load_logits, save_logits, write_predictions
+from nlptrials.training.result import Result
 from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.trial import TextTrial
 from nlptrials.version import __version__
@@ -28,12 +29,9 @@ class Recorder(pytorch.PyTorchCallback):
     def __init__(self, folder: RunFolder, trial: TextTrial) -> None:
         self.folder, self.trial = folder, trial
 
-    @property
-    def history(self) -> History:
-        return self.trial.supervisor.history
-
     def on_training_start(self) -> None:
-        # A kill may have come between a checkpoint's write and its publication.
+        self.history = self.trial.supervisor.history  # A resumed run's is loaded by now.
+        # A killed run may have written its last checkpoint, but not yet the files made from it.
         self._publish()
 
     def on_checkpoint_write_end(self, checkpoint_dir: str) -> None:
@@ -53,14 +51,14 @@ class Recorder(pytorch.PyTorchCallback):
             logits, rows = load_logits(checkpoint / LOGITS), plan.corpus.validation
             task = plan.task.tuned(logits, rows.gold)
             write_predictions(out / "predictions.jsonl", rows, logits, task)
-        if write_reports := getattr(self.trial.updater.optimizer, "write_reports", None):
+        if write_reports := getattr(self.trial.optimizer, "write_reports", None):
             write_reports(out)
         compute = dataclasses.asdict(self.trial.updater.compute) | {
             "device": self.trial.context.device.type,
             "ranks": self.trial.context.distributed.size,
             "threads": torch.get_num_threads(),
         }
-        self.folder.write_result(describe(plan, history) | {"compute": compute})
+        self.folder.write_result(result_so_far(plan, history, compute))
         self.folder.prune_checkpoints()
 
 
@@ -74,29 +72,28 @@ def _link_weights(source: str, target: str) -> None:
     shutil.copy(source, target)
 
 
-def describe(plan: Plan, history: History) -> dict[str, Any]:
-    """result.json for a run in progress."""
+def result_so_far(plan: Plan, history: History, compute: dict[str, Any] | None = None) -> Result:
     libraries = ("torch", "transformers", "tokenizers", "determined")
-    return {
-        "name": plan.experiment.document.get("name"),
-        "status": "running",
-        "ended_by": history.ended_by,
-        "steps": history.steps,
-        "best_step": history.best_step,
-        "metric": plan.metric,
-        "metrics": history.metrics_at(history.best_step),
-        "history": history.validations,
-        "rows": plan.corpus.rows(),
-        "hyperparameters": plan.settings.model_dump(exclude_none=True),
-        "train_seconds": history.seconds,
-        "rows_per_second": history.rows / history.step_seconds if history.steps else None,
-        "train_loss": _curve(plan, history.losses),
-        "schema": dataclasses.asdict(plan.corpus.schema),
-        "digests": plan.corpus.digests(),
-        "warnings": list(plan.corpus.warnings),
-        "versions": {"nlptrials": __version__, "python": platform.python_version()}
+    return Result(
+        name=plan.experiment.document.get("name"),
+        ended_by=history.ended_by,
+        steps=history.steps,
+        best_step=history.best_step,
+        metric=plan.metric,
+        metrics=history.metrics_at(history.best_step),
+        history=history.validations,
+        rows=plan.corpus.rows(),
+        hyperparameters=plan.settings.model_dump(exclude_none=True),
+        train_seconds=history.seconds,
+        rows_per_second=history.rows / history.step_seconds if history.steps else None,
+        train_loss=_curve(plan, history.losses),
+        schema=dataclasses.asdict(plan.corpus.schema),
+        digests=plan.corpus.digests(),
+        warnings=list(plan.corpus.warnings),
+        versions={"nlptrials": __version__, "python": platform.python_version()}
         | {name: importlib.metadata.version(name) for name in libraries},
-    }
+        compute=compute,
+    )
 
 
 def _curve(plan: Plan, losses: list[float]) -> list[dict[str, float]]:

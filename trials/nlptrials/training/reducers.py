@@ -1,5 +1,7 @@
 """Gathers losses and logits from every rank. Determined's default would average over batches."""
 
+import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from nlptrials.training.loaders import MicroBatch
 
 
 class LossReducer(pytorch.MetricReducer):
-    """Leaves each step's loss on the device until a report is due."""
+    """Averages each step's loss over the ranks. It stays on the device until a report is due."""
 
     def __init__(self) -> None:
         self.losses: list[float] = []  # Of the steps in the last report.
@@ -31,7 +33,7 @@ class LossReducer(pytorch.MetricReducer):
         return torch.stack(parts).tolist()
 
     def cross_slot_reduce(self, per_slot_metrics: list[Any]) -> float:
-        self.losses = np.sum(per_slot_metrics, axis=0).tolist()
+        self.losses = np.mean(per_slot_metrics, axis=0).tolist()
         return float(np.mean(self.losses))
 
 
@@ -71,3 +73,25 @@ class ScoreReducer(pytorch.MetricReducer):
         self.task = self.task.tuned(self.logits, self.splits[""].gold)
         scored = {s: self.task.metrics(logits[s], rows.gold) for s, rows in self.splits.items()}
         return joined_metrics(scored)
+
+
+def reduce_extras(entries: list[tuple[str, pytorch.Reducer, float, int]]) -> dict[str, float]:
+    """A subclass's own metrics, from each batch's (name, reducer, value, number of rows)."""
+    batches = defaultdict(list)
+    for name, reducer, value, rows in entries:
+        batches[name, reducer.name].append((value, rows))
+    reduced = {}
+    for (name, how), pairs in batches.items():
+        values, weights = np.transpose(pairs)
+        mean = np.average(values, weights=weights)
+        others = {"SUM": values.sum(), "MAX": values.max(), "MIN": values.min()}
+        reduced[name] = float(others.get(how, mean))
+    return reduced
+
+
+def as_number(value: Any) -> float:
+    """A number or a scalar tensor as a float. Anything else is NaN."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, RuntimeError):
+        return math.nan

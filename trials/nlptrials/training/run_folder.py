@@ -1,4 +1,4 @@
-"""A run's folder: who may write to it, and which of its checkpoints is whole."""
+"""A run's folder: its lock, its result, and which of its checkpoints are complete."""
 
 import contextlib
 import dataclasses
@@ -10,9 +10,11 @@ from filelock import FileLock, Timeout
 
 from nlptrials.config.data import PATH_KEYS
 from nlptrials.config.document import dump_document, override, read_document
-from nlptrials.config.experiment import Experiment, parse_experiment
+from nlptrials.config.experiment import MODEL_KEYS, Experiment, parse_experiment
+from nlptrials.config.paths import resolve
 from nlptrials.errors import UserError
 from nlptrials.files import flush, read_record, remove, write_record, write_text
+from nlptrials.training.result import Result
 
 OUR_NAMES = (
     *("experiment.yaml", "result.json", "model", "checkpoints", "tensorboard", "trials"),
@@ -31,13 +33,14 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Result | None:
         file = self.path / "result.json"
-        return read_record(file) if file.exists() else {}
+        return Result.from_json(read_record(file)) if file.exists() else None
 
-    def write_result(self, result: dict[str, Any]) -> dict[str, Any]:
-        write_record(self.path / "result.json", result)
-        return self.result()
+    def write_result(self, result: Result) -> Result:
+        """Return it as it reads back, with JSON's types."""
+        write_record(self.path / "result.json", result.to_json())
+        return Result.from_json(read_record(self.path / "result.json"))
 
     @contextlib.contextmanager
     def claim(self, experiment: Experiment, digests: dict[str, str]) -> Iterator[None]:
@@ -75,7 +78,7 @@ class RunFolder:
             (self.path / name).exists() for name in ("model", "trials")
         )
         described = (self.path / "experiment.yaml").exists()
-        return bool(saved) or (described and self.result().get("status") != "failed")
+        return bool(saved) or (described and (self.result() or Result()).status != "failed")
 
     def _refuse_changes(
         self, now: Experiment, current: dict[str, str], digests: dict[str, str]
@@ -83,8 +86,7 @@ class RunFolder:
         # A saved file never chooses code to import.
         ours = {"hyperparameters.plugins": now.hyperparameters.plugins}
         stored = override(read_document(self.path / "experiment.yaml"), ours)
-        before = parse_experiment(stored, one_trial=True)
-        old, new = _settings(before), _settings(parse_experiment(now.filled(), one_trial=True))
+        old, new = _settings(parse_experiment(stored, one_trial=True)), _settings(now)
         if keys := [key for key in old | new if old.get(key) != new.get(key)]:
             listed = "; ".join(f"{k} was {old.get(k)}, and is now {new.get(k)}" for k in keys)
             raise self._refusal(f"holds a run with a different config: {listed}. Restore it")
@@ -126,4 +128,6 @@ def _settings(experiment: Experiment) -> dict[str, Any]:
         for key, value in values.items()
         if key not in FREE_KEYS
     }
+    for key in MODEL_KEYS:  # A default model's name may also be that of a local folder.
+        settings[f"hyperparameters.{key}"] = resolve(settings[f"hyperparameters.{key}"], None)
     return settings | {"min_validation_period": experiment.harness.min_validation_period}

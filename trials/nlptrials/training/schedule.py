@@ -12,13 +12,13 @@ from nlptrials.errors import UserError
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
-    """Every `interval`-th step, and a few more."""
+    """Every `interval`-th step, and those in `also`."""
 
     interval: int
     also: frozenset[int] = frozenset()
 
-    def __contains__(self, step: object) -> bool:
-        return isinstance(step, int) and (step % self.interval == 0 or step in self.also)
+    def __contains__(self, step: int) -> bool:
+        return step % self.interval == 0 or step in self.also
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,8 +31,14 @@ class Schedule:
     checkpoints: Steps
     settings: Hyperparameters
 
+    def next_event(self, done: int, within: int) -> int:
+        """The next step that validates or checkpoints, or else the one `within` steps on."""
+        steps = range(done + 1, done + within)
+        events = (step for step in steps if step in self.validations or step in self.checkpoints)
+        return next(events, steps.stop)
+
     def learning_rate(self, done: int) -> float:
-        """The rate of the step that follows `done` steps. The first three are transformers'."""
+        """The rate of the step that follows `done` steps. All but `cyclic` are transformers'."""
         settings, past = self.settings, done - self.warmup_steps
         if past < 0:
             return settings.learning_rate * done / self.warmup_steps

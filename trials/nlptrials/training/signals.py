@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def catching_signals(handle: Callable[[int], None]) -> Iterator[list[int]]:
+def catching_signals(then: Callable[[], None] = lambda: None) -> Iterator[list[int]]:
     """Yield the signals caught. A second Ctrl-C interrupts at once, as Python's would."""
     caught: list[int] = []
 
@@ -15,7 +15,7 @@ def catching_signals(handle: Callable[[int], None]) -> Iterator[list[int]]:
         if caught and number == signal.SIGINT:
             raise KeyboardInterrupt
         caught.append(number)
-        handle(number)
+        then()
 
     numbers = (signal.SIGINT, signal.SIGTERM)
     in_main = threading.current_thread() is threading.main_thread()

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from determined import pytorch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.tokens import Batch
@@ -67,17 +66,20 @@ class Updater(pytorch.PyTorchCallback):
         objective: Objective,
         probe: Batch,
     ) -> None:
-        self.plan, self.model, self.device = plan, model, context.device
+        self.plan, self.model, self.context, self.device = plan, model, context, context.device
         self.rank, self.ranks = context.distributed.rank, context.distributed.size
         compute = choose_compute(plan, model, self.device) if self.rank == 0 else None
         self._use(context.distributed.broadcast(compute))
         self.objective = objective
         if self.ranks > 1:
             _freeze_unused(model.to(self.device), probe)
-        self.wrapped = context.wrap_model(model)
+        self.wrapped: Any = context.wrap_model(model)
         self.optimizer = context.wrap_optimizer(make_optimizer(model, plan.settings))
+        self.loss: Tensor | None = None  # Of this step, once `update` has run.
+        self._rate_scales = [1.0 for _ in self.optimizer.param_groups]
+        self._trainable = [weight for weight in model.parameters() if weight.requires_grad]
         if self.ranks > 1:
-            # DDP regroups gradients after its first pass, which changes the order of their sums.
+            # DDP regroups gradients after its first step, which changes the order of their sums.
             # Left to happen in training, a resumed run would round differently.
             self.wrapped(probe).sum().backward()
             model.zero_grad()
@@ -86,23 +88,45 @@ class Updater(pytorch.PyTorchCallback):
         self.compute, self.model.kernel = compute, compute.kernel
         self.scaler = torch.GradScaler(self.device.type, enabled=compute.precision == "fp16")
 
+    def on_trial_startup(self, first_batch_idx: int, checkpoint_uuid: str | None) -> None:
+        """Takes in what a trial subclass's `__init__` has changed."""
+        if self.context.lr_schedulers:
+            raise UserError("hyperparameters.schedule sets the rate. Remove wrap_lr_scheduler.")
+        if self.ranks > 1 and not all(weight.requires_grad for weight in self._trainable):
+            raise UserError("On several ranks, freeze weights in build_model, not in __init__.")
+        peak = self.plan.settings.learning_rate
+        self._rate_scales = [group["lr"] / peak for group in self.optimizer.param_groups]
+
+    def begin_step(self, done: int) -> float:
+        """Seed torch and set the learning rate, which it returns."""
+        self.loss = None
+        # Determined saves only the chief's RNG, and validation draws from it, so each step reseeds.
+        sequence = np.random.SeedSequence([self.plan.settings.seed, done, self.rank])
+        seed = int(sequence.generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        rate = self.plan.schedule.learning_rate(done)
+        for group, scale in zip(self.optimizer.param_groups, self._rate_scales, strict=True):
+            group["lr"] = rate * scale
+        return rate
+
     def update(self, step: Step) -> Tensor:
-        """Returns this rank's part of the step's mean loss, without waiting for the device."""
-        self._reseed(step.done)
+        """Return a loss whose mean over the ranks is the step's, without waiting for the device."""
         loss = torch.zeros((), device=self.device)
         for part in step.micro_batches:
-            with self._synchronising(part is step.micro_batches[-1]):
-                share = self._loss(part) / step.rows
-                self.scaler.scale(share * self.ranks).backward()  # DDP averages over the ranks.
+            syncs = self.ranks == 1 or part is step.micro_batches[-1]
+            with contextlib.nullcontext() if syncs else self.wrapped.no_sync():
+                share = self._loss(part) / step.rows * self.ranks  # DDP averages over the ranks.
+                self.scaler.scale(share).backward()
             loss = loss + share.detach()
         if limit := self.plan.settings.max_grad_norm:
             self.scaler.unscale_(self.optimizer)
             self._clip(limit)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.plan.schedule.learning_rate(step.done)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
+        self.loss = loss
         return loss
 
     def _clip(self, limit: float) -> None:
@@ -118,19 +142,6 @@ class Updater(pytorch.PyTorchCallback):
             logits = self.wrapped(part.batch)
         loss = self.objective.losses(logits, part.batch).sum()
         return loss * 0.0 if part.filler else loss
-
-    def _synchronising(self, last: bool) -> contextlib.AbstractContextManager[Any]:
-        if isinstance(self.wrapped, DistributedDataParallel) and not last:
-            return self.wrapped.no_sync()
-        return contextlib.nullcontext()
-
-    def _reseed(self, done: int) -> None:
-        # Determined saves only the chief's RNG, and validation draws from it, so each step reseeds.
-        sequence = np.random.SeedSequence([self.plan.settings.seed, done, self.rank])
-        seed = int(sequence.generate_state(1)[0])
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
 
     def state_dict(self) -> dict[str, Any]:
         return {"compute": dataclasses.asdict(self.compute), "scaler": self.scaler.state_dict()}

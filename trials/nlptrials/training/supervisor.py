@@ -1,8 +1,7 @@
-"""Keeps a trial's history, ends it when it should end, and puts its model in each checkpoint."""
+"""Records a trial's losses and scores, and puts them and the model in each checkpoint."""
 
 import math
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +11,26 @@ from nlptrials.errors import Diverged, UserError
 from nlptrials.files import FORMAT
 from nlptrials.models.base import TextModel
 from nlptrials.models.folder import save_model
-from nlptrials.training.determined.harness import exit_with_checkpoint
+from nlptrials.training.determined.controller import IncompleteValidation
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
-from nlptrials.training.reducers import LossReducer, ScoreReducer
-
-# Asked on the chief after each validation, with the step and its metrics: should the trial go on?
-Pruner = Callable[[int, dict[str, float]], bool]
+from nlptrials.training.reducers import LossReducer, ScoreReducer, as_number, reduce_extras
 
 
 class Supervisor(pytorch.PyTorchCallback):
-    """Every rank runs it on the same gathered numbers, and so comes to the same decisions."""
+    """Every rank runs it on the same gathered numbers. It works in a user's own `Trainer` too."""
 
     def __init__(self, context: pytorch.PyTorchTrialContext, plan: Plan, model: TextModel) -> None:
         self.context, self.plan, self.model = context, plan, model
         self.history = History()
-        self.pruner: Pruner | None = None
         self.losses = LossReducer()
         splits = {"": plan.corpus.validation, **plan.corpus.also_validation}
         self.scores = ScoreReducer(plan.task, splits)
+        self.extras = context.wrap_reducer(reduce_extras, for_training=False)
         context.wrap_reducer(self.losses, "loss", for_validation=False)
         context.wrap_reducer(self.scores, for_training=False)
         self._resumed_from: str | None = None
         self._clock = time.monotonic()
-        self._stepping_since: float | None = None
-
-    @property
-    def validation_is_due(self) -> bool:
-        step = self.history.steps
-        validated = self.history.metrics_at(step)
-        return step > 0 and step in self.plan.schedule.validations and not validated
-
-    def begin_step(self, rows: int) -> None:
-        self.history.rows += rows
-        self._stepping_since = self._stepping_since or time.monotonic()
 
     def on_trial_startup(self, first_batch_idx: int, checkpoint_uuid: str | None) -> None:
         self._resumed_from = checkpoint_uuid
@@ -54,32 +39,27 @@ class Supervisor(pytorch.PyTorchCallback):
         self._clock = time.monotonic()
 
     def on_training_workload_end(self, avg_metrics: Any, batch_metrics: Any) -> None:
-        self.history.step_seconds += time.monotonic() - (self._stepping_since or self._clock)
-        self._stepping_since = None
         for loss in self.losses.losses:
             if not math.isfinite(loss):
                 raise self._diverged(f"The loss is {loss} at step {self.history.steps + 1}")
             self.history.losses.append(loss)
 
     def on_validation_end(self, metrics: dict[str, Any]) -> None:
-        history, schedule = self.history, self.plan.schedule
-        if not self.scores.complete:  # A signal cut it short. It is run again on resume.
-            exit_with_checkpoint()
+        history, patience = self.history, self.plan.settings.patience
+        if not self.scores.complete:
+            raise IncompleteValidation
         if not self.scores.finite:
             raise self._diverged(f"The model's outputs are not finite at step {history.steps}")
-        history.add_validation(dict(metrics), self.plan.metric)
+        scores = {name: as_number(value) for name, value in metrics.items()}
+        if bad := [name for name, score in scores.items() if not math.isfinite(score)]:
+            raise UserError(f"The trial's metric {bad[0]} must be one finite number. Correct it.")
+        history.add_validation(scores, self.plan.metric)
         # The master looks the metric up as the config spells it.
         metrics[str(self.plan.experiment.searcher.metric)] = metrics[self.plan.metric]
-        times = {"batches": history.steps, "epochs": history.steps // schedule.steps_per_epoch}
-        passed = True
-        if self.pruner and self.context.distributed.rank == 0:
-            passed = self.pruner(history.steps, {**metrics, **times})
-        passed = self.context.distributed.broadcast(passed)
-        patience = self.plan.settings.patience
-        if history.steps == schedule.steps:
-            history.ended_by = "length"
-        elif not passed or (patience and history.validations_since_best() >= patience):
-            history.ended_by = "patience" if passed else "searcher"
+        if history.steps == self.plan.schedule.steps:
+            history.end("length")
+        elif patience and history.validations_since_best() >= patience:
+            history.end("patience")
             self.context.set_stop_requested(True)
 
     def _diverged(self, what: str) -> Diverged:

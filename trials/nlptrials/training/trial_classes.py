@@ -1,6 +1,8 @@
 """One trial class for each family. The networks differ in models/; the training step does not."""
 
+from nlptrials import plugins
 from nlptrials.models.spec import family_of
+from nlptrials.training.plan import Plan
 from nlptrials.training.trial import TextTrial
 
 
@@ -34,7 +36,10 @@ class LSTMTrial(TextTrial):
     family = "lstm"
 
 
-def trial_class(model_type: str) -> type[TextTrial]:
-    family = family_of(model_type)
+def trial_class(plan: Plan) -> type[TextTrial]:
+    if plan.settings.plugged_trial:
+        plugged: type[TextTrial] = plugins.find("trial", plan.settings.plugged_trial)
+        return plugged
+    family = family_of(plan.source.model_type)
     classes = (BertTrial, RobertaTrial, DistilBertTrial, XLNetTrial, LSTMTrial)
     return next((each for each in classes if each.family == family.name), TextTrial)

@@ -1,0 +1,132 @@
+"""Determined's controller, with its loop replaced by ours. It trains, validates and saves."""
+
+import contextlib
+import functools
+import logging
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+from unittest import mock
+
+import determined
+import numpy as np
+import torch
+from determined import pytorch
+from safetensors import SafetensorError
+from torch.utils._pytree import tree_map_only
+
+from nlptrials.errors import RunFailed, UserError, first_line
+
+# A checkpoint holds NumPy's RNG state, and Determined reads it with a bare `torch.load`.
+# NumPy 1 and 2 name one function differently, and a run may resume under either.
+_RECONSTRUCT: Any = np.zeros(0).__reduce__()[0]
+torch.serialization.add_safe_globals(
+    [
+        (_RECONSTRUCT, "numpy.core.multiarray._reconstruct"),
+        (_RECONSTRUCT, "numpy._core.multiarray._reconstruct"),
+        *(np.ndarray, np.dtype, type(np.dtype(np.uint32))),
+    ]
+)
+
+# On each resume it warns that a local checkpoint is not downloaded in part, which reads as damage.
+logging.getLogger("determined.common.storage.shared").addFilter(
+    lambda record: "Ignoring partial checkpoint" not in record.getMessage()
+)
+
+
+class IncompleteValidation(pytorch._ShouldExit):
+    """A validation did not score each row once. A user's own `Trainer` saves and returns on it."""
+
+
+class Controller(pytorch._PyTorchTrialController):
+    """Each of its public methods must be called on every rank."""
+
+    def __init__(self, loop: Callable[["Controller"], None], done: int, **arguments: Any) -> None:
+        # Locally, Determined resumes with the data back at its start.
+        super().__init__(**{**arguments, "steps_completed": done})
+        self._loop = loop
+
+    def _run(self) -> None:
+        self._loop(self)
+
+    def train_until(self, step: int) -> None:
+        """Take steps, then report their metrics to the master and to the callbacks."""
+        end = pytorch._TrainBoundary(pytorch._TrainBoundaryType.TRAIN, pytorch.Batch([step]))
+        _, of_steps = self._train_with_boundaries(self.training_enumerator, [end])
+        metrics = self.context.distributed.broadcast(self._aggregate_training_metrics(of_steps))
+        for callback in self.callbacks.values():
+            callback.on_training_workload_end(metrics["avg_metrics"], metrics["batch_metrics"])
+        if self.is_chief:
+            self._report_training_progress()
+
+    def validate(self) -> dict[str, Any] | None:
+        """Report the metrics and return them, unless the validation was incomplete."""
+        with contextlib.suppress(IncompleteValidation):
+            return self._validate()
+        return None
+
+    def checkpoint(self) -> None:
+        self._checkpoint(already_exiting=False)
+        if self.is_chief:
+            self.core_context.train.upload_tensorboard_files()
+
+    def is_preempted(self) -> bool:
+        return self.core_context.preempt.should_preempt()
+
+    def _save(self, path: Path) -> None:
+        # Locally, each checkpoint would copy the whole working directory.
+        no_copy = mock.patch.object(determined.util, "write_user_code")
+        try:
+            with no_copy if self.local_training else contextlib.nullcontext():
+                super()._save(path)
+        except (OSError, RuntimeError, SafetensorError) as error:  # torch reports no errno.
+            raise RunFailed(
+                f"Could not write a checkpoint in {path.parent}: {error}. If the disk is full, "
+                "free some space. The same command goes on from the last whole checkpoint."
+            ) from error
+
+    def _load(self, load_path: Path) -> None:
+        try:
+            # Determined reads these with a bare `pickle.load`, and passes over a missing state.
+            with (load_path / "trial_state.pkl").open("rb") as file:
+                _PlainUnpickler(file).load()
+            (load_path / "state_dict.pth").stat()
+            super()._load(load_path)
+        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+            reason = first_line(error)
+            raise UserError(
+                f"The checkpoint {load_path} is damaged, or holds more than plain data: {reason} "
+                "Restore it, or start a new run."
+            ) from error
+
+
+def run_trainer(
+    trial: pytorch.PyTorchTrial,
+    context: pytorch.PyTorchTrialContext,
+    loop: Callable[[Controller], None],
+    steps: int,
+    checkpoint: str | None,
+    done: int,
+) -> None:
+    """Have Determined's `Trainer` load the checkpoint, of `done` steps, and then call `loop`."""
+    controller = functools.partial(Controller, loop, done)
+    with mock.patch.object(pytorch, "_PyTorchTrialController", controller):
+        pytorch.Trainer(trial, context).fit(
+            max_length=pytorch.Batch(steps),
+            checkpoint_policy="none",  # Its `best` is the whole experiment's, not this trial's.
+            latest_checkpoint=checkpoint,
+        )
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it names {module}.{name}.")
+
+
+class StateOnCpu(pytorch.PyTorchCallback):
+    """Moves a checkpoint's tensors to the CPU, as those of the lazy device cannot be saved."""
+
+    def on_checkpoint_save_start(self, checkpoint: dict[str, Any]) -> None:
+        for key in ("models_state_dict", "optimizers_state_dict"):
+            checkpoint[key] = tree_map_only(torch.Tensor, torch.Tensor.cpu, checkpoint[key])

@@ -1,0 +1,131 @@
+"""The training loop of one rank of one trial, locally and on a cluster alike."""
+
+import time
+from collections.abc import Callable
+
+import torch
+from determined import core
+
+from nlptrials.errors import Interrupted, UserError
+from nlptrials.models.devices import reusing_memory
+from nlptrials.training.determined.contexts import TrialContext
+from nlptrials.training.determined.controller import Controller, run_trainer
+from nlptrials.training.display import Display
+from nlptrials.training.plan import Plan
+from nlptrials.training.recorder import Recorder
+from nlptrials.training.run_folder import RunFolder
+from nlptrials.training.signals import catching_signals
+from nlptrials.training.trial import TextTrial
+from nlptrials.training.trial_classes import trial_class
+
+# Asked on the chief after each validation, with the step and its metrics: should the trial go on?
+Pruner = Callable[[int, dict[str, float]], bool]
+
+SECONDS_BETWEEN_REPORTS = 2.0  # A report waits for the device, and is where a trial can pause.
+FEWEST_REPORTS = 50
+SECONDS_BETWEEN_CHECKPOINTS = 600.0
+
+
+def fit(
+    plan: Plan,
+    session: core.Context,
+    device: torch.device,
+    checkpoint: str | None,
+    done: int,
+    folder: RunFolder | None = None,
+    pruner: Pruner | None = None,
+) -> TextTrial:
+    """Train from the checkpoint, which holds `done` steps, until the trial ends or is paused."""
+    if device.type == "cuda":
+        device = torch.device("cuda", (device.index or 0) + session.distributed.local_rank)
+        torch.cuda.set_device(device)
+    context = TrialContext(session, plan, device)
+    trial = trial_class(plan)(context)
+    if not hasattr(trial, "supervisor"):
+        raise UserError(f"{type(trial).__name__}.__init__ must call super().__init__(context).")
+    if session.distributed.rank == 0:
+        trial.callbacks["nlptrials.display"] = Display(trial)
+        if folder:
+            trial.callbacks["nlptrials.recorder"] = Recorder(folder, trial)
+    loop = Loop(trial, pruner)
+    with reusing_memory(), catching_signals() as trial.signals:
+        run_trainer(trial, context, loop.run, plan.schedule.steps, checkpoint, done)
+    if number := loop.signal():
+        raise Interrupted(number)
+    return trial
+
+
+class Loop:
+    """Decides what happens next, the same on every rank. It calls the controller, which calls
+    the trial and its callbacks; none of those calls back. No choice here changes the weights.
+    """
+
+    def __init__(self, trial: TextTrial, pruner: Pruner | None) -> None:
+        self.trial, self.pruner = trial, pruner
+        self.schedule, self.ranks = trial.plan.schedule, trial.context.distributed
+        self._stop_requested = False  # By a subclass of the trial, with `set_stop_requested`.
+        self._checkpointed = time.monotonic()
+
+    def run(self, controller: Controller) -> None:
+        """Train until the next report, validate, prune, look for a pause, checkpoint; repeat."""
+        self.controller, self.history = controller, self.trial.supervisor.history
+        paused = False
+        while not (self.history.ended_by or paused):
+            if not self._validation_is_due():  # A resumed run may have one to make up first.
+                self._train()
+            if self._validation_is_due():
+                self._validate_and_prune()
+            self._answer_stop_request()
+            paused = controller.is_preempted() or self.signal() > 0
+            if self.history.steps and (paused or self._checkpoint_is_due()):
+                controller.checkpoint()
+                self._checkpointed = time.monotonic()
+
+    def signal(self) -> int:
+        """The signal that any rank has caught, or 0."""
+        return int(max(self.ranks.allgather(max(self.trial.signals, default=0))))
+
+    def _train(self) -> None:
+        history, schedule = self.history, self.schedule
+        in_time = int(SECONDS_BETWEEN_REPORTS * history.steps / (history.step_seconds or 1))
+        count = self.ranks.broadcast(max(min(in_time, schedule.steps // FEWEST_REPORTS), 1))
+        started = time.monotonic()
+        self.controller.train_until(schedule.next_event(history.steps, within=count))
+        history.step_seconds += time.monotonic() - started
+
+    def _validation_is_due(self) -> bool:
+        step = self.history.steps
+        if self.history.metrics_at(step):
+            return False
+        if step == 0:  # A master may have this one already, from before a restart.
+            wanted = self.trial.plan.experiment.harness.perform_initial_validation
+            return wanted and self.controller.val_from_previous_run is None
+        return step in self.schedule.validations or self._stop_requested
+
+    def _validate_and_prune(self) -> None:
+        if (metrics := self.controller.validate()) is None:
+            if self.signal():  # The signal cut it short, and it runs again on resume.
+                return
+            raise UserError(
+                "build_validation_data_loader must give every row once, as super()'s loader does. "
+                "To validate on fewer rows, set data.max_validation_rows."
+            )
+        step, goes_on = self.history.steps, True
+        if self.pruner and self.ranks.rank == 0:
+            times = {"batches": step, "epochs": step // self.schedule.steps_per_epoch}
+            goes_on = self.pruner(step, metrics | times)
+        if not self.ranks.broadcast(goes_on):
+            self.history.end("searcher")
+
+    def _answer_stop_request(self) -> None:
+        """The trial ends once this step is validated, so that it has a best model."""
+        self._stop_requested = any(self.ranks.allgather(self.trial.context.get_stop_requested()))
+        if self._stop_requested and self.history.steps and not self._validation_is_due():
+            self.history.end("trial")
+
+    def _checkpoint_is_due(self) -> bool:
+        step = self.history.steps
+        if self.history.ended_by or step == self.history.best_step:
+            return True
+        overdue = time.monotonic() - self._checkpointed > SECONDS_BETWEEN_CHECKPOINTS
+        return step in self.schedule.checkpoints or bool(self.ranks.broadcast(overdue))
