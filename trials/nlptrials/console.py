@@ -37,18 +37,9 @@ def muted() -> Iterator[None]:
 
 
 class Progress(tqdm):  # type: ignore[misc]
-    """Counts work done, and shows its rate, the time left and a note."""
+    """A tqdm that starts no thread and no semaphore."""
 
-    monitor_interval, _lock = 0, threading.RLock()  # Else tqdm starts a thread and a semaphore.
-    note = ""
-
-    @property
-    def done(self) -> int:
-        return int(self.n)
-
-    def advance(self, amount: int = 1) -> None:
-        self.set_postfix_str(self.note, refresh=False)
-        self.update(amount)
+    monitor_interval, _lock = 0, threading.RLock()
 
 
 class _Lines(io.TextIOBase):
