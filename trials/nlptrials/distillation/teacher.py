@@ -67,7 +67,7 @@ class Teacher:
         return values
 
     def label(self, parts: list[Examples], rank: int = 0, ranks: int = 1) -> Array:
-        """The teacher's logits for all the parts. Ranks start at different chunks, to share work."""
+        """The teacher's logits for all the parts. Each rank starts at a different chunk."""
         chunks = [
             Examples(tuple(column[start : start + CHUNK_ROWS] for column in part.texts))
             for part in parts

@@ -49,7 +49,7 @@ class QuestionEncoder(TextEncoder):
 
     @cached_property
     def context_first(self) -> bool:
-        """Whether the classification token comes last, as XLNet's does. The question goes beside it."""
+        """True if the classification token is last, as in XLNet: the question stays beside it."""
         return self.tokenizer.encode("a", "a").sequence_ids[0] is not None
 
     @cached_property
