@@ -147,15 +147,25 @@ def test_a_plain_determined_loader_feeds_an_own_step(own, tmp_path):
     assert sum(losses(result)[4:]) < sum(losses(result)[:4])
 
 
-def test_an_own_optimizer_keeps_its_groups_rates(own, tiny, tmp_path):
-    config = own("""
-        def __init__(self, context):
-            super().__init__(context)
-            network = self.model.network
-            groups = [{"params": network.bert.parameters(), "lr": 0.0}]
-            groups += [{"params": network.classifier.parameters()}]
-            self.optimizer = context.wrap_optimizer(torch.optim.SGD(groups, 0.1))
-    """)
+OWN_OPTIMIZER = """
+    def __init__(self, context):
+        super().__init__(context)
+        network = self.model.network
+        groups = [{"params": network.bert.parameters(), "lr": 0.0}]
+        groups += [{"params": network.classifier.parameters()}]
+        self.optimizer = context.wrap_optimizer(torch.optim.SGD(groups, 0.1))
+"""
+FROZEN = """
+    def build_model(self):
+        model = super().build_model()
+        model.network.bert.requires_grad_(False)
+        return model
+"""
+
+
+@pytest.mark.parametrize("body", [OWN_OPTIMIZER, FROZEN], ids=["a rate of zero", "frozen"])
+def test_a_trial_can_train_the_head_alone(own, tmp_path, body):
+    config = own(body)
     fit(config, tmp_path / "run")
     weights = load_file(tmp_path / "run/model/model.safetensors")
     start = make_trial(config, tmp_path).model.network.state_dict()

@@ -10,7 +10,7 @@ from nlptrials.errors import UserError
 
 
 def resolve(setting: Any, beside: Path | None) -> Any:
-    """Make each path absolute if it exists. URLs, hub names and shares pass through."""
+    """Make each path absolute if it exists. URLs, hub names and fractions stay as they are."""
 
     def found(value: Any) -> Any:
         if not isinstance(value, str | os.PathLike) or not value:

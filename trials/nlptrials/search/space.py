@@ -13,7 +13,7 @@ from nlptrials.training.plan import Plan, prepare
 def sound_trials(
     experiment: Experiment, refused: list[UserError]
 ) -> Iterator[tuple[dict[str, Any], Plan]]:
-    """The points that pass every check. With none, the first mistake is raised."""
+    """Yield the points that pass every check. If none does, raise the first one's error."""
     examples = {name: searched.examples() for name, searched in experiment.space.items()}
     turns = max(map(len, examples.values()), default=1)
     corpus = None  # No hyperparameter changes the rows, so they are read once.

@@ -25,7 +25,7 @@ OUTCOME = ("hyperparameters", "steps", "best_step", "metrics", "train_seconds")
 
 
 def work(job: Job, worker: int, quiet: bool = False) -> None:
-    """Run trials until none is left to take. Raises only what would fail every trial."""
+    """Run trials until none is left to take. It raises only errors that every trial would have."""
     while trial := _take(job, worker):
         say(f"Trial {trial.number}/{job.max_trials}: {describe(trial.values)}")
         error = _train(job, trial, quiet)
@@ -78,7 +78,7 @@ def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
 
 
 def _fails_every_trial(job: Job, trial: Trial) -> bool:
-    """Whether the mistake lies outside the values that were drawn for this trial."""
+    """Whether the error has a cause other than the values drawn for this trial."""
     with muted():
         try:
             prepare(job.experiment.trial(trial.values))
