@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from nlptrials.data.examples import Ints
 from nlptrials.data.tokens import offsets_of
-from nlptrials.models.devices import to_device
+from nlptrials.models.devices import to_device, without_cudnn_attention
 from nlptrials.models.kernels import dropout
 
 SHORTEST_SHARE = 0.75  # Of a group's longest sequence.
@@ -91,7 +91,8 @@ def _has_varlen(query: Tensor, heads: int) -> bool:
 
 def _scaled_dot_product(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, rate: float) -> Tensor:
     if q.is_cuda:
-        return functional.scaled_dot_product_attention(q, k, v, mask, dropout_p=rate)
+        with without_cudnn_attention():
+            return functional.scaled_dot_product_attention(q, k, v, mask, dropout_p=rate)
     # On a CPU these small products are quicker in fp32, and SDPA's own dropout is slow.
     with torch.autocast("cpu", enabled=False):
         q, k, v = (s.to(torch.float32, memory_format=torch.contiguous_format) for s in (q, k, v))

@@ -50,6 +50,22 @@ def autocast(device: torch.device, precision: str) -> contextlib.AbstractContext
     return torch.autocast(device.type, HALF_TYPES[precision])
 
 
+@contextlib.contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN builds a plan for each new shape, which takes far longer than attending does.
+
+    The backward pass uses the kernel that the forward pass chose, so it needs no such scope.
+    """
+    if not torch.backends.cuda.cudnn_sdp_enabled():
+        yield
+        return
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(True)
+
+
 def scoring_budget(device: torch.device) -> int:
     """Tokens in a batch that needs no gradients. A CPU is fastest while they fit its cache."""
     return 16384 if device.type == "cuda" else 1024

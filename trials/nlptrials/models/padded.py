@@ -15,7 +15,7 @@ from transformers.utils import logging
 from nlptrials.data.examples import Ints
 from nlptrials.data.tokens import Batch
 from nlptrials.models.base import Graph, TextModel
-from nlptrials.models.devices import to_device
+from nlptrials.models.devices import to_device, without_cudnn_attention
 from nlptrials.models.traceable import columns_of
 from nlptrials.tasks.head import TaskHead
 
@@ -73,6 +73,7 @@ class PaddedModel(TextModel):
     def sequence_logits(self, batch: Batch) -> Tensor:
         return self.padded_logits(batch, len(batch.lengths), int(batch.lengths.max()))
 
+    @without_cudnn_attention()
     def padded_logits(self, batch: Batch, sequences: int, length: int) -> Tensor:
         """Pad the batch to [sequences, length]. Each added sequence is one padding token."""
         lengths = np.pad(batch.lengths, (0, sequences - len(batch.lengths)), constant_values=1)
@@ -96,6 +97,7 @@ class PaddedModel(TextModel):
         outputs = [found[name] for name in self.task_head.outputs]
         return torch.stack(outputs, -1) if len(outputs) > 1 else outputs[0]
 
+    @without_cudnn_attention()
     def token_states(self, batch: Batch) -> Tensor:
         """[sequences, longest, hidden], padded on the right."""
         return self.states_graph(False)(*self.padded_inputs(batch))
