@@ -54,9 +54,10 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def write_record(path: Path, record: dict[str, Any]) -> None:
-    """Write a JSON object that carries the format number."""
-    text = json.dumps({"format": FORMAT, **record}, indent=2, ensure_ascii=False, allow_nan=False)
+def write_record(path: Path, record: dict[str, Any], indent: int | None = 2) -> None:
+    """Write a JSON object that carries the format number. Indenting is five times slower."""
+    record = {"format": FORMAT, **record}
+    text = json.dumps(record, indent=indent, ensure_ascii=False, allow_nan=False)
     write_text(path, text + "\n")
 
 

@@ -43,11 +43,18 @@ def read_ledger(out: Path) -> list[Trial]:
 
 
 @contextlib.contextmanager
-def editing(out: Path) -> Iterator[list[Trial]]:
-    """Yield the ledger, and save it if the block succeeds."""
+def holding(out: Path) -> Iterator[list[Trial]]:
+    """Yield the ledger, which nobody else can change meanwhile."""
     folder = out / "trials"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".ledger.lock"):
-        ledger = read_ledger(out)
+        yield read_ledger(out)
+
+
+@contextlib.contextmanager
+def editing(out: Path) -> Iterator[list[Trial]]:
+    """Yield the ledger, and save it if the block succeeds."""
+    with holding(out) as ledger:
         yield ledger
-        write_record(folder / "ledger.json", {"trials": [vars(trial) for trial in ledger]})
+        record = {"trials": [vars(trial) for trial in ledger]}
+        write_record(out / "trials" / "ledger.json", record, indent=None)

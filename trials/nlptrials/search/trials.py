@@ -1,17 +1,19 @@
 """One worker's loop: take a trial, train it, and record how it went."""
 
 import contextlib
+import glob
 import traceback
+from pathlib import Path
 
 from nlptrials.config.experiment import MODEL_KEYS
 from nlptrials.console import muted, say
 from nlptrials.engines import local
 from nlptrials.errors import RunFailed, UserError
-from nlptrials.files import remove
+from nlptrials.files import remove, write_record
 from nlptrials.search.asha import Pruner
 from nlptrials.search.draws import draw
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import Trial, editing
+from nlptrials.search.ledger import Trial, editing, holding
 from nlptrials.search.record import describe, result_so_far
 from nlptrials.search.standings import contenders
 from nlptrials.training.plan import prepare
@@ -107,11 +109,17 @@ def finish(job: Job, trial: Trial, error: str | None) -> None:
 
 def tidy(job: Job) -> None:
     """Delete the weights that can no longer matter, and bring result.json up to date."""
-    with editing(job.out) as ledger:
-        kept = contenders(job.experiment, ledger)
-        for trial in ledger:
-            if trial.status != "running":
-                remove(trial_folder(job.out, trial.number) / "checkpoints")
-                if trial.number not in kept:
-                    remove(trial_folder(job.out, trial.number) / "model")
-        RunFolder(job.out).write_result(result_so_far(job, ledger))
+    with holding(job.out) as ledger:
+        finished = {trial.number for trial in ledger if trial.status != "running"}
+        beaten = finished - contenders(job.experiment, ledger)
+        _remove_from_trials(job.out, "checkpoints", finished)
+        _remove_from_trials(job.out, "model", beaten)
+        write_record(job.out / "result.json", result_so_far(job, ledger).to_json(), indent=None)
+
+
+def _remove_from_trials(out: Path, name: str, numbers: set[int]) -> None:
+    # This follows every trial, so it visits only the few that still have the folder.
+    folders = set(map(str, numbers))
+    for found in map(Path, glob.glob(f"*/{name}", root_dir=out / "trials")):
+        if found.parent.name in folders:
+            remove(out / "trials" / found)
