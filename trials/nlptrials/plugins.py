@@ -44,6 +44,7 @@ ENTRY_POINTS = "nlptrials.plugins"
 HINT = "If it is a plug-in's, name its file in hyperparameters.plugins, or with --plugin."
 
 _named: dict[tuple[str, str], Any] = {}  # By role and name.
+_modules: dict[type, str] = {}  # The file or module that each was loaded from.
 
 
 class Plugin:
@@ -57,13 +58,22 @@ class Plugin:
 def load(modules: Iterable[str | os.PathLike[str]]) -> None:
     """Import plug-ins, each named by its .py file or its module."""
     for module in modules:
-        _named.update(_classes(os.fspath(module)))
+        name = os.fspath(module)
+        classes = _classes(name)
+        _named.update(classes)
+        place = os.path.abspath(name) if name.endswith(".py") else name
+        _modules.update(dict.fromkeys(classes.values(), place))
 
 
 def digest(modules: Iterable[str]) -> str:
     """A hash of those plug-ins that are files."""
     files = (Path(module).read_bytes() for module in modules if module.endswith(".py"))
     return hashlib.sha256(b"".join(files)).hexdigest()
+
+
+def modules_of(parts: Iterable[object]) -> list[str]:
+    """What `load` takes to bring back the plug-ins among these objects."""
+    return [_modules[type(part)] for part in parts if type(part) in _modules]
 
 
 def built_in(role: str) -> Iterator[Any]:

@@ -16,6 +16,7 @@ from nlptrials.data.examples import Examples
 
 CHUNK_ROWS = 2048
 WINDOW_OVERLAP = 0.25
+EMPTY_TEXT = ([[0]], [[0]])  # A model needs a token, and GPT-2's tokenizer adds no special ones.
 
 # A row is a list of windows (one, unless truncation is `windows`), each a list of tokens.
 COLUMNS = pa.schema(
@@ -57,6 +58,7 @@ class TextEncoder:
                 rows = [([e.ids], [e.type_ids]) for e in encodings]
             else:
                 rows = [self._cut(e) for e in self.tokenizer.encode_batch(texts)]
+            rows = [row if row[0][0] else EMPTY_TEXT for row in rows]
             yield pa.record_batch(list(zip(*rows, strict=True)), schema=COLUMNS)
 
     def _cut(self, encoding: Encoding) -> tuple[list[list[int]], list[list[int]]]:

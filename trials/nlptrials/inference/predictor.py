@@ -15,6 +15,7 @@ from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import match_labels, relabel
 from nlptrials.data.tokens import Tokens
 from nlptrials.errors import UserError
+from nlptrials.inference.inputs import examples_of
 from nlptrials.io.cache import Cache
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import choose_device, reusing_memory, scoring_budget
@@ -22,6 +23,7 @@ from nlptrials.models.folder import open_source
 from nlptrials.models.kernels import fastest_kernel
 from nlptrials.plugins import find as find_plugin
 from nlptrials.plugins import load as load_plugins
+from nlptrials.plugins import modules_of as plugins_of
 from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Prediction
 from nlptrials.tasks.outputs import in_row_order
@@ -39,11 +41,19 @@ class Predictor:
         self.encoder = self.task.encoder.of(tokenizer, settings)
         self.reading = settings.model_dump(exclude_unset=True)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process has to load the plug-ins before it can unpickle their classes."""
+        parts = (self.task, getattr(self.model, "features", None))
+        return _with_plugins, (type(self), plugins_of(parts)), vars(self)
+
     def predict(
         self, texts: Any, pairs: Iterable[str] | None = None, logits: bool = False
     ) -> list[Prediction]:
-        """One result for each text. Give pairs as (text, pair) tuples, or as a second list."""
-        return self.predictions(_examples(texts, pairs), logits)
+        """One result for each text. Give pairs as (text, pair) tuples, or as a second list.
+
+        A DataFrame, a data set or a dict of columns gives one for each row.
+        """
+        return self.predictions(examples_of(texts, pairs, self.task), logits)
 
     def predictions(self, examples: Examples, logits: bool = False) -> list[Prediction]:
         if not len(examples):
@@ -80,6 +90,11 @@ class Predictor:
         options = {**schema.options, **self.schema.options}
         task = task_for(dataclasses.replace(self.schema, positive_label=positive, options=options))
         return task.metrics(self.logits(examples), relabel(examples, schema, self.schema).gold)
+
+
+def _with_plugins(kind: type[Predictor], plugins: list[str]) -> Predictor:
+    load_plugins(plugins)
+    return object.__new__(kind)
 
 
 def load(
@@ -124,22 +139,3 @@ def open_predictor(
     if chosen.type == "cpu" and network.has_kernel_choice:
         network.kernel = fastest_kernel(cache)
     return Predictor(network, source.tokenizer, source.schema, settings)
-
-
-def _examples(texts: Any, pairs: Iterable[str] | None) -> Examples:
-    columns = [[c] if isinstance(c, str) else list(c) for c in (texts, pairs) if c is not None]
-    if not columns:
-        raise UserError("texts is None. Give a string, or a list of them.")
-    rows = columns[0]
-    if pairs is None and rows and all(isinstance(r, tuple | list) and len(r) == 2 for r in rows):
-        columns = [list(column) for column in zip(*rows, strict=True)]
-    if len(columns[0]) != len(columns[-1]):
-        raise UserError(f"{len(columns[0])} texts have {len(columns[1])} pairs. Give one for each.")
-    for column in columns:
-        for index, text in enumerate(column):
-            if not isinstance(text, str):
-                raise UserError(f"Text {index} is {text!r}. Give a string, or a pair of strings.")
-    try:
-        return Examples.of(*columns)
-    except UnicodeError as error:
-        raise UserError(f"A text is not valid Unicode ({error}). Decode it as UTF-8.") from None

@@ -20,6 +20,7 @@ SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "
 TOKENIZER_PARTS = ("merges.txt", "bpe.codes")
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # Best first. Either may be in shards.
+LOG_IN = "set HF_TOKEN to an access token (a cluster's containers do not see `hf auth login`)"
 
 
 def model_folder(name_or_path: str, cache: Cache, weights: bool = True) -> Path:
@@ -138,12 +139,9 @@ class _Repo:
             answered = error if hasattr(error, "response") else error.__cause__
             status = getattr(getattr(answered, "response", None), "status_code", None)
             if isinstance(error, errors.GatedRepoError):
-                cause = "it is gated. Accept its terms on its page, and run `hf auth login`"
+                cause = f"it is gated. Accept its terms on its page, and {LOG_IN}"
             elif status in (401, 403, 404):
-                cause = (
-                    f"the hub answered {status}. Check the spelling, "
-                    "run `hf auth login` if it is private"
-                )
+                cause = f"the hub answered {status}. Check the spelling; if it is private, {LOG_IN}"
             elif isinstance(error, OSError) and error.filename:
                 cause = f"{error}. Set HF_HOME to a folder that you can write and that has room"
             else:

@@ -32,6 +32,14 @@ NEVER = -1e4  # A logit that softmax gives nothing, and that half precision can 
 Graph = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
+class IncompleteCheckpoint(UserError):
+    """It lacks something that the hyperparameter `key` can supply, though only in training."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
 class TextModel(nn.Module, abc.ABC):
     kernel = "native"  # How fp32 matrices are multiplied on a CPU, for a model with a choice.
     scale, shift = 1.0, 0.0  # Applied to the outputs in training, and folded in when saved.
@@ -102,7 +110,8 @@ class TextModel(nn.Module, abc.ABC):
         last = next(name for name, module in self.named_modules() if module is self.output_layer)
         if (self.scale, self.shift) != (1.0, 0.0):
             weights[f"{last}.weight"] = weights[f"{last}.weight"] * self.scale
-            weights[f"{last}.bias"] = weights[f"{last}.bias"] * self.scale + self.shift
+            if self.output_layer.bias is not None:
+                weights[f"{last}.bias"] = weights[f"{last}.bias"] * self.scale + self.shift
         return weights
 
 
@@ -116,6 +125,7 @@ class Source(abc.ABC):
     model_type: str
     tokenizer: Tokenizer
     mask_token: str  # Or the token for an unknown word, if it has none.
+    local_folder: Path | None = None  # Set for a model on the user's disk, not the hub's.
     device: str | None = None  # Set by an export that runs on one kind of device only.
     max_length: int | None = None  # The longest sequence that it can read.
     schema: Schema | None = None  # What its head was trained for, if it has one.

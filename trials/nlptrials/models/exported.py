@@ -41,10 +41,14 @@ def need_onnx() -> None:
 
 
 class ExportedModel(TextModel):
-    def __init__(self, manifest: Manifest, run: Callable[..., Any]) -> None:
+    def __init__(self, manifest: Manifest, file: Path) -> None:
         super().__init__()
-        self.manifest, self.padding_id = manifest, manifest.padding_id
-        self._runs = [run]  # Not a submodule: an exported program refuses `eval`.
+        self.manifest, self.file, self.padding_id = manifest, file.resolve(), manifest.padding_id
+        # Not a submodule: an exported program refuses `eval`.
+        self._runs = [_open_graph(manifest.form, file)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExportedModel, (self.manifest, self.file)  # No runtime's graph can be pickled.
 
     @property
     def device(self) -> torch.device:
@@ -85,19 +89,22 @@ class ExportSource(Source):
         self.device = self.manifest.device
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
-        openers: Mapping[str, Callable[[Path], Any]] = {
-            "torchscript": torch.jit.load,
-            "pt2": lambda file: torch.export.load(file).module(),
-            "onnx": _onnx_session,
-        }
-        if self.manifest.form == "onnx":
-            need_onnx()
-        try:
-            with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated.
-                return ExportedModel(self.manifest, openers[self.manifest.form](self.file))
-        except Exception as error:  # Each runtime has errors of its own.
-            reason = first_line(error)
-            raise UserError(f"Cannot open {self.file}: {reason} Export it again.") from error
+        return ExportedModel(self.manifest, self.file)
+
+
+def _open_graph(form: str, file: Path) -> Callable[..., Any]:
+    openers: Mapping[str, Callable[[Path], Callable[..., Any]]] = {
+        "torchscript": torch.jit.load,
+        "pt2": lambda file: torch.export.load(file).module(),
+        "onnx": _onnx_session,
+    }
+    if form == "onnx":
+        need_onnx()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated.
+            return openers[form](file)
+    except Exception as error:  # Each runtime has errors of its own.
+        raise UserError(f"Cannot open {file}: {first_line(error)} Export it again.") from error
 
 
 def _onnx_session(file: Path) -> Callable[..., Any]:

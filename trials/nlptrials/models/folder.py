@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-import json
+import hashlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,14 @@ from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
 from nlptrials.files import read_record, write_record
 from nlptrials.io.cache import Cache
+from nlptrials.io.download import file_sha256
 from nlptrials.io.hub import model_files, model_folder
 from nlptrials.models.base import Source, TextModel
+from nlptrials.models.card import model_card
 from nlptrials.models.exported import FILES, MANIFEST, ExportSource
 from nlptrials.models.plugged import HEAD_FILE, FamilyModel
 from nlptrials.models.spec import FamilySpec, family_of
 from nlptrials.models.words import read_tokenizer
-from nlptrials.tasks import task_for
 
 RECORD = "nlptrials.json"
 READING_KEYS = {"max_seq_length", "truncation", "max_windows", "doc_stride", "remove_padding"}
@@ -65,6 +67,12 @@ def files_of(folder: Path, weights: bool = True) -> list[Path]:
     return [folder / name for name in names if (folder / name).is_file()]
 
 
+def digest_of(folder: Path, weights: bool = True) -> str:
+    """A hash of the files that opening a model reads."""
+    hashes = " ".join(map(file_sha256, files_of(folder, weights)))
+    return hashlib.sha256(hashes.encode()).hexdigest()
+
+
 def _read_record(folder: Path) -> Record | None:
     if not (folder / RECORD).is_file():
         return None
@@ -85,8 +93,13 @@ def _family_in(record: Record) -> FamilySpec:
 
 
 def open_source(
-    name: str, cache: Cache, tokenizer_folder: Path | None = None, trust: bool = False
+    name: str,
+    cache: Cache,
+    tokenizer_folder: Path | None = None,
+    trust: bool = False,
+    model_type: str | None = None,
 ) -> Source:
+    """`model_type` serves a checkpoint that states none."""
     folder = find_model(name, cache, weights=False)
     record = _read_record(folder)
     source: Source
@@ -98,7 +111,9 @@ def open_source(
         from nlptrials.models.transformer import TransformerSource  # Takes seconds to import.
 
         weights = functools.partial(find_model, name, cache)
-        source = TransformerSource(name, folder, tokenizer_folder or folder, weights)
+        source = TransformerSource(name, folder, tokenizer_folder or folder, weights, model_type)
+    if os.path.isdir(os.path.expanduser(name)):
+        source.local_folder = folder
     if record:
         source.schema, source.reading = record.schema, record.reading
         built = {key: value for key, value in record.reading.items() if key not in READING_KEYS}
@@ -124,20 +139,6 @@ def save_model(
         reading["head"] = settings.plugged_head
     record = Record(str(settings.model_type), schema, reading, isinstance(model, FamilyModel))
     write_record(folder / RECORD, dataclasses.asdict(record))
-    (folder / "README.md").write_text(_card(schema, settings, metrics), encoding="utf-8")
-
-
-def _card(schema: Schema, settings: Hyperparameters, metrics: Mapping[str, float]) -> str:
-    def block(value: object) -> str:  # Indented JSON, so that users' text is never markup.
-        lines = json.dumps(value, indent=2, ensure_ascii=False).splitlines()
-        return "\n".join(f"    {line}" for line in lines)
-
-    sections = {
-        "Use": '    nlptrials.load("this folder").predict(texts)',
-        "Task": block({"kind": schema.kind, "labels": schema.labels, "pairs": schema.pairs}),
-        "Validation scores": block(metrics) if metrics else "These weights were not validated.",
-        "Hyperparameters": block(settings.model_dump(exclude_none=True)),
-    }
-    tag = task_for(schema).pipeline_tag
-    head = f"---\npipeline_tag: {tag}\n---\n\n# A model trained with nlptrials\n"
-    return head + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())
+    (folder / "README.md").write_text(
+        model_card(model, schema, settings, metrics), encoding="utf-8"
+    )

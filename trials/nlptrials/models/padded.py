@@ -48,6 +48,12 @@ class PaddedModel(TextModel):
         # A head that reads the last position must never find padding there.
         reads_last = getattr(config, "summary_type", None) == "last"
         self.pads_left = reads_last and not head.token_layer
+        self.reads_end_token = config.is_encoder_decoder and not head.token_layer  # T5, BART.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Made again from the network, as a family's parts are closures, which do not pickle."""
+        state = {name: getattr(self, name) for name in ("training", "kernel", "scale", "shift")}
+        return type(self), (self.network, self.tokenizer, self.task_head), state
 
     @property
     def output_layer(self) -> nn.Linear:
@@ -86,7 +92,15 @@ class PaddedModel(TextModel):
             return to_device(table.reshape(mask.shape), self.device)
 
         ids, segments = padded(batch.ids, self.padding_id), padded(batch.segments, 0)
-        return self._logits(ids, self.attention_mask(mask), segments)
+        inputs = (ids, self.attention_mask(mask), segments)
+        return self._by_end_tokens(*inputs) if self.reads_end_token else self._logits(*inputs)
+
+    def _by_end_tokens(self, *inputs: Tensor) -> Tensor:
+        """Such a head refuses a batch whose rows hold different numbers of end tokens."""
+        counts = (inputs[0] == self.network.config.eos_token_id).sum(1)
+        groups = [(counts == count).nonzero()[:, 0] for count in counts.unique()]
+        logits = torch.cat([self._logits(*(each[rows] for each in inputs)) for rows in groups])
+        return logits[torch.cat(groups).argsort()]
 
     def _call(self, network: Any, ids: Tensor, mask: Tensor, segments: Tensor) -> Any:
         more = {"token_type_ids": segments} if self.reads_segments else {}
@@ -121,7 +135,20 @@ class PaddedModel(TextModel):
 
     def write(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
         own = {name.removeprefix("network."): tensor for name, tensor in weights.items()}
-        self.tokenizer.model_max_length = max_length  # So `truncation=True` cuts where we did.
+        self._describe_batches(max_length)
         with quiet_transformers():
             self.network.save_pretrained(folder, state_dict=own)
             self.tokenizer.save_pretrained(folder)
+
+    def _describe_batches(self, max_length: int) -> None:
+        """Make the saved tokenizer pad and truncate as training did."""
+        settings = {
+            "model_max_length": max_length,
+            "padding_side": "left" if self.pads_left else "right",
+            "truncation_side": "right",
+        }
+        for name, value in settings.items():
+            setattr(self.tokenizer, name, value)
+        self.tokenizer.init_kwargs |= settings  # Only these are saved.
+        self.tokenizer.backend_tokenizer.no_padding()
+        self.tokenizer.backend_tokenizer.no_truncation()

@@ -1,5 +1,7 @@
 """Builds the model that training starts from. A trained head is kept if its labels match."""
 
+import math
+
 import torch
 
 from nlptrials import console
@@ -20,23 +22,34 @@ def starting_model(
     torch.manual_seed(settings.seed)
     model = source.build(task, settings)
     model.scale, model.shift = task.output_scale(targets)
-    if source.schema is None:
+    last = model.output_layer
+    if last.bias is None:  # GPT-2's head has none to fold a shift into.
+        model.scale, model.shift = math.hypot(model.scale, model.shift), 0.0
+    if (order := _kept_outputs(source, model, task, settings)) is not None:
+        last.weight.copy_(last.weight[order] / model.scale)
+        if last.bias is not None:
+            last.bias.copy_((last.bias[order] - model.shift) / model.scale)
         return model
-    last, order = model.output_layer, _same_outputs(source.schema, task)
-    if (source.reading or {}).get("head") != settings.plugged_head:
-        order = None
-    if task.gives_value and not _within_reach(model):
-        order = None
-    if order is None:
+    if source.schema is not None:
         console.say(f"{source.name} was trained for other labels, so training starts a new head.")
         last.weight.normal_(std=NEW_HEAD_SPREAD)
         if last.bias is not None:
             last.bias.zero_()
-    else:
-        last.weight.copy_(last.weight[order] / model.scale)
-        if last.bias is not None:
-            last.bias.copy_((last.bias[order] - model.shift) / model.scale)
+    bias = task.starting_bias(targets, settings.class_weights)
+    if bias is not None and last.bias is not None:
+        last.bias.copy_(torch.from_numpy(bias))
     return model
+
+
+def _kept_outputs(
+    source: Source, model: TextModel, task: Task, settings: Hyperparameters
+) -> list[int] | None:
+    """The order in which to keep a trained head's outputs. None if the head starts anew."""
+    if source.schema is None or (source.reading or {}).get("head") != settings.plugged_head:
+        return None
+    if task.gives_value and not _within_reach(model):
+        return None
+    return _same_outputs(source.schema, task)
 
 
 def _within_reach(model: TextModel) -> bool:

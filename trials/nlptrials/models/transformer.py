@@ -1,82 +1,61 @@
 """Opens a transformers checkpoint, and picks the forward pass for it."""
 
-import contextlib
+import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from tokenizers import Tokenizer
-from transformers import AutoConfig, AutoTokenizer
-from transformers.models.auto import modeling_auto
 
 from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
-from nlptrials.errors import UserError, first_line
+from nlptrials.errors import UserError
+from nlptrials.models import checkpoint
 from nlptrials.models.base import Source, TextModel
 from nlptrials.models.packed import PackedModel, unsupported_setting
-from nlptrials.models.padded import PaddedModel, quiet_transformers
+from nlptrials.models.padded import PaddedModel
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel
 from nlptrials.models.spec import family_of
 from nlptrials.tasks import TASKS, Task
+from nlptrials.tasks.head import TaskHead
 
 
-@contextlib.contextmanager
-def _reading(what: str, name: object) -> Iterator[None]:
-    try:
-        with quiet_transformers():
-            yield
-    except Exception as error:  # Each file format's reader has errors of its own.
-        reason = first_line(error)
-        raise UserError(
-            f"Cannot read the {what} of {name}: {reason} Name a whole transformers checkpoint; "
-            "one that needs code of its own is not supported."
-        ) from error
-
-
-def open_tokenizer(folder: Path) -> tuple[Any, Tokenizer]:
-    """transformers' tokenizer, and a copy of its Rust core that neither pads nor truncates."""
-    with _reading("tokenizer", folder):
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        core = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-    # Without its files, transformers builds a tokenizer that knows only the special tokens.
-    if core.get_vocab_size() <= len(tokenizer.all_special_tokens):
-        raise UserError(
-            f"{folder} holds no tokenizer. Save one there, or set hyperparameters.tokenizer_name."
-        )
-    core.no_padding()
-    core.no_truncation()
-    return tokenizer, core
+def _auto_class(head: TaskHead) -> Any:
+    return getattr(transformers, f"AutoModel{head.architecture}")
 
 
 class TransformerSource(Source):
     backends = ("eager", "compile", "lazy")
 
     def __init__(
-        self, name: str, folder: Path, tokenizer_folder: Path, weights: Callable[[], Path]
+        self,
+        name: str,
+        folder: Path,
+        tokenizer_folder: Path,
+        weights: Callable[[], Path],
+        model_type: str | None = None,
     ) -> None:
         """`weights` gives the folder with its weights downloaded."""
         self.name, self.folder, self._weights = name, folder, weights
-        self.config = self._read_config()
+        self.config = checkpoint.read_config(name, folder, model_type)
         self.model_type = self.config.model_type
         self.family = family_of(self.model_type)
-        if (
-            self.model_type not in modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES
-            or getattr(self.config, "quantization_config", None)
-        ):
+        if not self._has_head(TaskHead()) or getattr(self.config, "quantization_config", None):
             raise UserError(
                 f"{name} ({self.model_type}) is quantised, or is not a model that classifies text. "
                 "Name an encoder such as BERT."
             )
-        self.wrapper, self.tokenizer = open_tokenizer(tokenizer_folder)
+        own_config = self.config if tokenizer_folder == folder else None
+        self.wrapper, self.tokenizer = checkpoint.open_tokenizer(tokenizer_folder, own_config)
         if self.tokenizer.get_vocab_size() > getattr(self.config, "vocab_size", math.inf):
             raise UserError(
                 f"The tokenizer has {self.tokenizer.get_vocab_size():,} tokens, and {name} only "
                 f"{self.config.vocab_size:,}. Use the tokenizer that it was trained with."
             )
+        self._choose_padding()
         self.mask_token = self.wrapper.mask_token or self.wrapper.unk_token or "_"
         self.max_length = self._length_limit()
         self.schema = self._head_schema()
@@ -84,12 +63,19 @@ class TransformerSource(Source):
             names = ["input_ids", "token_type_ids", "attention_mask"]
             self.wrapper.model_input_names = self.wrapper.init_kwargs["model_input_names"] = names
 
-    def _read_config(self) -> Any:
-        with _reading("config", self.name):
-            config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
-        # A config can name kernels on the hub, which transformers would fetch and run.
-        config._attn_implementation = config._experts_implementation = None
-        return config
+    def _has_head(self, head: TaskHead) -> bool:
+        return type(self.config) in _auto_class(head)._model_mapping
+
+    def _choose_padding(self) -> None:
+        """The saved tokenizer pads with the same token, so that `pipeline` can batch."""
+        if (padding := checkpoint.padding_id(self.config, self.wrapper)) is None:
+            raise UserError(
+                f"{self.name} has no padding, end or unknown token to fill a batch with. "
+                'Name one as "pad_token" in its tokenizer_config.json.'
+            )
+        self.config.pad_token_id = padding
+        if self.wrapper.pad_token is None:
+            self.wrapper.pad_token = self.tokenizer.id_to_token(padding)
 
     def _length_limit(self) -> int | None:
         positions = getattr(self.config, "max_position_embeddings", None) or 0
@@ -106,10 +92,23 @@ class TransformerSource(Source):
     def check(self, task: Task, settings: Hyperparameters) -> None:
         if settings.plugged_head and settings.backend == "lazy":
             raise UserError("backend: lazy takes no other head. Remove hyperparameters.head.")
+        if not self._has_head(task.head):
+            raise UserError(
+                f"transformers has no {task.name} head for {self.name} ({self.model_type}). "
+                "Name an encoder such as BERT."
+            )
+        if self.config.is_encoder_decoder and (settings.plugged_head or settings.backend == "lazy"):
+            key = "head" if settings.plugged_head else "backend"
+            raise UserError(
+                f"{self.name} is an encoder-decoder, which takes no hyperparameters.{key}. "
+                "Remove it, or name an encoder such as BERT."
+            )
+        if self.local_folder:
+            checkpoint.check_weight_files(self.name, self.local_folder)
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
         headed = settings.plugged_head is not None
-        kind = getattr(transformers, "AutoModel" + ("" if headed else task.head.architecture))
+        kind = transformers.AutoModel if headed else _auto_class(task.head)
         network = self._load(kind, task, settings.dropout)
         self.family.adapt(network)
         if settings.backend == "lazy":
@@ -131,18 +130,16 @@ class TransformerSource(Source):
         return whole
 
     def _load(self, kind: Any, task: Task, dropout: float | None) -> Any:
-        config = self._read_config()
+        config = copy.deepcopy(self.config)
         config.id2label = dict(enumerate(task.schema.labels or task.head.labels))
         config.label2id = {label: index for index, label in config.id2label.items()}
         config.problem_type = task.problem_type
-        if getattr(config, "pad_token_id", None) is None:
-            config.pad_token_id = self.wrapper.pad_token_id
         if dropout is not None:
             for name, value in config.to_dict().items():
                 if ("dropout" in name or name.endswith("pdrop")) and type(value) in (int, float):
                     setattr(config, name, dropout)
         folder = self._weights()
-        with _reading("weights", self.name):
+        with checkpoint.reading("weights", self.name):
             network, report = kind.from_pretrained(
                 folder,
                 config=config,

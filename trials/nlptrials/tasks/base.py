@@ -22,6 +22,7 @@ from nlptrials.tasks.outputs import Array as Array
 from nlptrials.tasks.outputs import ragged
 
 if TYPE_CHECKING:
+    from tokenizers import Tokenizer
     from torch import Tensor
 
 Prediction = dict[str, Any]
@@ -184,6 +185,14 @@ class Task(Plugin, abc.ABC):
     def output_scale(self, targets: Array) -> tuple[float, float]:
         """The factor and shift to apply to the network's outputs, so they reach the targets."""
         return 1.0, 0.0
+
+    def starting_bias(self, targets: Array, weights: ClassWeights | None) -> Array | None:
+        """The bias, [outputs], that a new head starts with. None keeps the network's own."""
+        return None
+
+    def fitted(self, targets: Array, tokenizer: Tokenizer) -> Self:
+        """This task, with the options that depend on how the training rows are tokenized."""
+        return self
 
     def label_weights(self, setting: ClassWeights, targets: Array) -> Array:
         if not self.schema.labels:

@@ -75,6 +75,8 @@ def prepare(
     experiment = experiment.with_defaults(defaults)
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
     _check_parts(experiment.hyperparameters, source, task)
+    task = task.fitted(corpus.train.gold, source.tokenizer)
+    corpus = dataclasses.replace(corpus, schema=task.schema)
     experiment = dataclasses.replace(experiment, searcher=experiment.searcher.with_metric(metric))
     return Plan(
         experiment=experiment,

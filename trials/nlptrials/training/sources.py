@@ -11,7 +11,7 @@ from nlptrials.data.examples import Examples
 from nlptrials.distillation.teacher import Teacher
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
-from nlptrials.models.base import NewModel, Source
+from nlptrials.models.base import IncompleteCheckpoint, NewModel, Source
 from nlptrials.models.folder import find_tokenizer, open_source
 from nlptrials.models.spec import FamilySpec, default_family, families, family_of
 
@@ -34,7 +34,7 @@ def find_source(
             + plugins.HINT
         )
     borrowed = find_tokenizer(settings.tokenizer_name, cache) if settings.tokenizer_name else None
-    source = open_source(name, cache, borrowed) if name else None
+    source = _open(name, cache, borrowed, wanted) if name else None
     if family.new and (source is None or source.model_type != family.name):
         new = NewModel(settings, _named_tokenizer(source, borrowed), texts, teacher, cache)
         _refuse_others_keys(settings, f"a new {wanted}", family)
@@ -49,6 +49,13 @@ def find_source(
     return source, name
 
 
+def _open(name: str, cache: Cache, tokenizer: Path | None, model_type: str | None) -> Source:
+    try:
+        return open_source(name, cache, tokenizer, model_type=model_type)
+    except IncompleteCheckpoint as error:
+        raise UserError(f"{error} Or name it in hyperparameters.{error.key}.") from None
+
+
 def _named_tokenizer(named_model: Source | None, folder: Path | None) -> Tokenizer | None:
     if named_model:
         console.say(
@@ -56,7 +63,7 @@ def _named_tokenizer(named_model: Source | None, folder: Path | None) -> Tokeniz
         )
         return named_model.tokenizer
     if folder:
-        from nlptrials.models.transformer import open_tokenizer  # Takes seconds to import.
+        from nlptrials.models.checkpoint import open_tokenizer  # Takes seconds to import.
 
         return open_tokenizer(folder)[1]
     return None

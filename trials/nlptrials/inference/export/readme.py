@@ -1,11 +1,10 @@
 """An export's README. Its code needs only the runtime and tokenizers, and quotes no user data."""
 
 from nlptrials.inference.predictor import Predictor
+from nlptrials.models.card import PAIRS, TEXTS
 from nlptrials.models.exported import FILES, Manifest
 
 FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-TEXTS = '["The parcel never came.", "Thank you, it all works now and I am happy."]'
-PAIRS = '[("When did it come?", "The parcel came on Monday."), ("It rained.", "Rain fell.")]'
 
 ONNX = """\
 import numpy

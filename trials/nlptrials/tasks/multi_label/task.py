@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from nlptrials.data.examples import Examples
-from nlptrials.tasks.base import Array, Prediction, Task
+from nlptrials.tasks.base import Array, ClassWeights, Prediction, Task
 from nlptrials.tasks.counts import Counts
 from nlptrials.tasks.multi_label.labels import READER
 
@@ -98,6 +98,13 @@ for row in logits:
     def constant_logits(self, targets: Array) -> Array:
         logits: Array = logit(targets.mean(0).clip(1e-9, 1 - 1e-9))
         return logits
+
+    def starting_bias(self, targets: Array, weights: ClassWeights | None) -> Array:
+        """Each label's log-odds. From zero, the encoder spends itself on learning them."""
+        positives = targets.sum(0)
+        weighted = positives * self.label_weights(weights, targets) if weights else positives
+        bias: Array = np.log((weighted + 0.5) / (len(targets) - positives + 0.5))
+        return bias
 
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
         from sklearn.linear_model import LogisticRegression

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,6 +13,7 @@ from scipy.special import expit, log_softmax
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import LONGEST_ANSWER, Answers, Examples, Schema
+from nlptrials.data.scripts import is_unspaced
 from nlptrials.data.tokens import Batch, offsets_of
 from nlptrials.errors import UserError
 from nlptrials.tasks.base import Array, Prediction, Task
@@ -21,8 +23,10 @@ from nlptrials.tasks.question_answering.labels import READER
 from nlptrials.tasks.question_answering.scores import answer_scores
 
 if TYPE_CHECKING:
+    from tokenizers import Tokenizer
     from torch import Tensor
 
+SAMPLED_ANSWERS = 5000
 NOTHING = (0.0, 0.0, 0.0, 1e4)  # The logits of a row that has no span at all.
 
 
@@ -104,6 +108,15 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
     def metric_names(self) -> tuple[str, ...]:
         return ("exact_match", "f1", *("f1_answerable", "f1_unanswerable") * self.unanswerable)
 
+    def fitted(self, targets: Array, tokenizer: Tokenizer) -> Self:
+        """Allow answers of twice as many tokens as nearly all the training answers have."""
+        sample = targets[:: 1 + len(targets) // SAMPLED_ANSWERS]
+        answers = [gold.texts[0] for gold in sample if gold.texts] or [""]
+        encodings = tokenizer.encode_batch_fast(answers, add_special_tokens=False)
+        usual = int(np.percentile([len(encoding) for encoding in encodings], 95))
+        options = {**self.schema.options, "longest_answer": max(LONGEST_ANSWER, 2 * usual)}
+        return type(self)(dataclasses.replace(self.schema, options=options))
+
     def batch_targets(self, targets: Array, batch: Batch) -> Array:
         """[sequences, 3]: the answer's first and last token, and the windows of its row."""
         found = []
@@ -164,6 +177,7 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
                     gold.context[slice(*self._span(row, gold.context))],
                     gold.texts,
                     self.unanswerable,
+                    is_unspaced(gold.context),
                 )[name != "exact_match"]
                 for row, gold in zip(logits, targets, strict=True)
             ]
@@ -180,7 +194,8 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
         return found
 
     def is_right(self, saved: Prediction) -> bool:
-        return bool(answer_scores(saved["answer"], saved["gold"], True)[0])
+        by_character = is_unspaced(saved["pair"])
+        return bool(answer_scores(saved["answer"], saved["gold"], True, by_character)[0])
 
     def facts(self, encoder: TextEncoder) -> dict[str, Any]:
         assert isinstance(encoder, QuestionEncoder)

@@ -1,0 +1,86 @@
+"""What `Predictor.predict` takes: texts, pairs, or a table in memory."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nlptrials.data.examples import Examples
+from nlptrials.data.user_files import columns as table_columns
+from nlptrials.data.user_files.frames import _as_arrow
+from nlptrials.data.user_files.remembered import _keeps_text
+from nlptrials.data.user_files.rows import canonical, chunks
+from nlptrials.errors import UserError
+from nlptrials.io.tables.table import Table
+from nlptrials.tasks import Task
+
+
+def examples_of(texts: Any, pairs: Iterable[str] | None, task: Task) -> Examples:
+    if isinstance(texts, Mapping) or hasattr(texts, "columns") or hasattr(texts, "column_names"):
+        if pairs is not None:
+            raise UserError("A table holds its own pairs. Leave out `pairs`, or give two lists.")
+        columns = _text_columns(_table(texts), task)
+    else:
+        columns = _given_columns(texts, pairs)
+    try:
+        return Examples.of(*columns)
+    except UnicodeError as error:
+        raise UserError(f"A text is not valid Unicode ({error}). Decode it as UTF-8.") from None
+
+
+def _given_columns(texts: Any, pairs: Iterable[str] | None) -> list[list[str]]:
+    columns = [_listed("texts", texts)] + ([] if pairs is None else [_listed("pairs", pairs)])
+    rows = columns[0]
+    if pairs is None and rows and all(isinstance(r, tuple | list) and len(r) == 2 for r in rows):
+        columns = [list(column) for column in zip(*rows, strict=True)]
+    if len(columns[0]) != len(columns[-1]):
+        raise UserError(f"{len(columns[0])} texts have {len(columns[1])} pairs. Give one for each.")
+    for column in columns:
+        for index, text in enumerate(column):
+            if not isinstance(text, str):
+                raise UserError(f"Text {index} is {text!r}. Give a string, or a pair of strings.")
+    return columns
+
+
+def _listed(name: str, given: Any) -> list[Any]:
+    if isinstance(given, str):
+        return [given]
+    try:
+        rows = iter(given)
+    except TypeError:
+        raise UserError(f"{name} is {given!r}. Give a string, or a list of them.") from None
+    return list(rows)
+
+
+def _table(frame: Any) -> Table:
+    """A map of single values is one row."""
+    if isinstance(frame, Mapping):
+        names = [str(name) for name in frame]
+        one_row = any(isinstance(value, str) for value in frame.values())
+        cells = [[c] if one_row else _listed(f"Column {n!r}", c) for n, c in frame.items()]
+    else:
+        arrow = _as_arrow(frame, "texts")
+        names, cells = arrow.column_names, [column.to_pylist() for column in arrow.columns]
+    if len(lengths := sorted({len(column) for column in cells})) > 1:
+        raise UserError(f"The columns have {lengths[0]} and {lengths[-1]} rows. Give each as many.")
+    rows = list(enumerate(map(list, zip(*cells, strict=True)), 1))
+    return Table("The table", names, lambda _: iter(rows), unit="row")
+
+
+def _text_columns(table: Table, task: Task) -> list[list[str]]:
+    """The columns that the model was trained on, read as those of a file are."""
+    key = task.schema.columns.get("text")
+    try:
+        if _keeps_text(table, key):
+            texts = table_columns.find_texts(table, key)
+        else:
+            texts = table_columns.guess_texts(table, [], task.schema.pairs)
+    except UserError:  # Its advice is for a file.
+        wanted = f"the model's text ({key!r})" if key else "the text"
+        raise UserError(
+            f"Cannot find {wanted} among the columns {table.names}. "
+            "Give the column itself, as predict(frame[NAME]), or two for pairs."
+        ) from None
+    found: list[list[str]] = [[] for _ in texts]
+    for chunk in chunks(table, texts):
+        for column, own in zip(found, chunk.texts, strict=True):
+            column += map(canonical, own) if task.normalises_text else own
+    return found
