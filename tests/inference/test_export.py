@@ -195,7 +195,7 @@ def test_what_cannot_work_is_refused_by_name(cli, tiny, config, tmp_path):
     for model, options, message in [
         (lstm, "--format pt2", "fixes the length of an LSTM"),
         (lstm, "--format transformers", "transformers cannot run it"),
-        (xlnet, "--format onnx --remove-padding", "only BERT, RoBERTa and DistilBERT"),
+        (xlnet, "--format onnx --remove-padding", "no padding-free encoder"),
         (bert, "--format onnx --precision fp16", "Choose from: fp32, int8"),
         (bert, "--format pt2 --precision int8", "Choose from: fp32, fp16, bf16"),
         (bert, "--format transformers --remove-padding", "weights alone"),

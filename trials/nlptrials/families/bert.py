@@ -17,9 +17,11 @@ def bert_like(network: Any, head: Callable[[Any], Any]) -> EncoderParts:
         norm=embeddings.LayerNorm,
         layers=[
             LayerParts(
-                query=layer.attention.self.query,
-                key=layer.attention.self.key,
-                value=layer.attention.self.value,
+                qkv=(
+                    layer.attention.self.query,
+                    layer.attention.self.key,
+                    layer.attention.self.value,
+                ),
                 project=layer.attention.output.dense,
                 attention_norm=layer.attention.output.LayerNorm,
                 expand=layer.intermediate.dense,
@@ -31,6 +33,7 @@ def bert_like(network: Any, head: Callable[[Any], Any]) -> EncoderParts:
         head=head,
         heads=config.num_attention_heads,
         activation=config.hidden_act,
+        embedding_dropout=config.hidden_dropout_prob,
         hidden_dropout=config.hidden_dropout_prob,
         attention_dropout=config.attention_probs_dropout_prob,
         projection_dropout=config.hidden_dropout_prob,

@@ -15,9 +15,7 @@ def parts(network: Any) -> EncoderParts:
         norm=embeddings.LayerNorm,
         layers=[
             LayerParts(
-                query=layer.attention.q_lin,
-                key=layer.attention.k_lin,
-                value=layer.attention.v_lin,
+                qkv=(layer.attention.q_lin, layer.attention.k_lin, layer.attention.v_lin),
                 project=layer.attention.out_lin,
                 attention_norm=layer.sa_layer_norm,
                 expand=layer.ffn.lin1,
@@ -29,6 +27,7 @@ def parts(network: Any) -> EncoderParts:
         head=lambda x: network.classifier(network.dropout(network.pre_classifier(x).relu())),
         heads=config.n_heads,
         activation=config.activation,
+        embedding_dropout=config.dropout,
         hidden_dropout=config.dropout,
         attention_dropout=config.attention_dropout,
         projection_dropout=0.0,

@@ -30,18 +30,22 @@ def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 
 class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(inputs, weight)
         return _onednn(inputs, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
-        # The weight's gradient stays with BLAS, which needs no transposed copy.
-        return _onednn(grad, weight.T), grad.T @ inputs, grad.sum(0)
+        for_inputs, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            _onednn(grad, weight.T) if for_inputs else None,
+            grad.T @ inputs if for_weight else None,  # BLAS needs no transposed copy.
+            grad.sum(0) if for_bias else None,
+        )
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor, kernel: str) -> Tensor:
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None, kernel: str) -> Tensor:
     if kernel == "onednn":
         outputs: Tensor = _OneDnnLinear.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
         return outputs
@@ -57,6 +61,15 @@ def dropout(inputs: Tensor, rate: float) -> Tensor:
     draws = torch.empty(-(-inputs.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
     noise = draws.view(torch.int16)[: inputs.numel()].view(inputs.shape).float()
     return inputs * noise.ge_(round(rate * 2**16) - 2**15).mul_(1 / (1 - rate))
+
+
+def within_window(real: Tensor, window: int | None) -> Tensor:
+    """From the real keys, [sequences, 1, 1, length], those that each query attends to."""
+    if window is None:
+        return real
+    columns = torch.arange(real.shape[-1], device=real.device)
+    near = (columns[:, None] - columns).abs() <= window
+    return real & (near | ~real.mT)  # A padding query with no key at all would give NaN.
 
 
 def has_onednn() -> bool:

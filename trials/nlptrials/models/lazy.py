@@ -38,7 +38,11 @@ class LazyModel(PaddedModel):
     def __init__(self, network: Any, tokenizer: Any, head: TaskHead, max_length: int) -> None:
         super().__init__(network, tokenizer, head)
         self.max_length = max_length
-        self.takes_full_mask = family_of(network.config.model_type).parts is not None
+        find_parts = family_of(network.config.model_type).parts
+        # A full mask would take the place of a layer's window.
+        self.takes_full_mask = find_parts and not any(
+            layer.window for layer in find_parts(network).layers
+        )
         if self.takes_full_mask:
             network.set_attn_implementation("eager")  # Parts of SDPA would run outside the graph.
 

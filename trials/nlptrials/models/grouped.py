@@ -1,4 +1,4 @@
-"""Self-attention over sequences that lie end to end."""
+"""The packing that computes least, at the price of new shapes in every batch."""
 
 import itertools
 
@@ -8,22 +8,30 @@ from torch import Tensor
 from torch.nn import functional
 
 from nlptrials.data.examples import Ints
-from nlptrials.data.tokens import offsets_of
+from nlptrials.data.tokens import offsets_of, spans
 from nlptrials.models.devices import to_device, without_cudnn_attention
-from nlptrials.models.kernels import dropout
+from nlptrials.models.encoder import Packing
+from nlptrials.models.kernels import dropout, within_window
 
+TOKEN_MULTIPLE = 16  # Matrix libraries prepare a kernel for each new shape.
 SHORTEST_SHARE = 0.75  # Of a group's longest sequence.
 SHORTEST_SPLIT = 16  # Below this length, one more group costs more than its padding.
 
 
-class Attention:
-    """Attends within groups of sequences of similar length, each padded. All layers share one."""
+class Grouped(Packing):
+    """Sequences lie longest first. Only attention pads them, in groups of similar length."""
 
-    def __init__(self, lengths: Ints, tokens: int, heads: int, device: torch.device) -> None:
-        """`lengths` is sorted, longest first. Filler may follow the sequences, up to `tokens`."""
-        self.heads, self.longest = heads, int(lengths[0])
+    def __init__(self, tokens: Ints, lengths: Ints, heads: int, device: torch.device) -> None:
+        """`tokens` is [3, tokens]: ids, segments and positions."""
+        order = np.argsort(-lengths, kind="stable")
+        tokens = tokens[:, spans(offsets_of(lengths)[order], lengths[order])]
+        lengths = lengths[order]
         offsets = offsets_of(lengths)
-        self.real = int(offsets[-1])
+        self.starts: Ints = offsets[np.argsort(order)]  # In the batch's own order.
+        self.heads, self.longest, self.real = heads, int(lengths[0]), int(offsets[-1])
+        filler = -self.real % TOKEN_MULTIPLE
+        filled = np.pad(tokens, ((0, 0), (0, filler)))
+        self.ids, self.segments, self.positions = to_device(filled, device)
         self.shapes, self.masks, sources, present = [], [], [], []
         for first, last in itertools.pairwise(_group_bounds(lengths)):
             columns = np.arange(lengths[first])
@@ -34,19 +42,33 @@ class Attention:
             present.append(mask.ravel())
         places = np.flatnonzero(np.concatenate(present))
         self.pad = to_device(np.concatenate(sources), device)  # [padded tokens]
-        self.unpad = to_device(np.pad(places, (0, tokens - self.real)), device)  # [tokens]
+        self.unpad = to_device(np.pad(places, (0, filler)), device)  # [tokens]
         self.offsets = to_device(offsets.astype(np.int32), device)
+        self.masks_by_window: dict[int | None, list[Tensor]] = {None: self.masks}
 
-    def all_tokens(self, query: Tensor, key: Tensor, value: Tensor, rate: float) -> Tensor:
-        """Each is [tokens, hidden], and so is the result."""
-        if not rate and _has_varlen(query, self.heads):
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, rate: float, window: int | None
+    ) -> Tensor:
+        if window is not None and window >= self.longest - 1:
+            window = None
+        if not rate and window is None and _has_varlen(query, self.heads):
             return self._varlen(query, key, value)
-        return self._attend(self._groups(query), key, value, rate).index_select(0, self.unpad)
+        if window not in self.masks_by_window:
+            self.masks_by_window[window] = [within_window(mask, window) for mask in self.masks]
+        attended = self._attend(self._groups(query), key, value, self.masks_by_window[window], rate)
+        return attended.index_select(0, self.unpad)
 
-    def first_tokens(self, query: Tensor, key: Tensor, value: Tensor, rate: float) -> Tensor:
-        """`query` and the result are [sequences, hidden]."""
+    def attend_first(self, query: Tensor, key: Tensor, value: Tensor, rate: float) -> Tensor:
         queries = query.view(len(query), self.heads, 1, -1).split([n for n, _ in self.shapes])
-        return self._attend(list(queries), key, value, rate)
+        return self._attend(list(queries), key, value, self.masks, rate)
+
+    def firsts(self, states: Tensor) -> Tensor:
+        return states.index_select(0, self.offsets[:-1].long())
+
+    def means(self, states: Tensor) -> Tensor:
+        groups = zip(self._groups(states), self.masks, strict=True)
+        sums = torch.cat([(group * mask.mT).sum(2).flatten(1) for group, mask in groups])
+        return sums / self.offsets.diff()[:, None]
 
     def _groups(self, states: Tensor) -> list[Tensor]:  # Each [sequences, heads, length, width].
         parts = states.index_select(0, self.pad).split([n * length for n, length in self.shapes])
@@ -55,8 +77,10 @@ class Attention:
             for part, shape in zip(parts, self.shapes, strict=True)
         ]
 
-    def _attend(self, queries: list[Tensor], key: Tensor, value: Tensor, rate: float) -> Tensor:
-        groups = zip(queries, self._groups(key), self._groups(value), self.masks, strict=True)
+    def _attend(
+        self, queries: list[Tensor], key: Tensor, value: Tensor, masks: list[Tensor], rate: float
+    ) -> Tensor:
+        groups = zip(queries, self._groups(key), self._groups(value), masks, strict=True)
         attended = [_scaled_dot_product(*group, rate).transpose(1, 2) for group in groups]
         return torch.cat([part.reshape(-1, key.shape[1]) for part in attended])
 
