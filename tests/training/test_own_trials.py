@@ -75,6 +75,21 @@ def test_the_built_in_loss_and_logits_need_not_be_passed_on(own, config, tmp_pat
     assert result["metrics"] == plain["metrics"] | {"seen": 11}
 
 
+def test_reducers_may_be_set_in_init_and_other_metrics_are_averaged(own, tmp_path, monkeypatch):
+    monkeypatch.setattr(trial_module, "scoring_budget", lambda device: 100)  # Several batches.
+    config = own("""
+        def __init__(self, context):
+            super().__init__(context)
+            self.how = {"seen": pytorch.Reducer.SUM}
+        def evaluate_batch(self, batch):
+            return {"seen": len(self.targets(batch)), "one": 1}
+        def evaluation_reducer(self):
+            return self.how
+    """)
+    metrics = fit(config, tmp_path / "run")["metrics"]
+    assert (metrics["seen"], metrics["one"]) == (11, 1)
+
+
 def test_a_trials_defaults_override_its_familys(config, tmp_path):
     source = "class Slow(nlptrials.LSTMTrial): name = 'slow'; defaults = {'learning_rate': 1e-5}"
     (tmp_path / "slow.py").write_text(f"import nlptrials\n{source}\nPLUGINS = [Slow]")

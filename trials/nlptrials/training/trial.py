@@ -158,7 +158,7 @@ def _wrap_methods(trial: TextTrial) -> None:
     """
     train, evaluate, callbacks = trial.train_batch, trial.evaluate_batch, trial.build_callbacks
     supervisor, ranks = trial.supervisor, trial.context.distributed.size
-    reducers = trial.evaluation_reducer()
+    own_reducers = trial.evaluation_reducer  # Called later, once a subclass's `__init__` has run.
     takes_index = util.has_param(evaluate, "batch_idx", 2)
 
     def train_batch(batch: Any, epoch_idx: int, batch_idx: int) -> dict[str, Any]:
@@ -185,10 +185,11 @@ def _wrap_methods(trial: TextTrial) -> None:
         logits = metrics["logits"] if "logits" in metrics else trial.logits(batch)
         supervisor.scores.update(batch, logits if logits.is_cuda else logits.cpu())
         suffix = f"_{batch.split}" if batch.split else ""
+        reducers, mean = own_reducers(), pytorch.Reducer.AVG
         for name in sorted(metrics.keys() - {"logits"}):
             if name in trial.plan.task.metric_names:
                 raise UserError(f"evaluate_batch returns {name}, as the task does. Rename yours.")
-            reducer = reducers[name] if isinstance(reducers, dict) else reducers
+            reducer = reducers.get(name, mean) if isinstance(reducers, dict) else reducers
             value, rows = as_number(metrics[name]), len(batch.batch.rows)
             supervisor.extras.update((name + suffix, reducer, value, rows))
         return {}
