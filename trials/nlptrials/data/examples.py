@@ -19,6 +19,8 @@ PREVIEW_ROWS = 5
 TEXT_NAMES = ("text", "pair")
 LONGEST_ANSWER = 30  # In tokens. It is BERT's limit for SQuAD, and grows for longer answers.
 
+FINAL = 0  # In place of a fold's number: the model that trains on all the folds.
+
 Ints = NDArray[np.int64]
 Hashes = NDArray[np.uint64]
 
@@ -26,6 +28,11 @@ Hashes = NDArray[np.uint64]
 def named(texts: Iterable[str]) -> dict[str, str]:
     """A row's text, or its two, as our JSON names them."""
     return dict(zip(TEXT_NAMES, texts, strict=False))
+
+
+def sampled_rows(rows: int, limit: int | None, seed: int) -> Ints:
+    """At most `limit` row numbers. Not the first: files are often sorted by label or by source."""
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:limit])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,6 +137,28 @@ class Examples:
 
 
 @dataclasses.dataclass(frozen=True)
+class Folds:
+    count: int
+    of_rows: Ints  # [training rows] The fold that scores each, from 1. None scores a row with 0.
+    forward: bool = False  # Whether a fold trains only on the rows of earlier folds.
+
+    @property
+    def numbers(self) -> range:
+        return range(1, self.count + 1)
+
+    def split(self, number: int) -> tuple[Ints, Ints]:
+        """The rows that a fold trains on, and those that it scores."""
+        trained = self.of_rows < number if self.forward else self.of_rows != number
+        return np.flatnonzero(trained), np.flatnonzero(self.of_rows == number)
+
+    def sizes(self) -> list[dict[str, Any]]:
+        return [
+            {"fold": number, "rows": {"train": len(trained), "validation": len(scored)}}
+            for number, (trained, scored) in enumerate(map(self.split, self.numbers), 1)
+        ]
+
+
+@dataclasses.dataclass(frozen=True)
 class Corpus:
     schema: Schema
     metric: str  # Picks the best model when the experiment names none.
@@ -144,21 +173,25 @@ class Corpus:
     preview: Sequence[Mapping[str, Any]] = ()  # The train file's first five rows, as read.
     notes: Sequence[str] = ()  # Each guess made in reading, with the key that overrides it.
     warnings: Sequence[str] = ()
+    # With folds, `validation` is not held out: it is the training rows that some fold scores.
+    folds: Folds | None = None
+    fold: int | None = None  # Set when these are the rows of one fold, or FINAL.
 
     def say_remarks(self) -> None:
         console.say(*self.notes)
         console.warn(*self.warnings)
 
     def splits(self) -> dict[str, Examples]:
-        """Train, validation and test, without the last if there is none."""
+        """Train, validation and test, as far as there are any. Folds have no validation."""
         test = {} if self.test is None else {"test": self.test}
-        return {"train": self.train, "validation": self.validation, **test}
+        validation = {} if self.folds else {"validation": self.validation}
+        return {"train": self.train, **validation, **test}
 
     def _unlabeled(self) -> dict[str, Examples]:
         return {} if self.unlabeled is None else {"unlabeled": self.unlabeled}
 
     def rows(self) -> dict[str, int]:
-        splits = self.splits()
+        splits = {"train": self.train, "validation": self.validation} | self.splits()
         splits |= {f"validation_{name}": rows for name, rows in self.also_validation.items()}
         splits |= {f"test_{name}": rows for name, rows in self.also_test.items()}
         return {name: len(rows) for name, rows in (splits | self._unlabeled()).items()}
@@ -166,4 +199,6 @@ class Corpus:
     def digests(self) -> dict[str, str]:
         labels = hashlib.sha256(json.dumps(list(self.schema.labels)).encode()).hexdigest()
         found = {name: rows.digest for name, rows in (self.splits() | self._unlabeled()).items()}
+        if self.folds:
+            found["folds"] = hashlib.sha256(self.folds.of_rows.astype("<i8").tobytes()).hexdigest()
         return found | {"labels": labels}

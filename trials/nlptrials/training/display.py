@@ -7,6 +7,7 @@ from determined import pytorch, util
 from torch.utils.tensorboard import SummaryWriter
 
 from nlptrials import console
+from nlptrials.data.examples import FINAL
 from nlptrials.training.trial import TextTrial
 
 
@@ -40,6 +41,8 @@ class Display(pytorch.PyTorchCallback):
         self.progress.update(step - self.progress.n)
 
     def on_validation_end(self, metrics: dict[str, Any]) -> None:
+        if self.trial.plan.corpus.fold == FINAL:  # Its scores are on rows that it trained on.
+            return
         history = self.trial.supervisor.history
         scores = history.metrics_at(history.steps)
         for name, value in scores.items():
@@ -47,7 +50,8 @@ class Display(pytorch.PyTorchCallback):
         self.writer.flush()
         names = dict.fromkeys((self.trial.plan.metric, "loss"))
         shown = ", ".join(f"{name} {scores[name]:.4f}" for name in names if name in scores)
-        best = " (best so far)" if history.best_step == history.steps else ""
+        chooses = self.trial.plan.corpus.fold is None  # Folds choose their step together.
+        best = " (best so far)" if chooses and history.best_step == history.steps else ""
         console.say(f"Step {history.steps:,}/{self.schedule.steps:,}: validation {shown}{best}")
 
     def on_trial_shutdown(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from determined import core
 
+from nlptrials.data.examples import FINAL
 from nlptrials.errors import Interrupted, UserError
 from nlptrials.models.devices import reusing_memory
 from nlptrials.training.determined.contexts import TrialContext
@@ -97,6 +98,8 @@ class Loop:
         step = self.history.steps
         if self.history.metrics_at(step):
             return False
+        if self.trial.plan.corpus.fold == FINAL:  # It has no rows to choose a step by.
+            return step == self.schedule.steps or self._stop_requested
         if step == 0:  # A master may have this one already, from before a restart.
             wanted = self.trial.plan.experiment.harness.perform_initial_validation
             return wanted and self.controller.val_from_previous_run is None

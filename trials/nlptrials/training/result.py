@@ -35,6 +35,7 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     versions: dict[str, str] | None = None
     compute: dict[str, Any] | None = None
+    folds: list[dict[str, Any]] | None = None
     seeds: dict[str, Any] | None = None
     search: dict[str, Any] | None = None
     trials: list[dict[str, Any]] | None = None
@@ -42,6 +43,11 @@ class Result:
     distillation: dict[str, Any] | None = None
     test_metrics: dict[str, float] | None = None
     error: str | None = None
+
+    @property
+    def scored_on(self) -> str:
+        """What `metrics` are, as a message names them."""
+        return "out-of-fold" if self.folds else "validation"
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:
