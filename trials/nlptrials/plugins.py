@@ -27,6 +27,7 @@ BUILT_IN = {
         "nlptrials.families.distilbert",
         "nlptrials.families.xlnet",
         "nlptrials.families.electra",
+        "nlptrials.families.modernbert",
         "nlptrials.families.camembert",
         "nlptrials.families.longformer",
         "nlptrials.families.mpnet",

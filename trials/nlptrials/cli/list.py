@@ -47,4 +47,4 @@ def command(plugin: Plugins = None, json: Json = False) -> None:
         keys = list({key: None for row in rows for key in row})
         print_table([title, *keys[1:]], [[row.get(key) for key in keys] for row in rows])
         print()
-    print("Any other transformers encoder, such as DeBERTa or ModernBERT, trains too.")
+    print("Any other transformers encoder, such as DeBERTa, trains too.")

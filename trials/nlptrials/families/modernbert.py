@@ -9,8 +9,8 @@ from nlptrials.models.spec import FamilySpec
 def parts(network: Any) -> EncoderParts:
     body, config = network.base_model, network.config
 
-    def before_output(states: Any) -> Any:
-        return network.drop(network.head(states))
+    def head(states: Any) -> Any:
+        return network.classifier(network.drop(network.head(states)))
 
     return EncoderParts(
         words=body.embeddings.tok_embeddings,
@@ -30,7 +30,7 @@ def parts(network: Any) -> EncoderParts:
             )
             for layer, kind in zip(body.layers, config.layer_types, strict=True)
         ],
-        head=lambda pooled: network.classifier(before_output(pooled)),
+        head=head,
         heads=config.num_attention_heads,
         activation=config.hidden_activation,
         embedding_dropout=config.embedding_dropout,
@@ -42,7 +42,7 @@ def parts(network: Any) -> EncoderParts:
         gated=True,
         final_norm=body.final_norm,
         pooling="mean" if config.classifier_pooling == "mean" else "first",
-        before_token_layer=before_output,
+        token_head=head,
     )
 
 

@@ -93,9 +93,9 @@ class PackedModel(PaddedModel):
         return chosen.view(*places.shape, -1)
 
     def _token_head(self, states: Tensor) -> Tensor:
-        if self.parts.before_token_layer:
-            states = self.parts.before_token_layer(states)
-        elif hasattr(self.network, "dropout"):
+        if self.parts.token_head:
+            return self.parts.token_head(states)
+        if hasattr(self.network, "dropout"):
             states = self.encoder.dropout(states, self.network.dropout.p)
         logits: Tensor = getattr(self.network, str(self.task_head.token_layer))(states)
         return logits

@@ -45,7 +45,7 @@ class EncoderParts:
     gated: bool = False  # The second half of `expand`'s outputs multiplies the first.
     final_norm: nn.LayerNorm | None = None
     pooling: Literal["first", "mean"] = "first"
-    before_token_layer: Callable[[Tensor], Tensor] | None = None  # If it is more than dropout.
+    token_head: Callable[[Tensor], Tensor] | None = None  # If more than dropout and one layer.
 
     @property
     def head_width(self) -> int:
