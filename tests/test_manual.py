@@ -74,7 +74,10 @@ def test_the_commands_run(cli, checkout, page):
 def test_the_python_runs(checkout, page):
     names = {}
     exec("\n".join(blocks(page, "python")), names)
-    assert {"result", "check_family"} & set(names)
+    tests = [test for name, test in names.items() if name.startswith("test_")]
+    for test in tests:
+        test()
+    assert tests if page == "extending" else "result" in names
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -7,11 +7,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from nlptrials.config.ranges import Range
-from nlptrials.config.section import Section
+from nlptrials.config.section import LARGEST, Section
 from nlptrials.errors import UserError
 
 Unit = Literal["batches", "epochs", "records"]
-Length = dict[Unit, int]  # One entry, as Determined writes it: {batches: 400}.
+# One entry, as Determined writes it: {batches: 400}.
+Length = dict[Unit, Annotated[int, Field(ge=0, le=LARGEST)]]
 Rungs = Annotated[int, Field(ge=1, le=64)]
 
 MAX_TRIALS = 100_000

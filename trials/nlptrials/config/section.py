@@ -8,12 +8,15 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     ValidationError,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
 )
 
 from nlptrials import plugins
 from nlptrials.errors import UserError
+
+LARGEST = 2**63 - 1  # Of the integers that NumPy and torch hold.
 
 
 class Section(BaseModel):
@@ -27,10 +30,14 @@ class Section(BaseModel):
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _true_is_not_one(cls, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    def _usable_number(
+        cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
         validated = validate(value)
         if isinstance(value, bool) and type(validated) in (int, float):
             raise ValueError("write a number")
+        if type(validated) is int and abs(validated) > LARGEST and info.field_name != "split_seed":
+            raise ValueError("no count can be so large. Lower it")
         return validated
 
     @classmethod

@@ -1,6 +1,5 @@
 """A teacher, whose answers are cached. It is loaded only when the cache lacks one."""
 
-import hashlib
 import json
 import platform
 import time
@@ -18,9 +17,8 @@ from nlptrials.data.labels import match_labels
 from nlptrials.errors import UserError
 from nlptrials.inference.predictor import Predictor, open_predictor
 from nlptrials.io.cache import Cache
-from nlptrials.io.download import file_sha256
 from nlptrials.models.devices import autocast, choose_device, fastest_precision
-from nlptrials.models.folder import files_of, find_model, open_source
+from nlptrials.models.folder import digest_of, files_of, find_model, open_source
 from nlptrials.models.vectors import Vectors, narrowed
 from nlptrials.tasks.base import Array
 
@@ -47,8 +45,7 @@ class Teacher:
 
     @cached_property
     def digest(self) -> str:
-        files = files_of(find_model(self.name, self.cache))
-        return hashlib.sha256(" ".join(map(file_sha256, files)).encode()).hexdigest()
+        return digest_of(find_model(self.name, self.cache))
 
     @cached_property
     def _predictor(self) -> Predictor:

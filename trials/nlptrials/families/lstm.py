@@ -22,6 +22,7 @@ from nlptrials.models.base import Graph, NewModel, Source, TextModel, read_weigh
 from nlptrials.models.devices import to_device
 from nlptrials.models.exported import ExportSource
 from nlptrials.models.kernels import dropout
+from nlptrials.models.memory import refuse_too_many_weights
 from nlptrials.models.spec import FamilySpec
 from nlptrials.models.traceable import columns_of
 from nlptrials.models.vectors import Vectors, read_vectors
@@ -147,6 +148,13 @@ class LSTMSource(Source):
         self.name, self.tokenizer, self.saved = name, tokenizer, saved
         self.mask_token = mask_token_of(tokenizer)
         self.vectors: Callable[[], Vectors] | None = None  # For the embeddings to start from.
+
+    def check(self, task: Task, settings: Hyperparameters) -> None:
+        super().check(task, settings)
+        embedding = settings.embedding_size or DEFAULT_WIDTH
+        hidden = settings.hidden_size or DEFAULT_WIDTH
+        weights = self.tokenizer.get_vocab_size() * embedding + 8 * hidden * (embedding + hidden)
+        refuse_too_many_weights(weights, "hyperparameters.hidden_size or embedding_size")
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
         weights = read_weights(self.saved / "model.safetensors") if self.saved else {}

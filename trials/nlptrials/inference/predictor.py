@@ -11,12 +11,13 @@ from tokenizers import Tokenizer
 from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.batching import scoring_batches
-from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.examples import Examples, Ints, Schema
 from nlptrials.data.labels import match_labels, relabel
 from nlptrials.data.tokens import Tokens
 from nlptrials.errors import UserError
 from nlptrials.inference.inputs import examples_of
 from nlptrials.io.cache import Cache
+from nlptrials.models import memory
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import choose_device, reusing_memory, scoring_budget
 from nlptrials.models.folder import open_source
@@ -75,11 +76,21 @@ class Predictor:
                 f"Give it {forms[not pairs]}."
             )
         tokens = Tokens(self.encoder.encode(examples))
-        batches, found = scoring_batches(tokens.sizes, scoring_budget(self.model.device)), []
-        with reusing_memory(), console.progress("Predicting", len(tokens), "rows") as progress:
-            for batch in map(tokens.batch, batches):
-                found.append(self.task.row_logits(self.model(batch).cpu().numpy(), batch))
-                progress.update(len(batch.rows))
+        batches, found = [], []
+
+        def score(rows: Ints) -> None:
+            batch = tokens.batch(rows)
+            found.append(self.task.row_logits(self.model(batch).cpu().numpy(), batch))
+            batches.append(rows)
+
+        with (
+            reusing_memory(),
+            memory.explaining_memory("predicting", memory.TO_PREDICT),
+            console.progress("Predicting", len(tokens), "rows") as progress,
+        ):
+            for rows in scoring_batches(tokens.sizes, scoring_budget(self.model.device)):
+                memory.in_halves(score, rows)
+                progress.update(len(rows))
         return in_row_order(batches, found)
 
     def score(self, examples: Examples, schema: Schema) -> dict[str, float]:
@@ -135,7 +146,8 @@ def open_predictor(
     if "head" in reading:
         find_plugin("head", reading["head"])
     settings = Hyperparameters.parse(f"{name}: reading", {**reading, **settings_changed})
-    network = source.build(task, settings).to(chosen)
+    with memory.explaining_memory(f"loading {name}", memory.TO_LOAD):
+        network = source.build(task, settings).to(chosen)
     if chosen.type == "cpu" and network.has_kernel_choice:
         network.kernel = fastest_kernel(cache)
     return Predictor(network, source.tokenizer, source.schema, settings)

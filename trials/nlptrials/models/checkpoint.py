@@ -11,6 +11,7 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoTokenizer, PreTrainedCo
 
 from nlptrials.errors import UserError, first_line
 from nlptrials.models.base import IncompleteCheckpoint
+from nlptrials.models.memory import is_out_of_memory
 from nlptrials.models.padded import quiet_transformers
 
 
@@ -20,6 +21,8 @@ def reading(what: str, name: object) -> Iterator[None]:
         with quiet_transformers():
             yield
     except Exception as error:  # Each file format's reader has errors of its own.
+        if is_out_of_memory(error):
+            raise
         reason = first_line(error)
         raise UserError(
             f"Cannot read the {what} of {name}: {reason} Name a whole transformers checkpoint; "

@@ -14,6 +14,7 @@ from nlptrials.training.plan import Plan
 MUCH_TRUNCATED = 0.05
 MUCH_UNKNOWN = 0.05
 SHREDDED_TOKENS_PER_WORD = 2.5
+WIDER_MODEL = "FacebookAI/xlm-roberta-base"  # It has scripts that multilingual BERT lacks.
 
 
 def check(experiment: Experiment) -> dict[str, Any]:
@@ -66,9 +67,11 @@ def _token_warnings(plan: Plan, lengths: Lengths, truncated: float) -> list[str]
             "hyperparameters.max_seq_length, or set hyperparameters.truncation to windows."
         )
     if lengths.unknown > MUCH_UNKNOWN or lengths.per_word > SHREDDED_TOKENS_PER_WORD:
+        other = WIDER_MODEL if plan.source.name == MULTILINGUAL_MODEL else MULTILINGUAL_MODEL
+        example = "" if plan.source.name == WIDER_MODEL else f", such as {other}"
         warnings.append(
             f"The tokenizer shreds the text: {lengths.per_word:.1f} tokens a word, "
             f"{lengths.unknown:.0%} of them unknown. Set hyperparameters.model_name_or_path to a "
-            f"model that knows its language, such as {MULTILINGUAL_MODEL}."
+            f"model that knows its language{example}."
         )
     return warnings

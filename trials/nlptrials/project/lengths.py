@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from nlptrials.data.examples import Examples
+from nlptrials.data.scripts import split_words
 
 SAMPLE_ROWS = 10_000
 SAMPLE_CHARACTERS = 5_000_000
@@ -50,6 +51,6 @@ def measure(sample: list[tuple[str, ...]], tokenizer: Tokenizer) -> Lengths:
             unknown += encoding.ids.count(unknown_id)
     special = tokenizer.num_special_tokens_to_add(len(sample[0]) > 1) * len(sample)
     tokens = max(sum(lengths) - special, 1)
-    # A long run without spaces is a link, or a script that does not use them.
-    words = sum(1 + len(word) // 12 * 5 for row in sample for word in " ".join(row).split())
+    # A long run without spaces, such as a link, counts as several words.
+    words = sum(1 + len(word) // 12 * 5 for row in sample for word in split_words(" ".join(row)))
     return Lengths(np.array(lengths, np.int64), unknown / tokens, tokens / max(words, 1))

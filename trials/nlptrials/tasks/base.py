@@ -59,8 +59,10 @@ class Task(Plugin, abc.ABC):
         self.schema = schema
 
     def __init_subclass__(cls) -> None:
-        if "predictions" in vars(cls):  # They may not have the parent's fields.
-            cls.answer = vars(cls).get("answer")
+        """Predictions of a subclass's own, or of a mixin's, may not have the parent's fields."""
+        nearest = next(vars(c) for c in cls.__mro__ if vars(c).keys() & {"predictions", "answer"})
+        if "answer" not in nearest:
+            cls.answer = None
 
     @classmethod
     def schema_of(cls, config: Any) -> Schema | None:

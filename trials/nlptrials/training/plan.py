@@ -20,6 +20,8 @@ from nlptrials.training.metric import choose_metric
 from nlptrials.training.schedule import Schedule, make_schedule
 from nlptrials.training.sources import find_source
 
+MOST_EMPTY_MICRO_BATCHES = 256
+
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -74,6 +76,7 @@ def prepare(
     defaults |= {"model_name_or_path": name, "model_type": source.model_type}
     experiment = experiment.with_defaults(defaults)
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
+    _check_accumulation(experiment.hyperparameters, len(training))
     _check_parts(experiment.hyperparameters, source, task)
     task = task.fitted(corpus.train.gold, source.tokenizer)
     corpus = dataclasses.replace(corpus, schema=task.schema)
@@ -152,6 +155,19 @@ def _distillation(
             f"There is no hyperparameters.teacher, so these do nothing: {', '.join(idle)}."
         )
     return None
+
+
+def _check_accumulation(settings: Hyperparameters, rows: int) -> None:
+    """A micro-batch with no rows still costs a pass. A few are only a waste; many are a hang."""
+    parts, most = settings.gradient_accumulation_steps, min(settings.global_batch_size, rows)
+    message = (
+        f"hyperparameters.gradient_accumulation_steps is {parts:,}, and it splits a batch of only "
+        f"{most:,} rows. Set it to {most} or less; global_batch_size is the whole batch."
+    )
+    if parts > most + MOST_EMPTY_MICRO_BATCHES:
+        raise UserError(message)
+    if parts > settings.global_batch_size:
+        console.warn(message)
 
 
 def _check_fit(settings: Hyperparameters, source: Source, pairs: bool) -> None:

@@ -42,6 +42,7 @@ class BenchmarkSpec:
     dev: Mapping[str, str] = dataclasses.field(default_factory=lambda: {"": "dev"})
     # The splits without labels, by the name of the file that GLUE's server expects.
     submissions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    with_diagnostic: bool = False  # Whether its model also writes a submission's AX.tsv.
     bounds: tuple[float, float] | None = None  # Of a regression target.
     file: str = "{}.tsv"  # A split's file, as published.
 
@@ -156,6 +157,7 @@ _ALL = (
         label="gold_label",
         dev={"": "dev_matched", "mismatched": "dev_mismatched"},
         submissions={"MNLI-m.tsv": "test_matched", "MNLI-mm.tsv": "test_mismatched"},
+        with_diagnostic=True,
     ),
     _glue(
         "QNLI",
@@ -244,6 +246,17 @@ _ALL = (
     ),
 )
 BENCHMARKS: Mapping[str, BenchmarkSpec] = {benchmark.name: benchmark for benchmark in _ALL}
+DIAGNOSTIC = _glue(
+    "AX",
+    description="GLUE's diagnostic pairs, which have MNLI's labels and no training set",
+    metric="mcc",
+    schema=BENCHMARKS["mnli"].schema,
+    rows={"test": 1_104},
+    archive="AX.tsv",
+    sha256="0e13510b1bb14436ff7e2ee82338f0efb0133ecf2e73507a697dc210db3f05fd",
+    hub=HubCopy("ax", ("premise", "hypothesis")),
+    file="AX.tsv",
+)
 
 
 def find_benchmark(name: str) -> BenchmarkSpec:
