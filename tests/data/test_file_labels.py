@@ -86,7 +86,7 @@ def test_scores(tmp_path, cells, keys, scores):
         (["1.5", "2.5", "1e99"], "line 4"),
         (["1.5", "2,5"], "line 3"),
         (["1", "2", "3", "1,2", "2,3"], r"line 5: .* data\.kind"),
-        (["[0, 1, 0]", "[1, 0, 0]"], "line 2: .* flags"),
+        (["[0, 1, 0]", "[1, 0]"], "line 3: .* not a list of 3 flags"),
         (["a", "A"], "the same label"),
     ],
 )

@@ -13,7 +13,7 @@ Column = Annotated[int, Field(ge=0, strict=True)] | str  # A position from 0, or
 Quote = Literal["double", "single", "backslash", "none"]
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
-PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test", "unlabeled")
+PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test", "unlabeled", "label_names")
 
 
 def read_as(kind: str) -> str:
@@ -24,14 +24,16 @@ def read_as(kind: str) -> str:
 class Layout(Section):
     """How a file is saved. What is left out is worked out from each file."""
 
-    format: Literal["delimited", "json", "lines"] | None = None
+    format: (
+        Literal["delimited", "json", "lines", "fasttext", "label_first", "label_last"] | None
+    ) = None
     encoding: str | None = None
     separator: str | None = None
     quote: Quote | None = None
     header: bool | None = None
     skip_rows: NonNegativeInt | None = None
     sheet: str | None = None
-    bad_rows: Literal["refuse", "skip"] | None = None
+    bad_rows: Literal["refuse", "skip", "trim"] | None = None
 
     @field_validator("encoding")
     @classmethod
@@ -58,6 +60,7 @@ class Reading(Layout):
     label: Column | list[Column] | None = None
     kind: str | None = None
     labels: list[str] | None = None
+    label_names: list[str] | str | None = None  # Or a file of them.
     positive_label: str | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
     decimal: Literal["point", "comma"] | None = None
@@ -67,7 +70,7 @@ class Reading(Layout):
     def _known_kind(cls, name: str | None) -> str | None:
         return built_in_or_plugged("task", name)
 
-    @field_validator("labels", "positive_label", mode="before")
+    @field_validator("labels", "label_names", "positive_label", mode="before")
     @classmethod
     def _booleans_are_names(cls, value: Any) -> Any:
         # YAML reads a bare yes or true as a boolean.

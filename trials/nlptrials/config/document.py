@@ -129,4 +129,6 @@ def _split(assignment: str) -> tuple[str, Any]:
     key, equals, value = assignment.partition("=")
     if not (key and equals):
         raise UserError(f"{assignment!r} is not an override. Write hyperparameters.epochs=2.")
+    if len(value) == 1 and value in "#|,:=@*&!%>":  # A separator, which YAML reads as its syntax.
+        return key, value
     return key, _parse(value, f"The value of {key}")

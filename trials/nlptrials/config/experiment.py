@@ -105,7 +105,8 @@ def parse_experiment(
             raise UserError(f"{key} is not a top-level key. {_where_it_belongs(key)}")
     data, settings = _section(document, "data"), _section(document, "hyperparameters")
     _translate_retired_keys(data, settings)
-    for section, keys in ((data, PATH_KEYS), (settings, MODEL_KEYS)):
+    paths = [key for key in PATH_KEYS if not isinstance(data.get(key), list)]  # Names are no paths.
+    for section, keys in ((data, paths), (settings, MODEL_KEYS)):
         section.update({key: resolve(section[key], beside) for key in keys if key in section})
     if settings.get("embeddings", "random") not in EMBEDDING_WORDS:
         settings["embeddings"] = resolve(settings["embeddings"], beside)

@@ -20,6 +20,7 @@ from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples
+from nlptrials.data.user_files.beside import keys_beside
 from nlptrials.data.user_files.loading import DEFAULT_VALIDATION, read_train, split_corpus
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
@@ -138,6 +139,9 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
     given = parse_experiment(override(overrides, {"data.train": source}), one_trial=True)
     cache = Cache.open(given.data.cache)
     train = read_train(given.data, cache)
+    beside = {f"data.{k}": v for k, v in keys_beside(source, train, given.data, cache).items()}
+    given = parse_experiment(override(given.document, beside), one_trial=True)
+    train = read_train(given.data, cache) if "data.label_names" in beside else train
     schema, rows = train.schema, len(train.examples)
     draft.set("data.train", source)
     for key, value in schema.columns.items():
@@ -148,7 +152,7 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
         draft.set("data.positive_label", schema.positive_label)
     share = min(DEFAULT_VALIDATION, float(f"{ENOUGH_HELD_OUT_ROWS / rows:.1g}"))
     shares = {"validation": share, "test": share}
-    draft.settings |= {f"data.{key}": value for key, value in shares.items()}
+    draft.settings |= {f"data.{key}": value for key, value in shares.items()} | beside
     corpus = split_corpus(train, DataConfig.parse("data", shares | given.document["data"]), cache)
     corpus.say_remarks()
     _fit_model(draft, corpus.train, given.hyperparameters.model_name_or_path, cache)

@@ -1,6 +1,8 @@
 """Finds the text and label columns: those that the config names, or else the likeliest."""
 
+import contextlib
 import dataclasses
+import re
 import statistics
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +15,8 @@ from nlptrials.io.tables.cells import DATE, NUMBER, fold, fold_name, listing, ti
 from nlptrials.io.tables.table import SAMPLE_ROWS, Table
 
 Texts = list[list[int]]  # For each text of a row, the columns that are joined to make it.
+
+_NO_NAME = re.compile(r"\s*|Unnamed: \d+")  # The second is how pandas saves the first.
 
 
 def flattened(key: Any) -> Iterator[Column]:
@@ -122,9 +126,16 @@ def profiles(table: Table, taken: list[int]) -> list[Profile]:
     return [Profile.of(table, at) for at in range(len(table.names)) if at not in taken]
 
 
+def spilled_columns(table: Table) -> list[int]:
+    """Almost empty columns with no name, which hold the ends of texts that a separator split."""
+    unnamed = (at for at, name in enumerate(table.names) if _NO_NAME.fullmatch(name))
+    filled = {at: sum(bool(row[at].strip()) for row in table.sample) for at in unnamed}
+    return [at for at, count in filled.items() if count * 5 <= len(table.sample)]
+
+
 def guess_texts(table: Table, taken: list[int], pairs: bool | None) -> Texts:
     """The likeliest text columns. `pairs` is None if the rows may hold one text or two."""
-    columns = profiles(table, taken)
+    columns = profiles(table, taken + spilled_columns(table)) or profiles(table, taken)
     named = {
         c.name: find(table, table.names[c.at], "text")
         for c in columns
@@ -166,6 +177,18 @@ def guess_texts(table: Table, taken: list[int], pairs: bool | None) -> Texts:
 
 
 def guess_label(table: Table, taken: list[int]) -> list[int]:
+    if stated := [at for at in table.label_columns if at not in taken]:
+        if len(stated) == 1:
+            return stated
+        taken = [at for at in range(len(table.names)) if at not in stated]
+    if spilled := spilled_columns(table):
+        # Where nothing else could be the label, few rows may have been labelled so far.
+        with contextlib.suppress(UserError):
+            return _likeliest_label(table, taken + spilled)
+    return _likeliest_label(table, taken)
+
+
+def _likeliest_label(table: Table, taken: list[int]) -> list[int]:
     every = profiles(table, taken)
     columns = [column for column in every if column.name not in names.NEITHER]
 

@@ -11,8 +11,7 @@ import pyarrow.parquet as pq
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.cells import as_text
-
-FILE = "frame.parquet"
+from nlptrials.io.tables.sources import FRAME_FILE, FRAMES
 
 
 def store_frames(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,5 +57,5 @@ def _store(table: pa.Table) -> str:
     pq.write_table(table.combine_chunks(), sink, use_dictionary=False)
     content = sink.getvalue()
     key = hashlib.sha256(content).hexdigest()
-    folder = Cache.open().entry("frames", key, lambda new: (new / FILE).write_bytes(content))
-    return str(folder / FILE)
+    folder = Cache.open().entry(FRAMES, key, lambda new: (new / FRAME_FILE).write_bytes(content))
+    return str(folder / FRAME_FILE)

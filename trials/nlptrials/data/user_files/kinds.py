@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from nlptrials import plugins
-from nlptrials.config.data import Reading
+from nlptrials.config.data import Reading, read_as
 from nlptrials.data.examples import Ints
 from nlptrials.data.user_files.labelling import LabelCells, Labelled
 from nlptrials.io.tables.table import Table
@@ -29,11 +29,17 @@ class LabelReader:
     # For labels that point into their texts. It also gets the group's and the time's columns,
     # and returns None for a table of another kind.
     read_table: ReadTable | None = None
+    several_labels: bool = False  # Whether a row may have several.
 
 
 def reader_of(kind: str) -> LabelReader:
-    reader: LabelReader = plugins.find("task", kind).reader
+    reader: LabelReader = plugins.find("task", read_as(kind)).reader
     return reader
+
+
+def allows_several(keys: Reading) -> bool | None:
+    """Whether a row may have several labels. None until the kind is known."""
+    return reader_of(keys.kind).several_labels if keys.kind else None
 
 
 def candidates(keys: Reading) -> dict[str, LabelReader]:

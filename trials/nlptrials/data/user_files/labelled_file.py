@@ -14,8 +14,9 @@ from nlptrials.data.user_files.kinds import candidates
 from nlptrials.data.user_files.labelling import LabelCells
 from nlptrials.data.user_files.rows import no_rows, read_columns
 from nlptrials.errors import UserError
-from nlptrials.io.tables.cells import listing
+from nlptrials.io.tables.cells import is_blank, listing
 from nlptrials.io.tables.table import Table
+from nlptrials.io.tables.tools.spans import spans_in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,8 +58,16 @@ def read_labelled(
             f"{table.source}: data.text and data.label name a column twice. Name each one once."
         )
 
-    examples, lines, cells = read_columns(table, texts, {"label": label, **others})
+    others["label"] = label
+    if spilled := [
+        at for at in columns.spilled_columns(table) if at not in taken + in_texts + label
+    ]:
+        others["spilled"] = spilled
+    examples, lines, cells = read_columns(table, texts, others)
     label_cells = cells.pop("label")
+    _refuse_spans(label_cells)
+    if spilled:
+        _count_spilled(table, cells.pop("spilled"), lines)
     kind = keys.kind or next(
         name for name in readers if readers[name].recognises(label_cells, keys)
     )
@@ -100,6 +109,24 @@ def read_labelled(
         table.notes + [f"{table.source}: {note}" for note in notes + labelled.notes],
         table.warnings() + labelled.warnings,
     )
+
+
+def _refuse_spans(cells: LabelCells) -> None:
+    for value, (cell, *_) in enumerate(cells.values):
+        if spans_in(cell):
+            raise UserError(
+                f"{cells.place(value)}: column {cells.columns[0]} marks spans inside the text, and "
+                "this kind of task labels whole texts. Set data.label to a column of such labels."
+            )
+
+
+def _count_spilled(table: Table, cells: LabelCells, lines: NDArray[np.int64]) -> None:
+    filled = np.array([not is_blank(list(value)) for value in cells.values])[cells.codes]
+    cause = (
+        "has cells in columns with no name, which are ignored. If they are part of its text, join "
+        "the columns: data.text=[[a, b]]."
+    )
+    _remark(table, cause, lines[filled])
 
 
 def _remark(table: Table, cause: str, lines: NDArray[np.int64]) -> None:

@@ -7,7 +7,7 @@ from nlptrials.config.data import DataConfig, Reading
 from nlptrials.data.examples import Corpus, Hashes, Ints
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.columns import wanted_names
-from nlptrials.data.user_files.kinds import reader_of
+from nlptrials.data.user_files.kinds import allows_several, reader_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
 from nlptrials.data.user_files.labelling import LabelCells, spelled
 from nlptrials.data.user_files.leaks import audit
@@ -29,7 +29,10 @@ def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
     assert data.train is not None
     extras = data.model_dump(include={"group", "time"}, exclude_none=True)
     wanted = wanted_names(data.text, data.label, data.group, data.time)
-    with open_table(data.train, data, cache, wanted) as table:
+    several = allows_several(data)
+    with open_table(
+        data.train, data, cache, wanted, several_labels=several, split="train"
+    ) as table:
         train = read_labelled(table, data, extras)
     targets = train.examples.gold
     if (targets == targets[0]).all():
@@ -53,7 +56,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
     rows, hashes = {}, {}
     for name in ("train", "validation", "test"):
         if isinstance(path := sources.get(name), str):
-            other = _read_like(train, path, data, cache)
+            other = read_like(train, path, name, data, cache)
             rows[name], hashes[name] = other.examples, other.examples.text_hashes()
             notes += other.notes
             warnings += other.warnings
@@ -72,13 +75,15 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
     )
 
 
-def _read_like(train: LabelledFile, path: str, data: DataConfig, cache: Cache) -> LabelledFile:
+def read_like(
+    train: LabelledFile, path: str, split: str, data: DataConfig, cache: Cache
+) -> LabelledFile:
     schema = train.schema
     shared = set(Reading.model_fields) - {"text", "label"}
     given = data.model_dump(include=shared, exclude_none=True)
     given |= {"kind": schema.kind, "positive_label": schema.positive_label}
     given |= {"labels": list(schema.labels)} if schema.labels else {}
-    with open_like(path, schema, cache, given) as (table, keys):
+    with open_like(path, schema, cache, given, split=split) as (table, keys):
         return read_labelled(table, keys, {}, schema.pairs)
 
 

@@ -9,6 +9,7 @@ from nlptrials import console
 from nlptrials.config.data import Reading
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import columns
+from nlptrials.data.user_files.kinds import allows_several
 from nlptrials.data.user_files.labelled_file import read_labelled
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
@@ -51,12 +52,18 @@ def open_texts(
 
 @contextlib.contextmanager
 def open_like(
-    path: str, schema: Schema, cache: Cache, overrides: Mapping[str, Any], texts_alone: bool = False
+    path: str,
+    schema: Schema,
+    cache: Cache,
+    overrides: Mapping[str, Any],
+    texts_alone: bool = False,
+    split: str | None = None,
 ) -> Iterator[tuple[Table, Reading]]:
     """The table, and the training file's `data` keys. Columns that it lacks are left unset."""
     keys = Reading.parse("data", {**schema.columns, **overrides})
     wanted = columns.wanted_names(keys.text, keys.label)
-    with open_table(path, keys, cache, wanted, texts_alone) as table:
+    several = None if texts_alone else allows_several(keys)
+    with open_table(path, keys, cache, wanted, texts_alone, several, split) as table:
         stale: dict[str, None] = {}
         if "text" not in overrides and not _keeps_text(table, keys.text):
             stale["text"] = None
@@ -106,5 +113,6 @@ def _keeps_label(table: Table, key: Any, reshaped: bool) -> bool:
         return not (reshaped or _has_named(table, _positions(key)))
     usual = {"label", *names.ANSWER}
     plainly_named = len(named) == 1 and not usual.isdisjoint(map(fold_name, table.names))
+    plainly_named = plainly_named or (len(named) == 1 and len(table.label_columns) == 1)
     there = columns.wanted_names(key) <= set(map(fold_name, table.names))
     return there or (any(table.names) and not plainly_named)

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Iterator
 
 from nlptrials.errors import UserError
+from nlptrials.io.tables import marked_lines
 from nlptrials.io.tables.cells import excerpt, is_blank
 from nlptrials.io.tables.dialect import ONE_COLUMN, Dialect, is_quoted, unquoted
 from nlptrials.io.tables.header import Start, data_rows, find_start
@@ -58,6 +59,11 @@ def read_delimited(
     even = even and (len(sample) > 4 or fit.dialect.separator == "\t")
     if request.texts_alone and not (is_a_table or even):
         return read_lines(lines, request)
+    advice = "" if fit.named or layout.separator else marked_lines.advice(sample)
+    if advice and fit.dialect.separator == ONE_COLUMN and not request.texts_alone:
+        raise UserError(
+            f"{request.source} has one column, and needs a text and a label on each line. {advice}"
+        )
 
     dialect, notes = fit.dialect, []
     rows = _first_rows(past_titles, dialect, request.source)
@@ -76,9 +82,8 @@ def read_delimited(
         alone = dialect.separator == ONE_COLUMN
         notes.insert(0, f"{'there is one column' if alone else found} (data.separator)")
     start = find_start(rows, request, "line")
-    body = _Body(
-        past_titles, dialect, start, [row for row in rows if row[0] >= start.line], request
-    )
+    below = [row for row in rows if row[0] >= start.line]
+    body = _Body(past_titles, dialect, start, below, request, advice)
     dialect = dataclasses.replace(
         dialect,
         encoding=encoding,
@@ -106,8 +111,15 @@ class _Body:
     """The rows below the header, each checked against the table's width."""
 
     def __init__(
-        self, lines: Lines, dialect: Dialect, start: Start, sample: list[Row], request: TableRequest
+        self,
+        lines: Lines,
+        dialect: Dialect,
+        start: Start,
+        sample: list[Row],
+        request: TableRequest,
+        advice: str,
     ) -> None:
+        self.advice = advice  # For a file that may be no table at all.
         self.lines, self.dialect, self.start, self.request = lines, dialect, start, request
         self.usual = _usual_width(sample) if sample else 0
         self.width = len(start.header) if start.header else self.usual
@@ -171,6 +183,9 @@ class _Body:
             if len(cells) != self.usual:
                 remarks.add("has extra, empty cells at its end, which are ignored.", number)
             return cells[: self.width]
+        elif len(cells) > self.width and self.request.layout.bad_rows == "trim":
+            remarks.add("has extra cells at its end, which are ignored (data.bad_rows).", number)
+            return cells[: self.width]
         elif len(cells) > self.width and self.ends_in_text and self._is_bare(cells, held):
             remarks.add("has a separator in its last column, which is kept as text.", number)
             return self.dialect.split(held[0], self.width - 1)
@@ -181,10 +196,13 @@ class _Body:
         if self.request.layout.bad_rows == "skip":
             remarks.add("does not fit the table, and is left out (data.bad_rows).", number)
             return None
+        too_long = cells is not None and len(cells) > self.width
+        trim = ", or to trim to keep the row without its last cells" if too_long else ""
         raise UserError(
             f"{self.request.source}, line {number}: {fault}: {excerpt(held[0].strip())}. Correct "
-            "the row (quote a text that holds the separator), or set data.bad_rows to skip. If the "
-            "table is misread, set data.separator, data.quote or data.skip_rows."
+            f"the row (quote a text that holds the separator), or set data.bad_rows to skip{trim}. "
+            "If the table is misread, set data.separator, data.quote or data.skip_rows."
+            + (f" {self.advice}" if self.advice else "")
         )
 
     def _is_bare(self, cells: list[str], held: list[str]) -> bool:

@@ -1,7 +1,7 @@
 """Reads a folder of text files, with a subfolder for each class."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from nlptrials.config.data import TABLE_SUFFIXES
 from nlptrials.errors import UserError
@@ -18,11 +18,11 @@ def visible_files(folder: Path) -> list[Path]:
     # rglob does not follow a linked folder, and a class's folder may be one.
     tops = [[top] if top.is_file() else top.rglob("*") for top in folder.iterdir()]
     found = (file.relative_to(folder) for top in tops for file in top if file.is_file())
-    return sorted(
-        file
-        for file in found
-        if not any(part[0] == "." or part.lower() in SYSTEM_FILES for part in file.parts)
-    )
+    return sorted(filter(is_visible, found))
+
+
+def is_visible(file: PurePath) -> bool:
+    return not any(part[0] == "." or part.lower() in SYSTEM_FILES for part in file.parts)
 
 
 def read_folder(folder: Path, files: list[Path], request: TableRequest) -> Table:

@@ -227,7 +227,7 @@ class _Scanner:
                 cut = error.pos > len(self.text) - 16 or error.msg.startswith("Unterminated")
                 line = self.line + self.text.count("\n", self.at, error.pos)
                 if cut and len(self.text) - self.at > limit:
-                    raise limits.row_too_long(f"{self.source}, line {self.line}") from None
+                    raise self._too_long(limit) from None
                 if not (cut and self._read_more()):
                     started = f", in the row from line {self.line}" if line > self.line else ""
                     raise self._invalid(line, error.msg.removesuffix(" at") + started) from None
@@ -237,9 +237,13 @@ class _Scanner:
                 raise self._invalid(self.line, str(error)) from None
             else:
                 if end - self.at > limit:
-                    raise limits.row_too_long(f"{self.source}, line {self.line}")
+                    raise self._too_long(limit)
                 self._advance(end)
                 return value
+
+    def _too_long(self, limit: int) -> UserError:
+        error = limits.row_too_long if limit == limits.ROW_CHARACTERS else limits.document_too_long
+        return error(f"{self.source}, line {self.line}")
 
     def _invalid(self, line: int, reason: str) -> UserError:
         return UserError(

@@ -28,6 +28,13 @@ def check_columns(source: str, count: int) -> None:
         )
 
 
+def document_too_long(place: str) -> UserError:
+    return UserError(
+        f"{place}: the JSON object is over {JSON_DOCUMENT_CHARACTERS:,} characters long, which is "
+        "the limit for a file that is one object. Save it as JSON Lines, or as a list of rows."
+    )
+
+
 def row_too_long(place: str) -> UserError:
     return UserError(
         f"{place}: the row is over {ROW_CHARACTERS:,} characters long, which is the limit. "

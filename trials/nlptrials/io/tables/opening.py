@@ -1,6 +1,7 @@
 """Opens a table of any format. The content decides the format, not the file's name."""
 
 import contextlib
+import dataclasses
 import functools
 import re
 from collections.abc import Iterator
@@ -9,13 +10,16 @@ from pathlib import Path, PurePath
 from nlptrials.config.data import Layout
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
+from nlptrials.io.tables import archive, saved_dataset
 from nlptrials.io.tables import encoding as encodings
 from nlptrials.io.tables.delimited import read_delimited, read_lines
 from nlptrials.io.tables.folders import read_folder, visible_files
 from nlptrials.io.tables.json_rows import BETWEEN, read_json
+from nlptrials.io.tables.marked_lines import split_labels
 from nlptrials.io.tables.parquet import read_parquet
-from nlptrials.io.tables.sources import display_name, fetch
+from nlptrials.io.tables.sources import display_name, fetch, scratch
 from nlptrials.io.tables.table import Table, TableRequest
+from nlptrials.io.tables.tools import adapted, fasttext
 from nlptrials.io.tables.workbook import read_workbook
 
 _UNREADABLE = {
@@ -31,6 +35,7 @@ _UNREADABLE = {
     b"ARROW1": "an Arrow file",
     b"version https://git-lfs": "a Git LFS pointer, not the data",
 }
+_ZIP = b"PK\x03\x04"
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{\]]|\[\s*".*\]\s*(\n|$)|\[ *\n)')
 _WEB_PAGE = re.compile(r"\s*<(!doctype html|html|\?xml)", re.IGNORECASE)
 
@@ -42,10 +47,23 @@ def open_table(
     cache: Cache,
     wanted: frozenset[str] = frozenset(),
     texts_alone: bool = False,
+    several_labels: bool | None = None,
+    split: str | None = None,
 ) -> Iterator[Table]:
-    request = TableRequest(display_name(location), layout, wanted, texts_alone)
+    """TableRequest explains the arguments."""
+    source = display_name(location, split)
+    request = TableRequest(source, layout, wanted, texts_alone, several_labels, split)
     with contextlib.ExitStack() as stack:
-        table = _read(fetch(location, cache, stack), request, stack)
+        paths = fetch(location, cache, stack)
+        if (
+            paths[0].is_file()
+            and _start(paths[0]).startswith(_ZIP)
+            and archive.is_archive(paths[0])
+        ):
+            packed, paths = paths[0], [scratch(stack)]
+            name = archive.unpack(packed, paths[0], source)
+            request = dataclasses.replace(request, source=f"{source}/{name}")
+        table = adapted(_read(paths, request, stack), request)
         table.notes = [f"{table.source}: {note}" for note in table.notes]
         yield table
 
@@ -54,20 +72,30 @@ def suffix_of(source: str) -> str:
     return PurePath(source.lower().removesuffix(".gz")).suffix
 
 
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(512)
+
+
 def _read(paths: list[Path], request: TableRequest, stack: contextlib.ExitStack) -> Table:
     path, source = paths[0], request.source
     if path.is_dir():
+        if saved_dataset.is_saved_dataset(path):
+            return saved_dataset.read_saved_dataset(path, source, request.split)
         files = visible_files(path)
         shards = [path / file for file in files if file.suffix == ".parquet"]
         splits = {re.split(r"[-_.\d]", shard.name)[0] for shard in shards}
         if shards and len(splits) == 1 and all(shard.parent == path for shard in shards):
             return read_parquet(shards, source)
         return read_folder(path, files, request)
-    with path.open("rb") as file:
-        start = file.read(512)
+    start = _start(path)
     if start.startswith(b"PAR1\x15") or (start[:4] == b"PAR1" and suffix_of(source) == ".parquet"):
         return read_parquet(paths, source)
-    if start.startswith(b"PK\x03\x04"):
+    if start.startswith(saved_dataset.STREAM_START):
+        return saved_dataset.read_arrow(paths, source)
+    if start.startswith(_ZIP):
+        if archive.is_archive(path):
+            raise UserError(f"{source} is a zip archive inside another. Unpack it.")
         return read_workbook(path, request, stack)
     kinds = [kind for mark, kind in _UNREADABLE.items() if start.startswith(mark)]
     if kinds or start[257:263] in (b"ustar\0", b"ustar "):
@@ -89,6 +117,12 @@ def _read_text(path: Path, request: TableRequest, encoding: str) -> Table:
         raise UserError(f"{source} is empty. Export it again.")
     if given == "lines":
         return read_lines(lines, request)
+    if given in ("label_first", "label_last"):
+        first = given == "label_first"
+        return split_labels(read_lines(lines, request), first, request.layout.separator)
+    guessing = not (given or request.layout.separator or _JSON.match(start))
+    if given == "fasttext" or (guessing and fasttext.is_fasttext(start)):
+        return fasttext.adapt(read_lines(lines, request), request)
     if (preamble := BETWEEN.match(start)) and not preamble[0].startswith(","):
         start = start[preamble.end() :]
     named_json = suffix_of(source) in (".json", ".jsonl", ".ndjson")

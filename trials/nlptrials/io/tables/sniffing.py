@@ -41,6 +41,8 @@ def best_fit(sample: list[str], request: TableRequest) -> Fit:
     if given:
         return _fit(sample, given, request)
     fits = [_fit(sample, s, request) for s in SEPARATORS if any(s in line for line in sample)]
+    if all("\t" in line for line in sample if line.strip()):  # Texts hold commas, but no tabs.
+        fits = [fit for fit in fits if fit.named or not fit.in_prose or fit is fits[0]]
     fits.sort(key=Fit.rank, reverse=True)
     if fits and fits[0].named:
         return fits[0]

@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO
 
 from nlptrials.errors import UserError
@@ -20,6 +20,7 @@ from nlptrials.io.tables import limits
 from nlptrials.io.tables.cells import listing
 
 STDIN = "-"
+FRAMES, FRAME_FILE = "frames", "frame.parquet"  # Where the cache keeps a table from Python.
 _HUB = re.compile(r"hf://datasets/([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
 
 
@@ -27,8 +28,10 @@ def is_remote(location: str) -> bool:
     return location.lower().startswith(("http://", "https://", "hf://"))
 
 
-def display_name(location: str) -> str:
+def display_name(location: str, split: str | None = None) -> str:
     """The name in messages: relative to the working folder, or a URL without its secrets."""
+    if PurePath(location).match(f"{FRAMES}/*/{FRAME_FILE}"):
+        return f"the frame in data.{split}" if split else "the frame"
     if location == STDIN:
         return "standard input"
     if location.lower().startswith("http") and is_remote(location):
@@ -84,19 +87,19 @@ def _hub_files(location: str, cache: Cache) -> list[Path]:
     return [dataset_file(repo, file, cache, revision) for file in chosen]
 
 
-def _scratch(stack: contextlib.ExitStack) -> Path:
+def scratch(stack: contextlib.ExitStack) -> Path:
     return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nlptrials-"))) / "input"
 
 
 def _spooled(stream: IO[bytes], stack: contextlib.ExitStack) -> Path:
-    path = _scratch(stack)
+    path = scratch(stack)
     with path.open("wb") as file:
         shutil.copyfileobj(stream, file)
     return path
 
 
 def _unzipped(packed: Path, source: str, stack: contextlib.ExitStack) -> Path:
-    path = _scratch(stack)
+    path = scratch(stack)
     try:
         with gzip.open(packed) as stream, path.open("wb") as file:
             while block := stream.read(1 << 20):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from nlptrials.config.data import Layout
-from nlptrials.io.tables.cells import as_text
+from nlptrials.io.tables.cells import as_text, fold_name
 from nlptrials.io.tables.dialect import Dialect
 
 Row = tuple[int, list[Any]]  # Where it starts in the file, from 1, and a cell for each column.
@@ -23,6 +23,8 @@ class TableRequest:
     layout: Layout
     wanted: frozenset[str] = frozenset()  # Folded names of the columns that will be used.
     texts_alone: bool = False  # No labels are needed, so each line may be one text.
+    several_labels: bool | None = None  # Whether a row may have several. None if not yet known.
+    split: str | None = None  # The key that names the source: train, validation or test.
 
 
 class Remarks:
@@ -45,6 +47,7 @@ class Table:
     dialect: Dialect | None = None
     notes: list[str] = dataclasses.field(default_factory=list)  # Guesses, and keys to override.
     remarks: Remarks = dataclasses.field(default_factory=Remarks)
+    label_columns: list[int] = dataclasses.field(default_factory=list)  # If the format tells.
 
     def rows(self) -> Iterator[Row]:
         self.remarks = Remarks()
@@ -54,6 +57,23 @@ class Table:
     def sample(self) -> list[list[str]]:
         """The first rows, as text."""
         return [[as_text(cell) for cell in cells] for _, cells in head(self.read(Remarks()))]
+
+    def column(self, folded_name: str) -> int | None:
+        return next((at for at, n in enumerate(self.names) if fold_name(n) == folded_name), None)
+
+    def mapped(
+        self,
+        change: Callable[[list[Any]], list[Any]],
+        label_columns: list[int] | None = None,
+        note: str | None = None,
+    ) -> "Table":
+        """The same rows, with the cells of each passed through `change`."""
+        return dataclasses.replace(
+            self,
+            read=lambda remarks: ((line, change(cells)) for line, cells in self.read(remarks)),
+            label_columns=label_columns or self.label_columns,
+            notes=[*self.notes, note] if note else self.notes,
+        )
 
     def place(self, line: int) -> str:
         return f"{self.source}, {self.unit} {line}"

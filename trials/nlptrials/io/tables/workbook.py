@@ -23,11 +23,6 @@ def read_workbook(path: Path, request: TableRequest, stack: contextlib.ExitStack
     with _explained(request.source):
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
-            if not any(name.endswith("workbook.xml") for name in archive.namelist()):
-                raise UserError(
-                    f"{request.source} is a zip archive, but not an xlsx workbook. Unpack it, or "
-                    "save it as xlsx or CSV."
-                )
         limits.check_expansion(request.source, path.stat().st_size, unpacked)
         file = stack.enter_context(path.open("rb"))
         book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
@@ -114,5 +109,6 @@ def _explained(source: str) -> Iterator[None]:
         raise
     except Exception as error:  # openpyxl passes on whatever zipfile or its XML parser raises.
         raise UserError(
-            f"{source} is a damaged workbook ({type(error).__name__}). Save it again, or as CSV."
+            f"{source} is a damaged workbook or zip archive ({type(error).__name__}). Save it "
+            "again, or as CSV."
         ) from error

@@ -48,7 +48,7 @@ class Inputs:
             data = as_files(data)
             section = data.model_dump(exclude_defaults=True)
         benchmarks = [data] if data.task else []
-        for key in ("train", "validation", "test", "unlabeled"):
+        for key in ("train", "validation", "test", "unlabeled", "label_names"):
             location = getattr(data, key)
             if key == "unlabeled" and location in BENCHMARKS:
                 benchmarks.append(data.model_copy(update={"task": location, "kind": None}))

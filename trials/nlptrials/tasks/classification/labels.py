@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading
 from nlptrials.data.user_files.kinds import LabelReader
+from nlptrials.data.user_files.label_names import named, names_of
 from nlptrials.data.user_files.labelling import LabelCells, Labelled, Vocabulary, is_missing
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import excerpt, fold, listing
@@ -17,7 +18,9 @@ POSITIVE = ("1", "+1", "true", "yes", "y", "positive", "pos", "spam")
 
 def read(cells: LabelCells, keys: Reading) -> Labelled:
     names = [[] if is_missing(cell) else [cell] for cell in cells.only_column("classification")]
-    vocabulary = Vocabulary(cells, names, keys.labels)
+    label_names = names_of(keys)
+    names = [named(own, label_names, cells, value) for value, own in enumerate(names)]
+    vocabulary = Vocabulary(cells, names, keys.labels or label_names)
     labels, notes = vocabulary.labels, vocabulary.notes()
     indexes = [vocabulary.index(own[0], value) if own else -1 for value, own in enumerate(names)]
     targets = np.array(indexes, np.int64)
@@ -37,6 +40,7 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
         targets,
         shown=[labels[index] if index >= 0 else None for index in indexes],
         positive_label=None if positive is None else labels[positive],
+        keys={"label_names": label_names} if label_names else {},
         notes=notes,
         warnings=vocabulary.warnings(),
     )

@@ -1,13 +1,16 @@
 """Any number of labels for each row: a list, a delimited cell, or a 0/1 column for each."""
 
 import collections
+import itertools
 import json
 import re
+from typing import Any
 
 import numpy as np
 
 from nlptrials.config.data import Reading
 from nlptrials.data.user_files.kinds import LabelReader
+from nlptrials.data.user_files.label_names import named, names_of
 from nlptrials.data.user_files.labelling import (
     LabelCells,
     Labelled,
@@ -20,6 +23,7 @@ from nlptrials.io.tables import limits
 from nlptrials.io.tables.cells import as_text, excerpt, fold, listing
 
 SEPARATORS = "|;,\n"
+_NUMBERS = re.compile(r"[\d.\s]+")
 _ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s][^,]*)""")
 
 
@@ -34,9 +38,13 @@ def recognises(cells: LabelCells, keys: Reading) -> bool:
     lists = [text for text in texts if _is_list(text)]
     if any(re.match(r"\s*\[\s*['\"\]]", text) or "," in text for text in lists):
         return True
+    if any(_NUMBERS.fullmatch(text.strip()[1:-1]) and len(text.split()) > 1 for text in lists):
+        return True
     separator = _separator(texts)
     if separator is None:
         return False
+    if keys.label_names and any(re.fullmatch(r"\d+(\W+\d+)+", text.strip()) for text in texts):
+        return True
     sets = {tuple(fold(part) for part in text.split(separator) if part.strip()) for text in texts}
     several = [parts for parts in sets if len(parts) > 1]
     uses = collections.Counter(part for parts in sets for part in parts)
@@ -68,22 +76,38 @@ def _separator(texts: list[str]) -> str | None:
 
 
 def read(cells: LabelCells, keys: Reading) -> Labelled:
-    notes, kept = [], {}
+    notes, names = [], names_of(keys)
+    kept: dict[str, Any] = {}
+    known = keys.labels
     if len(cells.columns) > 1:
         sets = [_flagged(cells, value) for value in range(len(cells.values))]
         gaps = any(
             own is not None and "" in row for own, row in zip(sets, cells.values, strict=True)
         )
         notes += ["an empty cell beside filled ones is read as 0"] * gaps
+        known = known or cells.columns
     else:
         texts = cells.only_column("multi_label")
         separator = keys.label_separator or _separator(texts)
         sets = [_listed(text, separator, cells, value) for value, text in enumerate(texts)]
+        if width := _flag_width(sets, texts, cells):
+            notes.append("each list has a 0 or 1 for each label (data.label_names)")
+            numbers = [str(at) for at in range(width)]
+            names = names or (known if known and set(known) != set(numbers) else None)
+            if names and len(names) != width:
+                raise UserError(
+                    f"{cells.source}: each list has {width} flags, and there are {len(names)} "
+                    "labels. Set data.label_names to a name for each flag."
+                )
+            known = known or names or numbers
+            sets = [own and list(itertools.compress(numbers, map(flag, own))) for own in sets]
+        sets = [own and named(own, names, cells, value) for value, own in enumerate(sets)]
+        known = known or names
+        kept |= {"label_names": names} if names else {}
         if separator:
             kept["label_separator"] = separator
         if separator and not keys.label_separator:
             notes.append(f"{separator!r} separates a row's labels (data.label_separator)")
-    known = keys.labels or (cells.columns if len(cells.columns) > 1 else None)
     vocabulary = Vocabulary(cells, [own or [] for own in sets], known)
     labels = vocabulary.labels
     if len(cells.codes) * len(labels) > limits.LABEL_CELLS:
@@ -126,18 +150,31 @@ def _listed(text: str, separator: str | None, cells: LabelCells, value: int) -> 
         items = json.loads(text)
     except (ValueError, RecursionError):  # As Python or NumPy prints a list.
         inner = text.strip()[1:-1]
-        numbers = re.fullmatch(r"[\d\s]+", inner)
-        items = inner.split() if numbers else ["".join(item) for item in _ITEM.findall(inner)]
+        items = ["".join(item) for item in _ITEM.findall(inner)]
+        if _NUMBERS.fullmatch(inner):
+            items = [number.removesuffix(".") for number in inner.split()]
     if any(isinstance(item, list | dict) for item in items):
         raise UserError(f"{cells.place(value)}: {excerpt(text)} is nested. Write a list of names.")
-    names = [name for name in map(as_text, items) if fold(name)]
-    if len(names) > len(set(names)) and all(flag(name) is not None for name in names):
-        # A 0 or 1 for each label, as the transformers examples store them.
-        raise UserError(
-            f"{cells.place(value)}: {excerpt(text)} is a row of flags, not of names. Write the "
-            "names or numbers of the labels that apply, or give each label a column."
-        )
-    return names
+    return [name for name in map(as_text, items) if fold(name)]
 
 
-READER = LabelReader(np.nonzero, lambda targets: "f1_micro", read, recognises)
+def _flag_width(sets: list[list[str] | None], texts: list[str], cells: LabelCells) -> int:
+    """How many labels there are, if each list has a 0 or 1 for each. Otherwise 0."""
+    lists = {value: own for value, own in enumerate(sets) if own is not None}
+    widths = {
+        value: len(own) if _is_list(texts[value]) and None not in map(flag, own) else 0
+        for value, own in lists.items()
+    }
+    if len(set(widths.values())) == 1 and min(widths.values()) > 1:
+        return min(widths.values())
+    for value, own in lists.items():
+        if widths[value] > len(set(own)):  # Names would not repeat.
+            odd = next(other for other in widths if widths[other] != len(own))
+            raise UserError(
+                f"{cells.place(odd)}: {excerpt(texts[odd])} is not a list of {len(own)} flags, as "
+                f"{excerpt(texts[value])} is. Give every row a 0 or 1 for each label."
+            )
+    return 0
+
+
+READER = LabelReader(np.nonzero, lambda targets: "f1_micro", read, recognises, several_labels=True)

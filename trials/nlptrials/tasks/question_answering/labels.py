@@ -1,7 +1,6 @@
 """Reads a table of questions, contexts and answers, and finds each answer in its context."""
 
 import dataclasses
-import json
 import re
 from typing import Any
 
@@ -18,6 +17,7 @@ from nlptrials.data.user_files.rows import canonical, read_columns
 from nlptrials.errors import UserError
 from nlptrials.io.tables import names
 from nlptrials.io.tables.cells import excerpt, fold, fold_name
+from nlptrials.io.tables.literals import parsed
 from nlptrials.io.tables.table import Table
 
 KIND = "question_answering"
@@ -114,7 +114,7 @@ def _read_answers(
 def _answers(cell: str, starts: str = "", *, context: str) -> list[tuple[str, Any]]:
     """From a text, a list of texts, SQuAD's list of objects, or the hub's object of lists."""
     is_text = cell.strip() in context and cell != "[]"
-    found, places = cell if is_text else _parsed(cell), _parsed(starts)
+    found, places = cell if is_text else parsed(cell), parsed(starts)
     if isinstance(found, dict):
         found, places = found.get("text", cell), found.get("answer_start")
     texts, places = (each if isinstance(each, list) else [each] for each in (found, places))
@@ -125,13 +125,6 @@ def _answers(cell: str, starts: str = "", *, context: str) -> list[tuple[str, An
     return [
         (canonical(str(text)), at) for text, at in pairs if text is not None and str(text).strip()
     ]
-
-
-def _parsed(cell: str) -> Any:
-    try:
-        return json.loads(cell) if cell.lstrip().startswith(("[", "{")) else cell
-    except (ValueError, RecursionError):
-        return cell
 
 
 def _answers_in(context: str, given: list[tuple[str, Any]]) -> Answers:

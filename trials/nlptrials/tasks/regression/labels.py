@@ -1,5 +1,6 @@
 """A number for each row, with a decimal point or a decimal comma."""
 
+import math
 import re
 
 import numpy as np
@@ -9,12 +10,15 @@ from nlptrials.config.data import Reading
 from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.data.user_files.labelling import ERRORS, PLACEHOLDERS, LabelCells, Labelled, spelled
 from nlptrials.errors import UserError
+from nlptrials.io.tables import names
 from nlptrials.io.tables.cells import NUMBER, excerpt, fold
 
 MOST_NUMBERED_CLASSES = 20
 STRATA = 10
 LARGEST = float(np.finfo(np.float32).max)
 _MISSING = ERRORS | PLACEHOLDERS | {"", "none"}
+_OF_CLASSES = {"id", "code", "class", "category", "intent", "topic", "type"}
+_OF_AMOUNTS = {*names.SCORE, "price", "cost", "amount", "count", "age", "year", "salary", "minutes"}
 _MARKS = {"point": ".", "comma": ","}
 _GROUPED = {
     "point": re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?"),
@@ -37,7 +41,7 @@ def _number(text: str, decimal: str) -> float | None:
 
 def recognises(cells: LabelCells, keys: Reading) -> bool:
     """Fractions, or many whole numbers that do not simply count classes from 0 or 1."""
-    if keys.labels is not None or keys.positive_label is not None:
+    if (keys.labels, keys.label_names, keys.positive_label) != (None, None, None):
         return False
     texts = [text for (cell,) in cells.values[:20_000] if (text := _plain(cell)) not in _MISSING]
     # Scores with a unit are still scores. `read` then refuses the unit, and names the line.
@@ -52,7 +56,26 @@ def recognises(cells: LabelCells, keys: Reading) -> bool:
     if len(whole) <= MOST_NUMBERED_CLASSES:
         return False
     counts_classes = whole[0] in (-1, 0, 1) and len(whole) > 0.9 * whole[-1] and whole[-1] != 100
-    return not counts_classes or len(whole) * 2 > len(cells.codes)
+    if len(whole) * 2 > len(cells.codes):
+        return True
+    return not (counts_classes or _are_ids(whole, cells))
+
+
+def _are_ids(whole: list[int], cells: LabelCells) -> bool:
+    """Whether numbers that repeat stand for classes. Refuses them if only their spread says so."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.columns[0]).lower())
+    if words and words[-1] in _OF_CLASSES:
+        return True
+    step = math.gcd(*(number - whole[0] for number in whole))
+    scattered = (whole[-1] - whole[0]) / step > 5 * len(whole)
+    all_repeat = (np.bincount(cells.codes) == 1).mean() < 0.1
+    if scattered and all_repeat and _OF_AMOUNTS.isdisjoint(words):
+        raise UserError(
+            f"{cells.source}: column {cells.columns[0]} repeats {len(whole):,} scattered whole "
+            "numbers, which could be ids or amounts. Set data.kind to classification or to "
+            "regression."
+        )
+    return False
 
 
 def read(cells: LabelCells, keys: Reading) -> Labelled:

@@ -1,0 +1,143 @@
+"""What labelling tools export gives the rows that were labelled, and no others."""
+
+import json
+
+import pytest
+
+from nlptrials import UserError
+from support import tool_exports as tools
+from support.saved import delimited, load, read, rows_of, save
+from support.tool_exports import SEVERAL, SINGLE, WRITERS, annotation, json_lines, task
+
+CLASSES = [(text, own[0]) for text, own in SINGLE]
+GOOD, BAD = {"choices": ["good"]}, {"choices": ["bad"]}
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_one_label_a_row_is_classification_and_several_are_multi_label(tmp_path, write):
+    assert rows_of(save(tmp_path, write(SINGLE), "one")) == CLASSES
+    assert rows_of(save(tmp_path, write(SEVERAL), "several")) == SEVERAL
+    assert rows_of(tmp_path / "one", kind="multi_label") == SINGLE
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_a_row_with_two_labels_is_never_a_class_of_its_own(tmp_path, write):
+    path = save(tmp_path, write(SEVERAL))
+    with pytest.raises(UserError, match=r"several labels \(good, late\).* multi_label"):
+        read(path, kind="classification", label="mood" if "studio" in write.__name__ else None)
+    assert rows_of(path, kind="multi_label") == SEVERAL
+
+
+def test_fasttext_labels_may_stand_anywhere_and_a_line_may_have_none(tmp_path):
+    lines = "__label__a one, two\nthree\tfour __label__b\n five\n__label__a six __comment__check\n"
+    file = save(tmp_path, lines)
+    assert rows_of(file) == [("one, two", "a"), ("three\tfour", "b"), ("six", "a")]
+    assert "line 3: has no label" in read(file).warnings[0]
+
+
+def test_a_table_whose_labels_have_fasttext_s_prefix_stays_a_table(tmp_path):
+    path = save(tmp_path, "".join(f"__label__{label}\t{text}\n" for text, label in CLASSES))
+    assert rows_of(path) == [(text, f"__label__{label}") for text, label in CLASSES]
+    assert rows_of(path, format="fasttext") == CLASSES
+
+
+def test_of_several_annotations_the_ground_truth_wins_and_then_the_commonest(tmp_path):
+    good, bad = annotation(GOOD), annotation(BAD)
+    tasks = [
+        task("truth", good, good, annotation(BAD, ground_truth=True)),
+        task("most", bad, good, good),
+        task("tie", good, bad),
+        task("skipped", annotation(BAD, was_cancelled=True)),
+        task("only predicted") | {"predictions": [good]},
+    ]
+    path = save(tmp_path, json.dumps(tasks))
+    assert rows_of(path) == [("truth", "bad"), ("most", "good")]
+    tie, unlabelled = read(path).warnings
+    assert "annotations that tie" in tie and "and 2 more: has no label" in unlabelled
+
+
+def test_an_annotation_wins_over_a_label_that_was_imported_with_the_text(tmp_path):
+    tasks = [task("a", annotation(GOOD, "label"), label="x"), task("b", annotation(BAD, "label"))]
+    tasks[1]["data"]["label"] = "y"
+    path = save(tmp_path, json.dumps(tasks))
+    assert rows_of(path) == [("a", "good"), ("b", "bad")]
+    assert rows_of(path, text="data.text", label="data.label") == [("a", "x"), ("b", "y")]
+
+
+def test_each_control_of_a_label_studio_form_is_a_column(tmp_path):
+    tasks = []
+    for n, (text, own) in enumerate(SINGLE):
+        values = {"mood": {"choices": own}, "area": {"taxonomy": [["shop", "ab"[n // 10]]]}}
+        results = [annotation(value, name)["result"][0] for name, value in values.items()]
+        tasks.append(task(text, {"result": results}))
+    path = save(tmp_path, json.dumps(tasks))
+    with pytest.raises(UserError, match=r"data\.label to one of: mood, area"):
+        read(path)
+    assert read(path, label="area").schema.labels == ("shop/a", "shop/b")
+
+
+def asked(*rows):
+    return json_lines(
+        {"text": f"text {n}", "label": label, "answer": answer}
+        for n, (label, answer) in enumerate(rows)
+    )
+
+
+def test_a_prodigy_file_of_one_label_is_labelled_by_its_answers(tmp_path):
+    path = save(tmp_path, asked(("A", "accept"), ("A", "ignore"), ("A", "reject")))
+    assert rows_of(path) == [("text 0", "accept"), ("text 2", "reject")]
+
+
+def test_a_rejected_label_is_not_gold_and_is_counted(tmp_path):
+    path = save(tmp_path, asked(("A", "accept"), ("A", "reject"), ("B", "accept"), ("B", "ignore")))
+    for keys in ({}, {"label": "label"}):
+        assert rows_of(path, **keys) == [("text 0", "A"), ("text 2", "B")]
+    assert "line 2 and 1 more: has no label" in read(path).warnings[0]
+    pairs = read(path, text=["text", "label"], label="answer")
+    assert pairs.preview[1] == {"text": "text 1", "pair": "A", "label": "reject"}
+
+
+def test_rejected_choices_are_not_gold(tmp_path):
+    content = tools.prodigy(SINGLE).replace('"answer": "accept"', '"answer": "reject"', 3)
+    assert rows_of(save(tmp_path, content)) == CLASSES[3:]
+
+
+def test_doccano_s_empty_list_is_a_row_only_for_multi_label(tmp_path):
+    path = save(tmp_path, tools.doccano([*SINGLE, ("not yet", [])]))
+    assert rows_of(path) == CLASSES
+    assert rows_of(path, kind="multi_label")[-1] == ("not yet", [])
+
+
+def test_a_hash_in_a_label_does_not_make_two(tmp_path):
+    rows = [(text, ["C#" if own == ["good"] else "C"]) for text, own in SINGLE]
+    assert read(save(tmp_path, tools.doccano_csv(rows))).schema.labels == ("C", "C#")
+
+
+def spans_of(form, text, end):
+    span = {"start": 0, "end": end, "label": "THING"}
+    marked = {"start": 0, "end": end, "text": text[:end], "labels": ["THING"]}
+    offsets = {"start_offset": 0, "end_offset": end, "label": "THING"}
+    return {
+        "doccano": {"id": end, "text": text, "label": [[0, end, "THING"]], "Comments": []},
+        "doccano relations": {"id": end, "text": text, "entities": [offsets], "Comments": []},
+        "prodigy": {"text": text, "spans": [span], "answer": ["accept", "reject"][end % 2]},
+        "label studio": task(text, annotation(marked), source="ab"[end % 2]),
+        "label studio min": {"text": text, "label": [marked], "annotator": 1, "annotation_id": end},
+    }[form]
+
+
+@pytest.mark.parametrize("kind", [None, "classification", "multi_label"])
+@pytest.mark.parametrize(
+    "form", ["doccano", "doccano relations", "prodigy", "label studio", "label studio min"]
+)
+def test_spans_are_not_read_as_labels_of_whole_texts(tmp_path, form, kind):
+    records = [spans_of(form, text, n % 4 + 2) for n, (text, _) in enumerate(SINGLE)]
+    with pytest.raises(UserError, match="marks spans"):
+        read(save(tmp_path, json.dumps(records)), kind=kind)
+
+
+@pytest.mark.parametrize("write", WRITERS)
+def test_a_tool_s_export_can_validate_a_model_of_a_plain_file(tmp_path, write):
+    train = save(tmp_path, delimited([["text", "mood"], *CLASSES]))
+    corpus = load(train, validation=str(save(tmp_path, write(SINGLE[:6]), "later")))
+    assert [corpus.schema.labels[at] for at in corpus.validation.gold] == ["good", "bad"] * 3

@@ -1,0 +1,43 @@
+"""`data.label_names`: names for labels that a file holds as numbers from 0."""
+
+from collections.abc import Sequence
+
+from nlptrials.config.data import Layout, Reading
+from nlptrials.data.user_files.labelling import LabelCells, spelled
+from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables.cells import as_text, excerpt, tidy
+from nlptrials.io.tables.opening import open_table
+
+UNLABELLED = "-1"  # As the datasets library marks the rows of a test set.
+
+
+def names_of(keys: Reading) -> list[str] | None:
+    names = keys.label_names
+    if isinstance(names, str):
+        with open_table(names, Layout(format="lines"), Cache.open()) as table:
+            names = [tidy(as_text(cells[0])) for _, cells in table.rows()]
+    if names is not None and (not all(names) or len(set(names)) < max(len(names), 2)):
+        raise UserError(
+            "data.label_names needs two or more names, none of them empty or repeated. Write a "
+            "list, or name a file with one on each line."
+        )
+    return names
+
+
+def named(
+    labels: list[str], names: Sequence[str] | None, cells: LabelCells, value: int
+) -> list[str]:
+    """The labels of one of the cells' values, with a name in place of each number."""
+    if names is None:
+        return labels
+    found = []
+    for label in map(spelled, labels):
+        if label.isdecimal() and (len(label) > 9 or int(label) >= len(names)):
+            raise UserError(
+                f"{cells.place(value)}: label {excerpt(label)} has no name, as data.label_names "
+                f"names 0 to {len(names) - 1}. Fix the row, or add the missing names."
+            )
+        if label != UNLABELLED:
+            found.append(names[int(label)] if label.isdecimal() else label)
+    return found
