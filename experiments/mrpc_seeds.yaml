@@ -19,3 +19,5 @@ environment:
   image: pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime
 checkpoint_storage:
   save_trial_best: 1  # A resumed trial needs its own best checkpoint, not only the search's.
+log_policies:  # A mistake in the config, or a diverged loss, is not retried.
+  - {name: nlptrials fatal error, pattern: '\[nlptrials\] fatal error', action: cancel_retries}

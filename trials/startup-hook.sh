@@ -50,6 +50,9 @@ nlptrials_scratch() {
 
 nlptrials_start() {
     local missing layer caches="${XDG_CACHE_HOME:-${HOME:-}/.cache}"
+    # torch names its compile cache after the user, and fails if passwd has no entry for them.
+    export USER="${USER:-$(id -un 2>/dev/null || true)}"
+    USER="${USER:-$UID}"
     if ! { mkdir -p "$caches" 2>/dev/null && [ -w "$caches" ]; }; then
         XDG_CACHE_HOME="$(nlptrials_scratch)"
         export XDG_CACHE_HOME TRITON_HOME="${TRITON_HOME:-$XDG_CACHE_HOME}"

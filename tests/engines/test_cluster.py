@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import nlptrials
+from nlptrials.cli.app import main
 from nlptrials.config.document import dump_document
 from nlptrials.config.experiment import load_experiment
 from nlptrials.engines.local import train
@@ -19,17 +20,18 @@ STEPS_PER_EPOCH = 6
 
 
 @pytest.fixture
-def submit(tmp_path, capsys, monkeypatch):
+def submit(tmp_path, capfd, monkeypatch):
     """Returns the stand-in's summary. Each checkpoint in it has a `folder`."""
     monkeypatch.setenv("MKL_NUM_THREADS", "1")
 
     def run(config, context, *options):
-        capsys.readouterr()
+        capfd.readouterr()
         storage = tmp_path / "storage"
         cluster_check.main(
             [str(part) for part in (config, context, "--storage", storage, *options)]
         )
-        summary = json.loads(capsys.readouterr().out)
+        printed = capfd.readouterr()
+        summary = json.loads(printed.out) | {"log": printed.err}
         assert summary["problems"] == []
         for checkpoint in summary["checkpoints"]:
             checkpoint["folder"] = storage / checkpoint["uuid"]
@@ -68,12 +70,27 @@ def test_a_plug_in_dropped_into_the_context_travels_with_it(submit, tmp_path):
     assert type(model.features).__name__ == "TextCNN"
 
 
+def test_a_pruned_trial_ends_at_its_rung_on_every_rank(submit, tmp_path):
+    summary = submit(
+        ROOT / "experiments" / "mrpc_search.yaml",
+        ROOT / "trials",
+        f"--set=data.path_to_mrpc={write(tmp_path / 'mrpc', MRPC)}",
+        "--set=hyperparameters.model_name_or_path=null",
+        "--set=hyperparameters.model_type=lstm",
+        "--set=searcher.time_metric=epochs",
+        "--set=searcher.max_time=16",
+        *("--slots", 2, "--stop-after", 4),
+    )
+    assert summary["steps"] == summary["checkpoints"][-1]["step"] == 4
+    assert "does not match" not in summary["log"]
+
+
 @pytest.mark.parametrize(
     ("family", "slots", "pause"),
     [("bert", 2, 2), ("lstm", 1, STEPS_PER_EPOCH), ("own", 1, 2)],
 )
 def test_a_preempted_bundle_ends_with_the_weights_of_an_unbroken_run(
-    submit, cli, config, tmp_path, family, slots, pause
+    submit, config, tmp_path, family, slots, pause
 ):
     config["data"] |= {"max_train_rows": 8 * STEPS_PER_EPOCH - 3, "max_validation_rows": 15}
     config["hyperparameters"] |= {"global_batch_size": 8, "epochs": 2, "dropout": 0.2}
@@ -85,7 +102,7 @@ def test_a_preempted_bundle_ends_with_the_weights_of_an_unbroken_run(
         config["hyperparameters"] |= {"model_type": "lstm", "model_name_or_path": None}
     (tmp_path / "trial.yaml").write_text(dump_document(config))
     context = tmp_path / "context"
-    assert cli("bundle", tmp_path / "trial.yaml", "--out", context).code == 0
+    assert main(["bundle", str(tmp_path / "trial.yaml"), "--out", str(context)]) == 0
 
     summary = submit(
         context / "experiment.yaml", context, "--slots", slots, "--preempt-after", pause

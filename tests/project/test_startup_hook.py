@@ -78,3 +78,9 @@ def test_what_is_missing_is_installed_beside_the_image_with_no_home(start, tmp_p
 def test_a_failed_install_stops_the_trial_and_names_the_fix(start):
     done = start("nlptrials_test_extra>=2\n", "echo started")
     assert done.returncode and not done.stdout and "bundle --offline" in done.stderr
+
+
+def test_a_user_with_no_passwd_entry_gets_a_name(start):
+    script = "import getpass, pwd; pwd.getpwuid = {}.__getitem__; print(getpass.getuser())"
+    assert start("", f"python3 -c '{script}'").stdout.strip()
+    assert start("", f"python3 -c '{script}'", USER="given").stdout.strip() == "given"

@@ -5,7 +5,8 @@
 Real: the `det experiment create` upload, Determined's launch layer and its on-cluster harness.
 Not real: the master. There is no schema validation, searcher, scheduler, Docker image, bind
 mount, GPU or cloud storage, so a pass does not prove that a real cluster accepts the experiment.
-Each hyperparameter takes the middle of its range, or its first listed value.
+Each hyperparameter takes the middle of its range, or its first listed value. `--stop-after N`
+prunes the trial as a real 0.38 master does: its state changes, and no signal is sent.
 
 The stand-in listens on 127.0.0.1 only and opens no connections. The entrypoint runs unsandboxed,
 in this Python environment. Logs go to stderr and a JSON summary goes to stdout.
@@ -222,7 +223,10 @@ def check(master: StandIn, root: Path, args: argparse.Namespace) -> Json:
 
     needs_time = "time_metric" in searcher or searcher.get("name") == "adaptive_asha"
     timed = reported("time_metric") if needs_time else None
+    training_steps = [report["step"] for report in master.metrics["training"]]
+    ran_on = args.stop_after is not None and max(training_steps, default=0) != master.pruned_at()
     failures = {
+        "the trial did not end where the searcher stopped it": ran_on,
         "the trial failed": runs[-1]["exit_code"] != 0,
         "searcher.metric is not a number in every validation": not reported("metric"),
         "searcher.time_metric is not a number in every validation": timed is False,
@@ -230,7 +234,6 @@ def check(master: StandIn, root: Path, args: argparse.Namespace) -> Json:
         "the trial was never preempted": args.preempt_after is not None and not preempted,
         "the trial made calls that the stand-in does not know": bool(master.unhandled),
     }
-    training_steps = [report["step"] for report in master.metrics["training"]]
     has_hook = any(entry["path"] == "startup-hook.sh" for entry in master.files)
     return {
         "ok": not any(failures.values()),
@@ -255,13 +258,15 @@ def main(arguments: list[str] | None = None) -> int:
     add("context")
     add("--slots", type=int, help="number of CPU ranks (default: resources.slots_per_trial)")
     add("--preempt-after", type=int, metavar="N", help="pause once step N is reported, then resume")
+    add("--stop-after", type=int, metavar="N", help="prune at the first validation from step N on")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="override a config field")
     add("--include", action="append", default=[], metavar="PATH", help="upload this path as well")
     add("--startup-hook", action="store_true", help="source startup-hook.sh, on this machine")
     add("--storage", metavar="DIR", help="keep the checkpoints here")
     add("--timeout", type=float, default=600, help="seconds allowed for each launch")
     args = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory() as root, StandIn(args.preempt_after) as master:
+    stand_in = StandIn(args.preempt_after, args.stop_after)
+    with tempfile.TemporaryDirectory() as root, stand_in as master:
         threading.Thread(target=master.serve_forever, daemon=True).start()
         try:
             summary = check(master, Path(root).resolve(), args)

@@ -43,10 +43,10 @@ Loader.add_implicit_resolver(
 class StandIn(ThreadingHTTPServer):
     """Answers and records the REST calls of the CLI and of a single trial."""
 
-    def __init__(self, preempt_after: int | None) -> None:
+    def __init__(self, preempt_after: int | None, stop_after: int | None = None) -> None:
         super().__init__((HOST, 0), Handler)
         self.url = f"http://{HOST}:{self.server_port}"
-        self.preempt_after = preempt_after
+        self.preempt_after, self.stop_after = preempt_after, stop_after
         self.preempt = threading.Event()
         self.config: Json = {}
         self.files: list[Json] = []
@@ -55,6 +55,11 @@ class StandIn(ThreadingHTTPServer):
         self.progress: float | None = None
         self.calls: Counter[str] = Counter()
         self.unhandled: set[str] = set()
+
+    def pruned_at(self) -> int | None:
+        """The step of the first validation at or past `stop_after`."""
+        steps = [report["step"] for report in self.metrics["validation"] if self.stop_after]
+        return next((step for step in steps if step >= self.stop_after), None)
 
     def answer(self, path: str, query: str, body: Json) -> Json | None:
         """Return the reply to one call, or None for a 404."""
@@ -73,7 +78,9 @@ class StandIn(ThreadingHTTPServer):
             return {"config": {}, "experiment": experiment}
         if name == "trials/1":
             last = {"totalBatches": validations[-1]["step"]} if validations else None
-            return {"trial": {"latestValidation": last}}
+            # As on a real master, a pruned trial's state changes, and it gets no signal.
+            state = "STATE_STOPPING_COMPLETED" if self.pruned_at() else "STATE_ACTIVE"
+            return {"trial": {"latestValidation": last, "state": state}}
         if name == "searcher/best_searcher_validation_metric":
             searcher = self.config["searcher"]
             seen = [v["metrics"].get(searcher.get("metric")) for v in validations]
@@ -83,6 +90,8 @@ class StandIn(ThreadingHTTPServer):
         if name == "signals/preemption":
             return {"preempt": self.preempt.wait(float(query.rpartition("=")[2] or 0))}
         if name == "metrics":
+            if self.stop_after and body["group"] == "validation":
+                time.sleep(0.3)  # The verdict comes later than the trial first asks for it.
             step, values = body["metrics"].get("stepsCompleted"), body["metrics"]["metrics"]
             report = {"step": step, "metrics": values["avgMetrics"]}
             self.metrics.setdefault(body["group"], []).append(report)

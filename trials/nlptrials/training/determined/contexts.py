@@ -1,6 +1,8 @@
 """Makes Determined's contexts from our experiment, and reads an experiment from Determined's."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import determined
 import torch
@@ -19,9 +21,26 @@ def experiment_of(context: pytorch.PyTorchTrialContext) -> Experiment:
     return parse_experiment({**document, "hyperparameters": settings}, one_trial=True)
 
 
+def plain(setting: Any) -> Any:
+    """A master writes each constant as {type: const, val: ...}, the leaves of a map too."""
+    if not isinstance(setting, Mapping):
+        return setting
+    if "type" not in setting:
+        return {name: plain(inner) for name, inner in setting.items()}
+    return setting["val"] if setting["type"] == "const" else setting
+
+
+def trial_settings(config: Mapping[str, Any], drawn: Mapping[str, Any]) -> dict[str, Any]:
+    """Constants come from the config, which `det experiment continue` may have changed."""
+    given = (config.get("hyperparameters") or {}).items()
+    constants = {k: plain(v) for k, v in given if isinstance(v, Mapping) and "val" in v}
+    return {**drawn, **constants}
+
+
 def cluster_trial(info: determined.ClusterInfo) -> tuple[Experiment, int]:
     """What the master asks this trial to train, and the steps that it has done."""
-    document = {**info.trial._config, "hyperparameters": info.trial.hparams}
+    settings = trial_settings(info.trial._config, info.trial.hparams)
+    document = {**info.trial._config, "hyperparameters": settings}
     done = info.trial._steps_completed if info.latest_checkpoint else 0
     return parse_experiment(document, one_trial=True), done
 

@@ -33,6 +33,10 @@ torch.serialization.add_safe_globals(
 logging.getLogger("determined.common.storage.shared").addFilter(
     lambda record: "Ignoring partial checkpoint" not in record.getMessage()
 )
+# It compares `max_length` with `searcher.max_time` by unit, and we always count in steps.
+logging.getLogger("determined.pytorch").addFilter(
+    lambda record: "`max_length` passed into `fit()`" not in record.getMessage()
+)
 
 
 class IncompleteValidation(pytorch._ShouldExit):
@@ -74,11 +78,20 @@ class Controller(pytorch._PyTorchTrialController):
     def is_preempted(self) -> bool:
         return self.core_context.preempt.should_preempt()
 
+    def _hiding_unused_gpus(self) -> contextlib.AbstractContextManager[object]:
+        """Determined reads and sets CUDA's RNG wherever there is a GPU, even an unusable one."""
+        if self.context.device.type == "cuda":
+            return contextlib.nullcontext()
+        return mock.patch.object(torch.cuda, "device_count", return_value=0)
+
     def _save(self, path: Path) -> None:
         # Locally, each checkpoint would copy the whole working directory.
         no_copy = mock.patch.object(determined.util, "write_user_code")
         try:
-            with no_copy if self.local_training else contextlib.nullcontext():
+            with (
+                no_copy if self.local_training else contextlib.nullcontext(),
+                self._hiding_unused_gpus(),
+            ):
                 super()._save(path)
         except (OSError, RuntimeError, SafetensorError) as error:  # torch reports no errno.
             raise RunFailed(
@@ -92,7 +105,8 @@ class Controller(pytorch._PyTorchTrialController):
             with (load_path / "trial_state.pkl").open("rb") as file:
                 _PlainUnpickler(file).load()
             (load_path / "state_dict.pth").stat()
-            super()._load(load_path)
+            with self._hiding_unused_gpus():
+                super()._load(load_path)
         except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
             reason = first_line(error)
             raise UserError(

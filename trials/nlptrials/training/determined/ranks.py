@@ -10,8 +10,11 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 from determined import core
+from torch.distributed.rendezvous import rendezvous
+from torch.distributed import PrefixStore  # type: ignore[attr-defined]
 
 from nlptrials.errors import Interrupted
+from nlptrials.training.determined.network import interface_variables
 
 TIMEOUT = datetime.timedelta(hours=3)  # Ranks wait while the chief uploads a checkpoint.
 
@@ -63,10 +66,14 @@ def joined(device: torch.device, init_method: str = "env://") -> Iterator[core.D
         return
     rank, local_rank = int(os.environ["RANK"]), int(os.environ["LOCAL_RANK"])
     backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, init_method, TIMEOUT, world_size(), rank)
-    group = dist.new_group(backend="gloo", timeout=TIMEOUT)  # Keeps messages off the GPUs.
+    store, *_ = next(rendezvous(init_method, rank, world_size(), timeout=TIMEOUT))
+    store.set_timeout(TIMEOUT)
     local_size, node = (int(os.environ[name]) for name in ("LOCAL_WORLD_SIZE", "GROUP_RANK"))
-    with mock.patch.dict(os.environ, USE_TORCH_DISTRIBUTED="1"):  # Determined then wraps in DDP.
+    # With USE_TORCH_DISTRIBUTED, Determined wraps the model in DDP.
+    with mock.patch.dict(os.environ, interface_variables(store), USE_TORCH_DISTRIBUTED="1"):
+        ours = PrefixStore("nlptrials", store)  # torchrun keeps its own keys there too.
+        dist.init_process_group(backend, None, TIMEOUT, world_size(), rank, ours)
+        group = dist.new_group(backend="gloo", timeout=TIMEOUT)  # Keeps messages off the GPUs.
         try:
             yield Ranks(local_rank, local_size, node, group)
         except Interrupted:  # It reaches every rank between the same two steps.
