@@ -14,6 +14,7 @@ from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import rows
 from nlptrials.inference import predictor, streaming
 from nlptrials.inference.results import Destination
+from nlptrials.io.outputs import Output
 from nlptrials.tasks import task_for
 from support.saved import EXPECTED, HEADER, ROWS, delimited, save
 
@@ -169,11 +170,22 @@ def test_a_failure_leaves_earlier_output_and_the_input_as_they_were(predict, tmp
 
 
 @pytest.mark.parametrize(
-    "arguments",
-    [[], ["a.csv", "--text", "b"], ["a.csv", "--pair", "b"], ["--text", "a", "--out", "b.pdf"]],
+    ("arguments", "cause"),
+    [
+        ([], "Give one of FILE"),
+        (["a.csv", "--text", "b"], "Give one of FILE"),
+        (["a.csv", "a.csv"], "Give one of FILE"),
+        (["a.csv", "--pair", "b"], "--pair is the second text"),
+        (["a.csv", "--out", "b.pdf"], "Name a .csv"),
+        (["--text", "a", "data.text=body"], "--text is none"),
+    ],
 )
-def test_bad_arguments_are_refused(predict, arguments):
-    assert predict(*arguments).code == 2
+def test_bad_arguments_are_refused(predict, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    assert predict(save(tmp_path, [HEADER, *ROWS], "a.csv")).code == 0
+    refused = predict(*arguments)
+    assert (refused.code, refused.out) == (2, "")
+    assert cause in refused.err
 
 
 @pytest.mark.parametrize(
@@ -194,7 +206,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, source, targe
         tracemalloc.start()
         try:
             done = streaming.predict_file(
-                model, str(path), {}, Destination(tmp_path / f"o.{target}")
+                model, str(path), {}, Destination(Output(tmp_path / f"o.{target}"))
             )
             peaks.append(tracemalloc.get_traced_memory()[1])
         finally:

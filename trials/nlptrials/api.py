@@ -13,6 +13,7 @@ from nlptrials.config.document import Document, Overrides
 from nlptrials.config.experiment import Experiment, load_experiment
 from nlptrials.config.searcher import Searcher
 from nlptrials.errors import UserError
+from nlptrials.files import expanded
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -51,7 +52,7 @@ def run(
             brief = _shortened(experiment)
             result = train(brief, Path(scratch), device=device, slots=slots, extras=False)
         return result.to_json() if result else {}
-    folder = Path(out).expanduser() if out else _default_folder(config, overrides, experiment)
+    folder = expanded(out) if out else _default_folder(config, overrides, experiment)
     if searching:
         from nlptrials.search.start import search
 

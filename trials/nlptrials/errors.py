@@ -5,6 +5,17 @@ class UserError(ValueError):
     """A mistake in the user's input. The message names the cause and the fix. Exit code 2."""
 
 
+class CannotOpen(UserError):
+    """A path names no file that can be read."""
+
+
+class DiskFull(OSError):
+    """There is no room for a file, which the message names. Exit code 1."""
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
 class RunFailed(RuntimeError):
     """A run ended early for a reason that its message explains in full. Exit code 1."""
 

@@ -1,27 +1,67 @@
 """Writes that either happen whole or not at all, and the JSON files that we keep."""
 
 import contextlib
+import errno
 import json
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from nlptrials.errors import UserError
+from nlptrials.errors import DiskFull, UserError
 
 FORMAT = 1  # Of result.json, checkpoints and model folders. See docs/architecture.md.
+RUN_MARK = ".run.json"  # Makes a folder a run's. Beside it, these names are ours:
+RUN_FILES = (
+    *("experiment.yaml", "result.json", "model", "checkpoints", "tensorboard", "trials"),
+    *("predictions.jsonl", "test_predictions.jsonl", "report.html", "best.yaml"),
+    *("predictions.safetensors", "test_predictions.safetensors"),
+)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NAME_KEPT = 50  # Characters of a name in its draft's, which must fit in 255 bytes.
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With the home folder for `~`. `Path.expanduser` would fail on a name such as ~old.csv."""
+    return Path(os.path.expanduser(path))
+
+
+def draft_name(target: Path) -> Path:
+    return target.with_name(f".{target.name[:_NAME_KEPT]}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def drafts(folder: Path, names: Iterable[str]) -> list[Path]:
+    """The drafts of these names that are in a folder. Any other hidden file is the user's."""
+    stems = "|".join(re.escape(name[:_NAME_KEPT]) for name in names)
+    ours = re.compile(rf"\.({stems})\.[0-9a-f]{{8}}(\.old)?\.partial")
+    return [path for path in folder.glob(".*.partial") if ours.fullmatch(path.name)]
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Say what was being written when the disk filled up, as the system's error does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        reason = os.strerror(error.errno)
+        message = f"Could not write {path}: {reason}. Free some space, and repeat the command."
+        raise DiskFull(error.errno, message) from error
 
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path to make a file or folder at. It becomes `target` if the block succeeds."""
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    draft = draft_name(target)
     old = draft.with_suffix(".old.partial")
     try:
-        yield draft
-        flush(draft)
+        with naming(target):
+            yield draft
+            flush(draft)
         if draft.is_dir() and target.is_dir():
             target.rename(old)
         draft.replace(target)
@@ -30,9 +70,12 @@ def replacing(target: Path) -> Iterator[Path]:
         remove(old)
 
 
-def refuse_if_used(out: Path, what: str) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir()) or out.samefile(".")):
-        raise UserError(f"{out} is in use, and {what} overwrites nothing. Name a new folder.")
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Share the source's disk space, if the file system has hard links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
 
 
 def flush(path: Path) -> None:
@@ -43,7 +86,7 @@ def flush(path: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)

@@ -15,9 +15,10 @@ from nlptrials.config.section import suggest
 from nlptrials.console import progress
 from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
-from nlptrials.files import read_record
+from nlptrials.files import expanded, read_record
 from nlptrials.tasks import Task, task_for
-from nlptrials.training.saved import read_predictions, trial_folder
+from nlptrials.training.predictions import read_with_logits
+from nlptrials.training.saved import trial_folder
 
 RESAMPLES = 2000
 ERROR_RATE = 0.05  # The chance that any line of the table calls noise a difference.
@@ -45,7 +46,7 @@ def compare(folders: Sequence[Path], metric: str | None = None) -> dict[str, Any
     """Compare each later run with the first."""
     if len(folders) < 2:
         raise UserError("compare needs two run folders or more: nlptrials compare RUN RUN...")
-    runs = [read_run(folder) for folder in folders]
+    runs = [read_run(expanded(folder)) for folder in folders]
     metric = metric or runs[0].metric
     for run in runs:
         _check_comparable(runs[0], run, metric)
@@ -101,7 +102,7 @@ def read_run(folder: Path) -> Run:
 
 
 def _read_scored(folder: Path) -> Scored:
-    result, rows = read_record(folder / "result.json"), read_predictions(folder)
+    result, rows = read_record(folder / "result.json"), read_with_logits(folder)
     if len(rows) != result["rows"]["validation"]:
         raise ValueError(f"{len(rows)} predictions for {result['rows']['validation']} rows")
     task = task_for(Schema(**result["schema"]))

@@ -42,7 +42,7 @@ def command(
     from nlptrials.inference.evaluation import read_evaluation_set
     from nlptrials.inference.export import ExportRequest, export
 
-    request = ExportRequest(model, form, out.expanduser(), precision, remove_padding, device)
+    request = ExportRequest(model, form, out, precision, remove_padding, device)
     request.check()
     source = functools.cache(request.open)
     evaluation = read_evaluation_set(task, data, settings, limit, source) if scored else None

@@ -8,8 +8,7 @@ from typer import Argument, Option
 from nlptrials import console
 from nlptrials.cli.options import Json, Overrides
 from nlptrials.cli.output import print_json
-from nlptrials.errors import UserError
-from nlptrials.files import write_text
+from nlptrials.io.outputs import Output
 
 
 def command(
@@ -30,8 +29,8 @@ def command(
     json: Json = False,
 ) -> None:
     """Print an experiment YAML for a benchmark or your own file."""
-    if out and out.exists():
-        raise UserError(f"{out} exists already. Remove it, or give --out another name.")
+    output = Output.new_file(out) if out else None
+    out = output.path if output else None
     from nlptrials.config.document import override
     from nlptrials.project.init import init
 
@@ -42,9 +41,9 @@ def command(
             joined = key == "data.text" and len(found) > 2
             columns[key] = [found] if joined else found if len(found) > 1 else found[0]
     document, yaml = init(source, override(override({}, columns), overrides or ()), out)
-    if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_text(out, yaml)
+    if output:
+        with output.writing() as draft:
+            draft.write_text(yaml, encoding="utf-8")
         console.say(f"Wrote {out}")
     if json:
         print_json(document)

@@ -1,7 +1,9 @@
 """`nlptrials predict`"""
 
+import contextlib
 import functools
-import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +13,8 @@ from nlptrials import console
 from nlptrials.cli.options import Device, Json, Model, Plugins, Trust, data_keys
 from nlptrials.cli.output import print_json
 from nlptrials.errors import UserError
+from nlptrials.files import expanded
+from nlptrials.io.outputs import Kept
 
 
 def command(
@@ -46,8 +50,6 @@ def command(
             "Give one of FILE, - (standard input), --text TEXT and --task TASK. "
             "Overrides start with `data.`, as in data.text=body."
         )
-    if files and " " in files[0] and "/" not in files[0] and not os.path.exists(files[0]):
-        raise UserError(f"There is no file {files[0]!r}. To predict on a text, give it to --text.")
     if text is None and pair is not None:
         raise UserError("--pair is the second text of a pair. Give the first with --text.")
     if text is not None and overrides:
@@ -56,23 +58,30 @@ def command(
         raise UserError("A submission is a TSV file of labels. Leave out --logits and --json.")
     from nlptrials.inference import streaming
     from nlptrials.inference.predictor import load
+    from nlptrials.inference.protected import protected_files
     from nlptrials.inference.results import Destination
 
     settings = data_keys(overrides)
     opened = functools.partial(load, model, device, trust=trust, plugins=plugin or ())
+    keep = [*_inputs(files), *protected_files(model)] if out else []
     if task is not None:
-        written = streaming.write_submission(opened, task, settings, out)
+        written = streaming.write_submission(opened, task, settings, out, keep)
     else:
-        destination = Destination(out, json, logits)
-        destination.check(files[0] if files else None)
+        destination = Destination.of(out, keep, json, logits)
         predictor = opened()
         if files:
             rows = streaming.predict_file(predictor, files[0], settings, destination)
         else:
             texts = [given for given in (text, pair) if given is not None]
             rows = streaming.predict_texts(predictor, texts, destination)
-        written = {str(out): rows}
-    for file, count in written.items() if out else ():
+        written = {str(destination.output.path): rows} if destination.output else {}
+    for file, count in written.items():
         console.say(f"Wrote {count:,} rows to {file}")
     if out and json:
         print_json({"files": written})
+
+
+def _inputs(files: list[str]) -> Iterator[Kept]:
+    for file in files:
+        with contextlib.suppress(OSError):  # Standard input may be no file.
+            yield Kept(sys.stdin.fileno() if file == "-" else expanded(file), "the input itself")

@@ -71,8 +71,16 @@ def _summarise(result: Result, out: str | None) -> None:
         print(f"\nScored on {' and '.join(sizes)} rows.")
         print(f"The best model, from step {result.best_step:,}: {Path(out, 'model')}")
         print(f"The report: {Path(out, 'report.html')}")
+        if size := _freed_by_deleting(checkpoints := Path(out, "checkpoints")):
+            print(f"The run is over, so {checkpoints} can be deleted: {size / 1e6:,.1f} MB.")
     else:
         print("\nThe test run passed. Its scores mean nothing, and nothing was kept.")
+
+
+def _freed_by_deleting(folder: Path) -> int:
+    """Bytes. Weights that model/ shares by a hard link would stay."""
+    files = (file.stat() for file in folder.rglob("*") if file.is_file())
+    return sum(file.st_size for file in files if file.st_nlink == 1)
 
 
 def _compare_with_teacher(found: dict[str, Any], metric: str) -> None:

@@ -22,7 +22,7 @@ from nlptrials.training.determined.ranks import joined, world_size
 from nlptrials.training.history import History
 from nlptrials.training.loop import Pruner, fit
 from nlptrials.training.plan import Plan, prepare
-from nlptrials.training.recorder import result_so_far
+from nlptrials.training.recorder import restore_best, result_so_far
 from nlptrials.training.result import Result, Status
 from nlptrials.training.run_folder import RunFolder
 
@@ -50,8 +50,10 @@ def train(
         chief = ranks.rank == 0
         if result.status in ("completed", "stopped"):
             console.say(f"The run in {out} has finished already.")
-            if chief and extras and not (folder.path / "report.html").exists():
-                write_report(folder.path)  # The run was killed just before writing it.
+            if chief and extras:
+                restore_best(folder, plan, result)
+                if not (folder.path / "report.html").exists():
+                    write_report(folder.path)  # The run was killed just before writing it.
             return result if chief else None
         if chief:
             held.enter_context(_recording_failure(folder, plan))
@@ -152,6 +154,7 @@ def _finish(plan: Plan, folder: RunFolder, device: str, extras: bool) -> Result:
     result = folder.result()
     assert result is not None
     if extras:
+        restore_best(folder, plan, result)
         result = add_extras(plan, folder.path, result, device)
     status: Status = "stopped" if result.ended_by == "searcher" else "completed"
     result = folder.write_result(dataclasses.replace(result, status=status, error=None))

@@ -4,19 +4,20 @@ import contextlib
 import dataclasses
 import itertools
 import json
-import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 from nlptrials import console
 from nlptrials.data.examples import named
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.rows import Chunk
 from nlptrials.errors import UserError
-from nlptrials.files import replacing
+from nlptrials.files import expanded
+from nlptrials.io.outputs import Kept, Output
 from nlptrials.io.tables.cells import as_text, fold
 from nlptrials.io.tables.dialect import ONE_COLUMN, Dialect
 from nlptrials.io.tables.opening import suffix_of
@@ -34,61 +35,45 @@ _BREAKS = {ord(c): f"\\u{ord(c):04x}" for c in "\x85\u2028\u2029"}
 
 @dataclasses.dataclass(frozen=True)
 class Destination:
-    path: Path | None  # None for standard output.
+    output: Output | None  # None for standard output.
     one_document: bool = False
     logits: bool = False
 
+    @classmethod
+    def of(cls, out: Path | None, keep: Iterable[Kept], one_document: bool, logits: bool) -> Self:
+        """Refuses an unknown format, and a path at which something would be lost."""
+        if out and (out.suffix.lower() not in SUFFIXES or expanded(out).is_dir()):
+            raise UserError(f"--out is {out}. Name a .csv, .tsv, .xlsx, .jsonl or .json file.")
+        return cls(Output.file(out, keep) if out else None, one_document, logits)
+
     @property
     def suffix(self) -> str:
-        return self.path.suffix.lower() if self.path else ""
-
-    def check(self, file: str | None) -> None:
-        """Refuse an unknown format, or a path that is the input `file` itself."""
-        if self.path is None:
-            return
-        if self.suffix not in SUFFIXES or self.path.is_dir():
-            raise UserError(
-                f"--out is {self.path}. Name a .csv, .tsv, .xlsx, .jsonl or .json file."
-            )
-        if file and os.path.exists(file) and self.path.exists() and self.path.samefile(file):
-            raise UserError(f"--out is {self.path}, the input itself. Name another file.")
+        return self.output.path.suffix.lower() if self.output else ""
 
 
 @contextlib.contextmanager
-def text_output(path: Path | None) -> Iterator[TextIO]:
-    if path is None:
+def text_output(output: Output | None) -> Iterator[TextIO]:
+    if output is None:
         yield sys.stdout
     else:
-        with _output_path(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        with output.writing() as draft, draft.open("w", encoding="utf-8", newline="") as file:
             yield file
-
-
-@contextlib.contextmanager
-def _output_path(path: Path) -> Iterator[Path]:
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        yield path  # Such as /dev/stdout, which must not be replaced.
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
-        yield draft
 
 
 def result_writer(
     destination: Destination, table: Table, texts: Texts, task: Task
 ) -> contextlib.AbstractContextManager[Write]:
-    if destination.path and destination.suffix in SPREADSHEETS:
-        return _spreadsheet(destination.path, table, task, destination.logits)
+    if destination.output and destination.suffix in SPREADSHEETS:
+        return _spreadsheet(destination.output, table, task, destination.logits)
     return _json(destination, table, texts)
 
 
 @contextlib.contextmanager
 def _json(destination: Destination, table: Table, texts: Texts) -> Iterator[Write]:
     whole = {parts[0] for parts in texts if len(parts) == 1}
-    others: dict[str, int] = {}
-    for at, name in enumerate(table.names):
-        if at not in whole:
-            others[_unused(name or str(at), list(others))] = at
-    is_array = destination.suffix == ".json" or (destination.one_document and not destination.path)
+    kept = [at for at in range(len(table.names)) if at not in whole]
+    others = dict(zip(_unused(table.names[at] or str(at) for at in kept), kept, strict=True))
+    is_array = destination.suffix == ".json" if destination.output else destination.one_document
     numbers = itertools.count()
 
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
@@ -101,7 +86,7 @@ def _json(destination: Destination, table: Table, texts: Texts) -> Iterator[Writ
             file.write(("," if number else "") + "\n" + line if is_array else line + "\n")
         file.flush()
 
-    with text_output(destination.path) as file:
+    with text_output(destination.output) as file:
         file.write("[" * is_array)
         yield write
         file.write("\n]\n" * is_array)
@@ -117,14 +102,21 @@ def _dumped(record: dict[str, Any], encoding: str | None) -> str:
     return line if line.isascii() else line.translate(_BREAKS)
 
 
-def _unused(name: str, taken: list[str]) -> str:
-    folded = set(map(fold, taken))
-    candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-    return next(candidate for candidate in candidates if fold(candidate) not in folded)
+def _unused(names: Iterable[str], taken: Iterable[str] = ()) -> Iterator[str]:
+    """Each name, with a number after it if it is taken or came earlier."""
+    used = set(map(fold, taken))
+    numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
+    for name in names:
+        candidate = name
+        while fold(candidate) in used:
+            candidate = f"{name}_{next(numbers[name])}"
+        used.add(fold(candidate))
+        yield candidate
 
 
 @contextlib.contextmanager
-def _spreadsheet(path: Path, table: Table, task: Task, logits: bool) -> Iterator[Write]:
+def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iterator[Write]:
+    path = output.path
     is_workbook = path.suffix.lower() == ".xlsx"
     separator = task.schema.columns.get("label_separator", "|")
     fraction = re.compile(r"-?\d+,\d{1,2}")
@@ -149,11 +141,11 @@ def _spreadsheet(path: Path, table: Table, task: Task, logits: bool) -> Iterator
             }
             write_row([*cells, *(results[name] for name in added)])
 
-    with _output_path(path) as draft:
+    with output.writing() as draft:
         dialect = None if is_workbook else _dialect(table, path, task)
         with delimited_writer(draft, dialect) if dialect else workbook_writer(draft) as write_row:
             if any(table.names):
-                write_row([*table.names, *(_unused(name, table.names) for name in added)])
+                write_row([*table.names, *_unused(added, table.names)])
             yield write
 
 

@@ -1,6 +1,6 @@
 """Predicts on a file of any size, a chunk at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,16 @@ from nlptrials.data.examples import Examples, named
 from nlptrials.data.labels import match_labels
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.remembered import open_texts
-from nlptrials.data.user_files.rows import chunks
+from nlptrials.data.user_files.rows import Chunk, chunks
 from nlptrials.errors import UserError
+from nlptrials.files import expanded
 from nlptrials.inference.predictor import Predictor
+from nlptrials.inference.protected import data_files
 from nlptrials.inference.results import Destination, result_writer, text_output
 from nlptrials.io.cache import Cache
+from nlptrials.io.outputs import Kept, Output
 from nlptrials.io.tables.table import Table
+from nlptrials.tasks.outputs import rows_at_once
 
 
 def predict_file(
@@ -47,7 +51,8 @@ def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Dest
         result_writer(destination, table, texts, predictor.task) as write,
         console.progress("Predicting", None, "rows") as progress,
     ):
-        for chunk in chunks(table, texts):
+        size = rows_at_once(len(predictor.schema.labels))
+        for chunk in (part for whole in chunks(table, texts) for part in _parts(whole, size)):
             rows = chunk.examples() if predictor.task.normalises_text else Examples.of(*chunk.texts)
             with console.muted():
                 predictions = predictor.predictions(rows, destination.logits)
@@ -59,12 +64,22 @@ def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Dest
     return int(progress.n)
 
 
+def _parts(chunk: Chunk, size: int) -> Iterator[Chunk]:
+    for start in range(0, len(chunk.rows), size):
+        rows = slice(start, start + size)
+        yield Chunk(chunk.rows[rows], [column[rows] for column in chunk.texts])
+
+
 def write_submission(
-    load: Callable[[], Predictor], task: str, settings: Mapping[str, Any], out: Path | None
+    load: Callable[[], Predictor],
+    task: str,
+    settings: Mapping[str, Any],
+    out: Path | None,
+    keep: Sequence[Kept],
 ) -> dict[str, int]:
     """GLUE's files for a benchmark's test sets. Returns the rows of each file written."""
     benchmark = find_benchmark(task)
-    to_folder = out is not None and (out.is_dir() or not out.suffix)
+    to_folder = out is not None and (expanded(out).is_dir() or not out.suffix)
     if len(benchmark.submissions) > 1 and not to_folder:
         raise UserError(
             f"{benchmark.title} has the files {' and '.join(benchmark.submissions)}. "
@@ -72,7 +87,10 @@ def write_submission(
         )
     if out and not to_folder and out.suffix.lower() not in (".tsv", ".txt"):
         raise UserError(f"A submission is a TSV file, and --out is {out}. Name a .tsv or a folder.")
-    tests = load_test(DataConfig.parse("data", {**settings, "task": task}), Cache.open())
+    data = DataConfig.parse("data", {**settings, "task": task})
+    tests = load_test(data, Cache.open())
+    keep = [*keep, *data_files(data, f"among the files of {benchmark.title}")]
+    outputs = {name: Output.file(out / name if to_folder else out, keep) for name in tests if out}
     predictor = load()
     order = match_labels(predictor.schema, benchmark.schema)
     names = {
@@ -84,8 +102,8 @@ def write_submission(
         answers = (
             names.get(answer, answer) for answer in map(predictor.task.answer_of, predictions)
         )
-        path = out / name if out and to_folder else out
-        with text_output(path) as file:
+        with text_output(output := outputs.get(name)) as file:
             file.writelines(submission_lines(benchmark, answers))
-        written[str(path)] = len(examples)
+        if output:
+            written[str(output.path)] = len(examples)
     return written

@@ -1,7 +1,6 @@
 """A search's result: its result.json, the best trial's files, and a summary to print."""
 
 import json
-import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,11 +10,12 @@ from nlptrials.analysis.outcome import add_extras
 from nlptrials.config.document import dump_document
 from nlptrials.console import muted
 from nlptrials.errors import RunFailed
-from nlptrials.files import replacing, write_text
+from nlptrials.files import write_text
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
 from nlptrials.search.standings import seed_summary, winner
 from nlptrials.training.plan import Plan, prepare
+from nlptrials.training.predictions import copy_predictions
 from nlptrials.training.result import Result
 from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.saved import trial_folder
@@ -61,8 +61,7 @@ def publish_best(job: Job, trials: Sequence[Trial]) -> Result:
         plan = prepare(job.experiment.trial(best.values))
     if (folder / "model").exists():
         (folder / "model").rename(job.out / "model")
-    with replacing(job.out / "predictions.jsonl") as draft:
-        shutil.copyfile(folder / "predictions.jsonl", draft)
+    copy_predictions(folder / "predictions.jsonl", job.out / "predictions.jsonl")
     heading = f"# Repeats trial {best.number}, the best of this search: nlptrials run best.yaml\n"
     write_text(job.out / "best.yaml", heading + dump_document(_alone(plan, result.steps)))
     result = add_extras(plan, job.out, result, job.device)

@@ -45,6 +45,11 @@ def search(
     with _claim(folder, experiment, plan):
         if (result := folder.result()) and result.status == "completed":
             say(f"The search in {out} has finished already.")
+            if not any((out / "model").glob("*")):
+                raise UserError(
+                    f"{out / 'model'} is gone, and a finished search keeps no checkpoint. "
+                    f"Restore it, or train it again: nlptrials run {out / 'best.yaml'}"
+                )
         else:
             plan.corpus.say_remarks()
             with _recording_failure(job):

@@ -6,7 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nlptrials.data.examples import CHUNK_ROWS
+
 Array = NDArray[Any]
+
+MANY_OUTPUTS = 1000  # Beyond it, a value for each label of each row is too much to hold as text.
+VALUES_AT_ONCE = 1_000_000
 
 
 def ragged(rows: Sequence[Array]) -> Array:
@@ -23,3 +28,8 @@ def in_row_order(numbers: Sequence[Array], batches: Sequence[Array]) -> Array:
     """Join the batches' logits. `numbers` says which rows each batch held."""
     logits: Array = np.concatenate(batches)[np.concatenate(numbers).argsort()]
     return logits
+
+
+def rows_at_once(outputs: int) -> int:
+    """How many rows to turn into Python objects, or into doubles, at a time."""
+    return CHUNK_ROWS if outputs <= MANY_OUTPUTS else max(VALUES_AT_ONCE // outputs, 1)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib.metadata
-import os
 import platform
 import shutil
 from pathlib import Path
@@ -12,7 +11,9 @@ import numpy as np
 import torch
 from determined import pytorch
 
-from nlptrials.files import replacing
+from nlptrials import console
+from nlptrials.errors import UserError
+from nlptrials.files import link_or_copy, replacing
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
 from nlptrials.training.predictions import load_logits, save_logits, write_predictions
@@ -46,11 +47,8 @@ class Recorder(pytorch.PyTorchCallback):
         history, plan, out = self.history, self.trial.plan, self.folder.path
         if history.best_step == history.steps and history.best_checkpoint:
             checkpoint = self.folder.checkpoints / history.best_checkpoint
-            with replacing(out / "model") as draft:
-                shutil.copytree(checkpoint / "model", draft, copy_function=_link_weights)
-            logits, rows = load_logits(checkpoint / LOGITS), plan.corpus.validation
-            task = plan.task.tuned(logits, rows.gold)
-            write_predictions(out / "predictions.jsonl", rows, logits, task)
+            _publish_model(checkpoint, out)
+            _publish_predictions(checkpoint, out, plan)
         if write_reports := getattr(self.trial.optimizer, "write_reports", None):
             write_reports(out)
         compute = dataclasses.asdict(self.trial.updater.compute) | {
@@ -62,14 +60,37 @@ class Recorder(pytorch.PyTorchCallback):
         self.folder.prune_checkpoints()
 
 
+def restore_best(folder: RunFolder, plan: Plan, result: Result) -> None:
+    """Publish a finished run's model and predictions again, if they were deleted."""
+    out, (latest, step) = folder.path, folder.latest_checkpoint()
+    checkpoint = folder.checkpoints / latest if latest and step == result.best_step else None
+    if not any((out / "model").glob("*")):
+        if checkpoint is None or not (checkpoint / "model").is_dir():
+            raise UserError(
+                f"{out / 'model'} is gone, and no checkpoint holds the best model, of step "
+                f"{result.best_step:,}. Restore it, or train again with another --out."
+            )
+        _publish_model(checkpoint, out)
+        console.say(f"Published {out / 'model'} again, from the checkpoint.")
+    if checkpoint and not (out / "predictions.jsonl").exists():
+        _publish_predictions(checkpoint, out, plan)
+
+
+def _publish_model(checkpoint: Path, out: Path) -> None:
+    with replacing(out / "model") as draft:
+        shutil.copytree(checkpoint / "model", draft, copy_function=_link_weights)
+
+
 def _link_weights(source: str, target: str) -> None:
     """Weights share the checkpoint's disk space. Small files, which users edit, are copies."""
-    try:
-        if source.endswith(".safetensors"):
-            return os.link(source, target)
-    except OSError:  # Some file systems have no hard links.
-        pass
-    shutil.copy(source, target)
+    (link_or_copy if source.endswith(".safetensors") else shutil.copy)(source, target)
+
+
+def _publish_predictions(checkpoint: Path, out: Path, plan: Plan) -> None:
+    saved, rows = checkpoint / LOGITS, plan.corpus.validation
+    logits = load_logits(saved, f"Restore it, or delete {checkpoint} to train from the start.")
+    task = plan.task.tuned(logits, rows.gold)
+    write_predictions(out / "predictions.jsonl", rows, logits, task, saved)
 
 
 def result_so_far(plan: Plan, history: History, compute: dict[str, Any] | None = None) -> Result:

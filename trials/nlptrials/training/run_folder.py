@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,18 @@ from nlptrials.config.document import dump_document, override, read_document
 from nlptrials.config.experiment import MODEL_KEYS, Experiment, parse_experiment
 from nlptrials.config.paths import resolve
 from nlptrials.errors import UserError
-from nlptrials.files import flush, read_record, remove, write_record, write_text
+from nlptrials.files import (
+    RUN_FILES,
+    RUN_MARK,
+    drafts,
+    flush,
+    read_record,
+    remove,
+    write_record,
+    write_text,
+)
 from nlptrials.training.result import Result
 
-OUR_NAMES = (
-    *("experiment.yaml", "result.json", "model", "checkpoints", "tensorboard", "trials"),
-    *("predictions.jsonl", "test_predictions.jsonl", "report.html", "best.yaml"),
-)
 # These may differ on resume. Data may move, as its digests show whether it is the same.
 FREE_KEYS = (*PATH_KEYS, "cache", "download_data", "checkpoint_interval", "max_concurrent_trials")
 WHOLE = "nlptrials.json"  # Written into a checkpoint last, when all else is on the disk.
@@ -45,7 +51,7 @@ class RunFolder:
     @contextlib.contextmanager
     def claim(self, experiment: Experiment, digests: dict[str, str]) -> Iterator[None]:
         """Hold the folder for this experiment on this data, or refuse and change nothing."""
-        identity = self.path / ".run.json"
+        identity = self.path / RUN_MARK
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if not identity.exists():
@@ -61,7 +67,7 @@ class RunFolder:
             else:
                 write_record(identity, {"digests": digests})
                 write_text(self.path / "experiment.yaml", dump_document(experiment.filled()))
-            for draft in self.path.glob(".*.partial"):
+            for draft in drafts(self.path, [*RUN_FILES, RUN_MARK]):
                 remove(draft)
             yield
 
@@ -69,7 +75,10 @@ class RunFolder:
         return UserError(f"{self.path} {reason}, or choose another folder with --out.")
 
     def _refuse_foreign_files(self) -> None:
-        if found := [name for name in OUR_NAMES if (self.path / name).exists()]:
+        found = [name for name in RUN_FILES if os.path.lexists(self.path / name)]
+        if (lock := self.path / ".lock").is_file() and lock.stat().st_size:  # Ours is empty.
+            found.append(lock.name)
+        if found:
             raise self._refusal(f"is not a run folder, and its {found[0]} would be lost. Move it")
 
     def _holds_work(self) -> bool:

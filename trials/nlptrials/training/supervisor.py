@@ -9,6 +9,7 @@ from determined import pytorch
 
 from nlptrials.errors import Diverged, UserError
 from nlptrials.files import FORMAT
+from nlptrials.inference.protected import data_files, save_data_files
 from nlptrials.models.base import TextModel
 from nlptrials.models.folder import save_model
 from nlptrials.training.determined.controller import IncompleteValidation
@@ -74,6 +75,7 @@ class Supervisor(pytorch.PyTorchCallback):
         metrics = self.history.metrics_at(self.history.steps)
         folder = Path(checkpoint_dir) / "model"
         save_model(folder, self.model, self.scores.task.schema, self.plan.settings, metrics)
+        save_data_files(folder, data_files(self.plan.experiment.data))
 
     def on_checkpoint_upload_end(self, uuid: str) -> None:
         self._count_time()

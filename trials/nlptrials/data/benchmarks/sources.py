@@ -17,6 +17,7 @@ from nlptrials.data.benchmarks.mrpc import Mrpc
 from nlptrials.data.benchmarks.parquet import parquet_name
 from nlptrials.data.benchmarks.squad import Squad
 from nlptrials.errors import UserError
+from nlptrials.files import expanded
 from nlptrials.io.cache import Cache
 from nlptrials.io.download import DownloadFailed
 from nlptrials.io.hub import dataset_file
@@ -37,11 +38,16 @@ def edition_of(data: DataConfig, cache: Cache) -> Edition:
     return EDITIONS.get(benchmark.name, Edition)(benchmark, data, cache)
 
 
+def data_roots(data: DataConfig) -> list[Path]:
+    """The folders that may hold a benchmark's folder, in the order in which they are tried."""
+    named = filter(None, (data.root, os.environ.get("NLPTRIALS_DATA"), "data"))
+    return [expanded(root).absolute() for root in named]
+
+
 def locate(edition: Edition, splits: Sequence[str], warn: Warn) -> Copy:
     """Every split comes from one folder, so that two versions of a data set are never mixed."""
     benchmark, data, wanted = edition.benchmark, edition.data, edition.layout(splits)
-    named = filter(None, (data.root, os.environ.get("NLPTRIALS_DATA"), "data"))
-    roots = [Path(root).expanduser().absolute() for root in named]
+    roots = data_roots(data)
     if named_copy := edition.named_copy(splits, roots):
         return named_copy
 

@@ -6,14 +6,18 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from nlptrials.errors import UserError
-from nlptrials.files import refuse_if_used, replacing, write_record
+from safetensors import SafetensorError
+
+from nlptrials.errors import RunFailed, UserError, first_line
+from nlptrials.files import write_record
 from nlptrials.inference.evaluation import EvaluationSet
 from nlptrials.inference.export import formats
 from nlptrials.inference.export.proof import example_inputs, prove
 from nlptrials.inference.export.readme import readme
 from nlptrials.inference.predictor import Predictor, open_predictor
+from nlptrials.inference.protected import model_data_files, save_data_files
 from nlptrials.io.cache import Cache
+from nlptrials.io.outputs import Output
 from nlptrials.models.exported import FILES, INPUTS, MANIFEST, ExportedModel, Manifest
 from nlptrials.models.folder import READING_KEYS, RECORD, Record, find_model
 
@@ -29,7 +33,10 @@ class ExportRequest:
 
     def check(self) -> None:
         formats.check(self.form, self.precision, self.remove_padding, self.device)
-        refuse_if_used(self.out, "an export")
+        self.output()
+
+    def output(self) -> Output:
+        return Output.new_folder(self.out, "an export")
 
     def open(self) -> Predictor:
         return open_predictor(self.model, self.device, Cache.open(), remove_padding=True)
@@ -44,32 +51,37 @@ def export(
     if reason := source.model.refusal(request.form, request.remove_padding):
         asked = f"--format {request.form}" + " --remove-padding" * request.remove_padding
         raise UserError(f"{request.model} cannot be exported with {asked}: {reason}.")
-    target = request.out.resolve()
-    made = [folder for folder in target.parents if not folder.exists()]
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with replacing(target) as draft:
-            draft.mkdir()
-            write = _write_plain if request.form == "transformers" else _write_graph
-            write(request, source, draft)
-            # transformers' own model runs a plain folder, as it will for the user.
-            copy = open_predictor(
-                str(draft), request.device, Cache.open(), True, remove_padding=False
-            )
-            if request.form == "transformers":  # Which we would otherwise widen to fp32.
-                formats.in_precision(copy.model, request.precision)
-            found = prove(source, copy, request.precision, evaluation)
-            size = sum(file.stat().st_size for file in draft.iterdir())
-    except BaseException:
-        for folder in made:
-            folder.rmdir()
-        raise
+    output = request.output()
+    with output.writing() as draft:
+        _write(request, source, draft)
+        # transformers' own model runs a plain folder, as it will for the user.
+        copy = open_predictor(str(draft), request.device, Cache.open(), True, remove_padding=False)
+        if request.form == "transformers":  # Which we would otherwise widen to fp32.
+            formats.in_precision(copy.model, request.precision)
+        found = prove(source, copy, request.precision, evaluation)
+        size = sum(file.stat().st_size for file in draft.iterdir())
     asked_for = {
         "format": request.form,
         "precision": request.precision,
         "remove_padding": request.remove_padding,
     }
-    return {"out": str(request.out), **asked_for, "bytes": size, **found}
+    return {"out": str(output.path), **asked_for, "bytes": size, **found}
+
+
+def _write(request: ExportRequest, source: Predictor, folder: Path) -> None:
+    folder.mkdir()
+    write = _write_plain if request.form == "transformers" else _write_graph
+    try:
+        write(request, source, folder)
+    except Exception as error:
+        if type(error) not in (SafetensorError, Exception):  # tokenizers raises a bare Exception.
+            raise
+        raise RunFailed(
+            f"Could not write {request.out}: {first_line(error)}. "
+            "If the disk is full, free some space, and repeat the command."
+        ) from error
+    if data := model_data_files(request.model):
+        save_data_files(folder, data)
 
 
 def _write_plain(request: ExportRequest, source: Predictor, folder: Path) -> None:

@@ -1,9 +1,11 @@
 """Traces a model into TorchScript, ONNX or torch.export, and says what each format can hold."""
 
+import contextlib
+import io
 import logging
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,14 +81,24 @@ def write(model: TextModel, inputs: Sequence[Tensor], manifest: Manifest, file: 
         ) from error
 
 
+@contextlib.contextmanager
+def _through_memory(file: Path) -> Iterator[io.BytesIO]:
+    """torch's own writer aborts the process when the disk is full."""
+    buffer = io.BytesIO()
+    yield buffer
+    file.write_bytes(buffer.getbuffer())
+
+
 def _torchscript(module: nn.Module, inputs: tuple[Tensor, ...], _: Manifest, file: Path) -> None:
-    torch.jit.trace(module, inputs, check_trace=False).save(str(file))
+    with _through_memory(file) as buffer:
+        torch.jit.save(torch.jit.trace(module, inputs, check_trace=False), buffer)
 
 
 def _pt2(module: nn.Module, inputs: tuple[Tensor, ...], _: Manifest, file: Path) -> None:
     free = {0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}
     program = torch.export.export(module, inputs, dynamic_shapes=[free] * len(inputs), strict=False)
-    torch.export.save(program, file)
+    with _through_memory(file) as buffer:
+        torch.export.save(program, buffer)
 
 
 def _onnx(module: _Traced, inputs: tuple[Tensor, ...], manifest: Manifest, file: Path) -> None:

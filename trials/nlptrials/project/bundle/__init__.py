@@ -12,8 +12,8 @@ from nlptrials.config.document import Document, dump_document
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment
 from nlptrials.data.corpus import load_corpus
 from nlptrials.errors import UserError
-from nlptrials.files import refuse_if_used, replacing
 from nlptrials.io.cache import Cache
+from nlptrials.io.outputs import Output
 from nlptrials.io.tables.folders import visible_files
 from nlptrials.project.bundle.inputs import Inputs
 from nlptrials.project.bundle.stage import OFFLINE, Stage
@@ -30,8 +30,8 @@ ALSO_IGNORED = f"/{OFFLINE}/\n!/data/**\n"
 
 def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str, Any]:
     """Write the context to `out`, whole or not at all, and say how to submit it."""
-    target = out.expanduser().resolve()
-    refuse_if_used(target, "a bundle")
+    output = Output.new_folder(out, "a bundle")
+    target = output.target
     stage = Stage(target, offline)
     sources = (file for file in visible_files(PACKAGE) if "__pycache__" not in file.parts)
     stage.upload("nlptrials", {file.as_posix(): PACKAGE / file for file in sources})
@@ -49,8 +49,7 @@ def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str
         mount = {"host_path": str(stage.mount), "container_path": str(stage.mount)}
         document["bind_mounts"] = [*inputs.bind_mounts, mount | {"read_only": True}]
 
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(target) as draft:
+    with output.writing() as draft:
         stage.write(draft)
         names = ("startup-hook.sh", "requirements.txt", "detignore.txt")
         texts = {name: (HERE / name).read_text(encoding="utf-8") for name in names}
