@@ -7,9 +7,11 @@ from pathlib import Path
 from nlptrials.config.data import DataConfig
 from nlptrials.config.document import read_document
 from nlptrials.data.benchmarks import find_benchmark
+from nlptrials.data.benchmarks.edition import Edition
 from nlptrials.data.benchmarks.sources import data_roots
 from nlptrials.errors import UserError
 from nlptrials.files import RUN_MARK, expanded, read_record, write_record
+from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Kept
 from nlptrials.models.folder import files_of
 
@@ -22,7 +24,8 @@ def data_files(data: DataConfig, what: str = "which holds the model's data") -> 
     paths = [expanded(name) for name in named if isinstance(name, str) and name]
     if data.task:
         with contextlib.suppress(UserError):  # A plug-in's benchmark reads what it likes.
-            paths += [root / find_benchmark(data.task).folder for root in data_roots(data)]
+            edition = Edition(find_benchmark(data.task), data, Cache.open())
+            paths += [folder for root in data_roots(data) for folder in edition.folders(root)]
     found = [path.resolve() for path in paths if os.path.exists(path)]
     return [Kept(path, what, path.stat().st_size if path.is_file() else None) for path in found]
 
