@@ -45,6 +45,7 @@ ENTRY_POINTS = "nlptrials.plugins"
 HINT = "If it is a plug-in's, name its file in hyperparameters.plugins, or with --plugin."
 
 _named: dict[tuple[str, str], Any] = {}  # By role and name.
+shipped: dict[str, bytes] = {}  # On a cluster's worker: each file's source, as it was submitted.
 _modules: dict[type, str] = {}  # The file or module that each was loaded from.
 
 
@@ -68,7 +69,7 @@ def load(modules: Iterable[str | os.PathLike[str]]) -> None:
 
 def digest(modules: Iterable[str]) -> str:
     """A hash of those plug-ins that are files."""
-    files = (Path(module).read_bytes() for module in modules if module.endswith(".py"))
+    files = (_source(module) for module in modules if module.endswith(".py"))
     return hashlib.sha256(b"".join(files)).hexdigest()
 
 
@@ -122,10 +123,10 @@ def _installed() -> dict[tuple[str, str], Any]:
 
 
 def _classes(module: str) -> dict[tuple[str, str], Any]:
-    if module.endswith(".py") and not os.path.isfile(module):
+    if module.endswith(".py") and not (module in shipped or os.path.isfile(module)):
         raise UserError(f"The plug-in {module} is not a file. Put it beside the config.")
     try:
-        opened = _run(Path(module)) if module.endswith(".py") else importlib.import_module(module)
+        opened = _run(module) if module.endswith(".py") else importlib.import_module(module)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == module]
@@ -146,13 +147,17 @@ def _is_plugin(given: Any) -> bool:
     return isinstance(given, type) and issubclass(given, Plugin) and "name" in vars(given)
 
 
-def _run(file: Path) -> ModuleType:
+def _source(file: str) -> bytes:
+    return shipped[file] if file in shipped else Path(file).read_bytes()
+
+
+def _run(file: str) -> ModuleType:
     """Import a file, and do so again once it has been edited, as a notebook needs."""
-    source = file.read_bytes()
+    source = _source(file)
     name = f"nlptrials_plugin_{hashlib.sha256(source).hexdigest()[:12]}"
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(file.resolve())
+        module.__file__ = os.path.realpath(file)
         try:
             exec(compile(source, file, "exec"), vars(module))
         except BaseException:

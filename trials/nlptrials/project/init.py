@@ -12,6 +12,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from nlptrials import console, plugins
+from nlptrials.config.cluster import LOG_POLICY
 from nlptrials.config.data import PATH_KEYS, DataConfig
 from nlptrials.config.document import Document, override
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, parse_experiment
@@ -85,6 +86,7 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
     draft.set("entrypoint", ENTRYPOINT)
     draft.set("environment.image", IMAGE)
     draft.set("checkpoint_storage.save_trial_best", 1)
+    draft.set("log_policies", [dict(LOG_POLICY)])
     given = dict(_leaves(overrides))
     document = override({}, draft.settings | given)
     if "searcher.smaller_is_better" not in given and "searcher.metric" in given:

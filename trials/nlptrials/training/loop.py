@@ -70,6 +70,13 @@ class Loop:
     def run(self, controller: Controller) -> None:
         """Train until the next report, validate, prune, look for a pause, checkpoint; repeat."""
         self.controller, self.history = controller, self.trial.supervisor.history
+        if self.history.ended_by == "length" and self.history.steps < self.schedule.steps:
+            self.history.ended_by = None  # `det experiment continue` has made the trial longer.
+        if not self.history.ended_by and self.history.steps > self.schedule.steps:
+            raise UserError(
+                f"The trial has done {self.history.steps:,} steps, and its config now asks for "
+                f"{self.schedule.steps:,}. Raise hyperparameters.epochs or num_training_steps."
+            )
         paused = False
         while not (self.history.ended_by or paused):
             if not self._validation_is_due():  # A resumed run may have one to make up first.
