@@ -35,6 +35,11 @@ def test_fasttext_labels_may_stand_anywhere_and_a_line_may_have_none(tmp_path):
     assert "line 3: has no label" in read(file).warnings[0]
 
 
+def test_fasttext_lines_that_a_csv_writer_quoted_keep_their_labels(tmp_path):
+    lines = [[line] for line in tools.fasttext(SEVERAL).splitlines()]
+    assert rows_of(save(tmp_path, lines)) == SEVERAL
+
+
 def test_a_table_whose_labels_have_fasttext_s_prefix_stays_a_table(tmp_path):
     path = save(tmp_path, "".join(f"__label__{label}\t{text}\n" for text, label in CLASSES))
     assert rows_of(path) == [(text, f"__label__{label}") for text, label in CLASSES]

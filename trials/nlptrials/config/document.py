@@ -75,8 +75,9 @@ def _parse(text: str, source: object) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        pasted = " It holds no-break spaces: retype them." if "\u00a0" in text else ""
         raise UserError(
-            f"{source}{line}: not valid YAML: {error.problem}. "
+            f"{source}{line}: not valid YAML: {error.problem}.{pasted} "
             "Indent with spaces, and quote text that holds a colon or starts with a symbol."
         ) from None
     except (yaml.YAMLError, ValueError) as error:

@@ -10,8 +10,8 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 from determined import core
-from torch.distributed.rendezvous import rendezvous
 from torch.distributed import PrefixStore  # type: ignore[attr-defined]
+from torch.distributed.rendezvous import rendezvous
 
 from nlptrials.errors import Interrupted
 from nlptrials.training.determined.network import interface_variables

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from typing import Any
 
+from nlptrials.io.tables.dialect import unquoted
 from nlptrials.io.tables.table import Table, TableRequest
 from nlptrials.io.tables.tools.choices import settle_choices
 
@@ -14,7 +15,7 @@ _CELL = re.compile(r"__label__[^\s,;|]+ ?[\t,;|](?!\s*__label__)|.*[\t,;|] ?__la
 
 
 def is_fasttext(start: str) -> bool:
-    lines = [line.strip() for line in start.splitlines() if line.strip()]
+    lines = [unquoted(line).strip() for line in start.splitlines() if line.strip()]
     labelled = [line for line in lines if _LABEL.search(line)]
     if not labelled or not (_LABEL.match(lines[0]) or len(labelled) * 2 > len(lines)):
         return False
@@ -24,7 +25,7 @@ def is_fasttext(start: str) -> bool:
 
 def adapt(lines: Table, request: TableRequest) -> Table:
     def split(cells: list[Any]) -> list[Any]:
-        line = _COMMENTS.sub("", cells[0])
+        line = _COMMENTS.sub("", unquoted(cells[0]))  # A CSV writer quotes a line with a comma.
         return [_LABEL.sub("", line).strip(), list(dict.fromkeys(_LABEL.findall(line))) or None]
 
     notes = [] if request.layout.format else ["fastText's format (data.format)"]

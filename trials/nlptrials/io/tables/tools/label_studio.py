@@ -6,7 +6,7 @@ from typing import Any
 
 from nlptrials.errors import UserError
 from nlptrials.io.tables import limits
-from nlptrials.io.tables.cells import as_text, fold_name
+from nlptrials.io.tables.cells import as_text, fold_name, tidy
 from nlptrials.io.tables.literals import parsed
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest
 from nlptrials.io.tables.tools.choices import settle_choices
@@ -79,7 +79,7 @@ def _by_control(results: list[dict[str, Any]]) -> Annotation:
         if "start" in value and "labels" not in value:  # It describes a span, not the text.
             continue
         if values := [value] if "start" in value else _choices(value):
-            found.setdefault(as_text(result["from_name"]), []).extend(values)
+            found.setdefault(tidy(as_text(result["from_name"])), []).extend(values)
     return found
 
 
