@@ -194,6 +194,8 @@ def test_cut_logits_are_named_and_the_advice_works(cli, home, keep):
         "init ~/own.csv hyperparameters.model_name_or_path=~/run --out ~/made",
         "export ~/run --format transformers --data ~/held.csv --out ~/made",
         "compare ~/run ~/run",
+        "run ~/own.yaml data.train=~/own.csv --out ~/made",
+        "bundle ~/own.yaml --out ~/made",
     ],
 )
 def test_a_tilde_is_the_home_folder(cli, home, tmp_path, monkeypatch, command):

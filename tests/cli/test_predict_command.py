@@ -12,7 +12,7 @@ import pytest
 import nlptrials
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import rows
-from nlptrials.inference import predictor, streaming
+from nlptrials.inference import predictor, results, streaming
 from nlptrials.inference.results import Destination
 from nlptrials.io.outputs import Output
 from nlptrials.tasks import task_for
@@ -233,3 +233,21 @@ def test_a_submission_has_a_line_for_each_test_row(cli, tiny):
     lines = cli("predict", tiny("bert", ("0", "1")), "--task", "wnli").out.splitlines()
     assert len(lines) == 1 + 146
     assert {line.split("\t")[1] for line in lines[1:]} <= {"0", "1"}
+
+
+@pytest.mark.parametrize("text", ["Thanks", "it was late and/or broken", "word " * 100])
+def test_a_text_given_as_the_file_is_pointed_to_the_flag(predict, text):
+    refused = predict(text)
+    assert refused.code == 2 and "Name a file" in refused.err and "to --text" in refused.err
+    assert json.loads(predict("--text", text).out)["text"] == text
+
+
+@pytest.mark.parametrize("name", ["c{}", "same"])
+def test_naming_the_other_columns_takes_linear_work(predict, tmp_path, monkeypatch, name):
+    folded = []
+    monkeypatch.setattr(results, "fold", lambda text: folded.append(text) or text.lower())
+    header = ["text", *(name.format(number) for number in range(500))]
+    path = save(tmp_path, [header, ["a text", *range(500)]])
+    (row,) = predict(path, "--json").json
+    assert list(row["columns"].values()) == list(map(str, range(500)))
+    assert len(folded) < 5 * 500

@@ -8,12 +8,15 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from nlptrials import console
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.tasks.base import Array, Task
+from nlptrials.tasks.outputs import MANY_OUTPUTS
 
 MOST_ROWS = 100_000  # Of the training set; beyond it, a sample keeps the baseline quick.
 MOST_FEATURES = 100_000
 MOST_WEIGHTS = 5_000_000  # Features times labels: L-BFGS keeps over twenty copies of them.
+MOST_LOGITS = 10_000_000  # Rows times labels, with many labels: the fit holds several copies.
 
 
 def score_baselines(corpus: Corpus, task: Task) -> dict[str, Any]:
@@ -22,13 +25,18 @@ def score_baselines(corpus: Corpus, task: Task) -> dict[str, Any]:
     train = corpus.train
     if len(train) > MOST_ROWS:
         train = train.take(np.random.default_rng(0).permutation(len(train))[:MOST_ROWS])
-    constant = np.tile(task.constant_logits(corpus.train.gold), (sum(map(len, scored.values())), 1))
+    rows, row = sum(map(len, scored.values())), task.constant_logits(corpus.train.gold)
+    too_large = task.outputs > MANY_OUTPUTS and (len(train) + rows) * task.outputs > MOST_LOGITS
+    constant = np.broadcast_to(row, (rows, len(row))) if too_large else np.tile(row, (rows, 1))
 
     def score(logits: Array, judged: Task) -> dict[str, Any]:
         parts = np.split(logits, [len(corpus.validation)])
         return {key: judged.metrics(parts[i], scored[key].gold) for i, key in enumerate(scored)}
 
     if type(task).linear_logits is Task.linear_logits:  # The task has no linear model.
+        return {"majority": score(constant, task)}
+    if too_large:
+        console.say(f"With {task.outputs:,} labels, the TF-IDF baseline is too large to fit.")
         return {"majority": score(constant, task)}
     features = _features(train, list(scored.values()), MOST_WEIGHTS // task.outputs)
     with warnings.catch_warnings(action="ignore"):  # About convergence, which a baseline can skip.

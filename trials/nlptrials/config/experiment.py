@@ -15,6 +15,7 @@ from nlptrials.config.ranges import Range
 from nlptrials.config.searcher import Length, Searcher
 from nlptrials.config.section import Section, suggest
 from nlptrials.errors import UserError
+from nlptrials.files import expanded
 
 ENTRYPOINT = "python3 -m determined.launch.torch_distributed python3 -m nlptrials"
 IMAGE = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
@@ -88,7 +89,7 @@ def load_experiment(
     """Read an experiment from a YAML file or a map. `prepare_data` may first change `data`."""
     document, beside = config, None
     if not isinstance(document, Mapping):
-        path = Path(document)
+        path = expanded(document)
         if path.suffix.lower() in TABLE_SUFFIXES:
             raise UserError(f"{path} is data. `nlptrials init` writes an experiment for it.")
         document, beside = {"name": path.stem, **read_document(path)}, path.parent

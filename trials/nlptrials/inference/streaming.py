@@ -12,7 +12,7 @@ from nlptrials.data.labels import match_labels
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.remembered import open_texts
 from nlptrials.data.user_files.rows import Chunk, chunks
-from nlptrials.errors import UserError
+from nlptrials.errors import CannotOpen, UserError
 from nlptrials.files import expanded
 from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.protected import data_files
@@ -27,12 +27,15 @@ def predict_file(
     predictor: Predictor, file: str, settings: Mapping[str, Any], destination: Destination
 ) -> int:
     """`settings` are `data` keys. Returns the number of rows."""
-    with open_texts(file, predictor.schema, Cache.open(), settings) as (table, texts):
-        console.say(*table.notes)
-        for _ in table.rows():  # So that a bad row is refused now, and not after an hour.
-            pass
-        console.warn(*table.warnings())
-        return _predict(predictor, table, texts, destination)
+    try:
+        with open_texts(file, predictor.schema, Cache.open(), settings) as (table, texts):
+            console.say(*table.notes)
+            for _ in table.rows():  # So that a bad row is refused now, and not after an hour.
+                pass
+            console.warn(*table.warnings())
+            return _predict(predictor, table, texts, destination)
+    except CannotOpen as error:
+        raise CannotOpen(f"{error} To predict on a text, give it to --text.") from None
 
 
 def predict_texts(predictor: Predictor, texts: Sequence[str], destination: Destination) -> int:

@@ -18,8 +18,8 @@ from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.errors import UserError
 from nlptrials.plugins import Plugin
 from nlptrials.tasks.head import TaskHead
+from nlptrials.tasks.outputs import MANY_OUTPUTS, ragged, rows_at_once
 from nlptrials.tasks.outputs import Array as Array
-from nlptrials.tasks.outputs import ragged
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -219,4 +219,8 @@ class Task(Plugin, abc.ABC):
     def _mean_loss(self, logits: Array, targets: Array) -> float:
         import torch
 
-        return float(self.losses(torch.tensor(logits).double(), torch.tensor(targets)).mean())
+        size = rows_at_once(self.outputs)
+        starts = range(size, len(logits), size) if self.outputs > MANY_OUTPUTS else []
+        parts = zip(np.split(logits, starts), np.split(targets, starts), strict=True)
+        losses = [self.losses(torch.tensor(own).double(), torch.tensor(y)) for own, y in parts]
+        return float(torch.hstack(losses).mean())

@@ -26,7 +26,10 @@ def flat(logits: Array) -> Array:
 
 def in_row_order(numbers: Sequence[Array], batches: Sequence[Array]) -> Array:
     """Join the batches' logits. `numbers` says which rows each batch held."""
-    logits: Array = np.concatenate(batches)[np.concatenate(numbers).argsort()]
+    places = np.concatenate(numbers).argsort().argsort()
+    logits = np.empty((len(places), *batches[0].shape[1:]), batches[0].dtype)
+    for batch, end in zip(batches, np.cumsum([len(rows) for rows in numbers]), strict=True):
+        logits[places[end - len(batch) : end]] = batch  # Joining them first would make a copy.
     return logits
 
 

@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path, PurePath
 from typing import IO
 
-from nlptrials.errors import UserError
+from nlptrials.errors import CannotOpen, UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.download import download, shown_url
 from nlptrials.io.hub import dataset_file, dataset_files
@@ -58,7 +58,7 @@ def fetch(location: str, cache: Cache, stack: contextlib.ExitStack) -> list[Path
         with path.open("rb") as file:
             path = path if path.is_file() else _spooled(file, stack)
     except (OSError, ValueError) as error:
-        raise UserError(
+        raise CannotOpen(
             f"{source}: {getattr(error, 'strerror', error)}. Name a file, a folder, an https:// "
             "URL or hf://datasets/OWNER/NAME/FILE."
         ) from None
