@@ -1,6 +1,8 @@
 import json
 
 import pytest
+from huggingface_hub import HfApi
+from huggingface_hub.errors import GatedRepoError
 
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
@@ -95,3 +97,19 @@ def test_a_mistyped_run_folder_is_named_as_one(publish, cold_cache, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=r"no folder runs/review\. Did you mean runs/reviews"):
         model_folder("runs/review", cold_cache)
+
+
+def test_a_private_model_asks_for_a_token_that_a_container_can_see(publish, server, cold_cache):
+    server.faults["api/models/org/private/tree/main"] = [401]
+    with pytest.raises(UserError, match="if it is private, set HF_TOKEN"):
+        model_folder("org/private", cold_cache)
+
+
+def test_a_gated_model_asks_for_a_token_too(publish, cold_cache, monkeypatch):
+    def refuse(*_, **__):
+        raise GatedRepoError.__new__(GatedRepoError)
+
+    publish("org/gated", MODEL)
+    monkeypatch.setattr(HfApi, "hf_hub_download", refuse)
+    with pytest.raises(UserError, match=r"it is gated.* set HF_TOKEN"):
+        model_folder("org/gated", cold_cache)

@@ -1,11 +1,13 @@
 """`nlptrials.run`, which the `run` command calls too."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,17 @@ Config = str | os.PathLike[str] | Mapping[str, Any]
 
 TEST_STEPS = 2
 TEST_VALIDATION_ROWS = 32
+_RUNNING = threading.RLock()
 
 
+@contextlib.contextmanager
+def _in_turn() -> Iterator[None]:
+    """torch's random numbers and the plug-ins belong to the process, so threads take turns."""
+    with _RUNNING:
+        yield
+
+
+@_in_turn()
 def run(
     config: Config,
     overrides: Overrides | None = None,

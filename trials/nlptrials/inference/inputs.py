@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from nlptrials.data.examples import Examples
-from nlptrials.data.user_files import columns as table_columns
-from nlptrials.data.user_files.frames import _as_arrow
-from nlptrials.data.user_files.remembered import _keeps_text
+from nlptrials.data.user_files.frames import as_arrow
+from nlptrials.data.user_files.remembered import texts_in
 from nlptrials.data.user_files.rows import canonical, chunks
 from nlptrials.errors import UserError
 from nlptrials.io.tables.table import Table
@@ -57,7 +56,7 @@ def _table(frame: Any) -> Table:
         one_row = any(isinstance(value, str) for value in frame.values())
         cells = [[c] if one_row else _listed(f"Column {n!r}", c) for n, c in frame.items()]
     else:
-        arrow = _as_arrow(frame, "texts")
+        arrow = as_arrow(frame, "texts")
         names, cells = arrow.column_names, [column.to_pylist() for column in arrow.columns]
     if len(lengths := sorted({len(column) for column in cells})) > 1:
         raise UserError(f"The columns have {lengths[0]} and {lengths[-1]} rows. Give each as many.")
@@ -69,10 +68,7 @@ def _text_columns(table: Table, task: Task) -> list[list[str]]:
     """The columns that the model was trained on, read as those of a file are."""
     key = task.schema.columns.get("text")
     try:
-        if _keeps_text(table, key):
-            texts = table_columns.find_texts(table, key)
-        else:
-            texts = table_columns.guess_texts(table, [], task.schema.pairs)
+        texts = texts_in(table, task.schema)
     except UserError:  # Its advice is for a file.
         wanted = f"the model's text ({key!r})" if key else "the text"
         raise UserError(

@@ -88,7 +88,9 @@ def _alone(plan: Plan, steps: int) -> Mapping[str, Any]:
 
 def describe(values: Mapping[str, Any]) -> str:
     return ", ".join(
-        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={json.dumps(value)}"
+        f"{name}={value:.4g}"
+        if isinstance(value, float)
+        else f"{name}={json.dumps(value, ensure_ascii=False)}"
         for name, value in values.items()
     )
 

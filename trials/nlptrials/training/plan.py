@@ -1,6 +1,8 @@
 """Everything that is decided and checked before a model's weights are loaded."""
 
 import dataclasses
+import functools
+import os
 from typing import Any
 
 from nlptrials import console, plugins
@@ -14,6 +16,7 @@ from nlptrials.distillation.setup import DISTILLATION_DEFAULTS, Distillation
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.models.base import Source
+from nlptrials.models.folder import digest_of, find_tokenizer
 from nlptrials.tasks import TASKS, Task, task_for
 from nlptrials.tasks.base import Array
 from nlptrials.training.metric import choose_metric
@@ -45,7 +48,18 @@ class Plan:
     def digests(self) -> dict[str, str]:
         """Hashes of all that must be unchanged for a run to resume."""
         teacher = {"teacher": self.distillation.teacher.digest} if self.distillation else {}
-        return self.corpus.digests() | teacher | ({"plugins": self.code} if self.code else {})
+        code = {"plugins": self.code} if self.code else {}
+        return self.corpus.digests() | teacher | code | self._starting_model
+
+    @functools.cached_property
+    def _starting_model(self) -> dict[str, str]:
+        """The digests of a local model and tokenizer, which may be replaced in place."""
+        found, borrowed = {}, self.settings.tokenizer_name
+        if self.source.local_folder:
+            found["starting model"] = digest_of(self.source.local_folder)
+        if borrowed and os.path.isdir(borrowed):
+            found["tokenizer"] = digest_of(find_tokenizer(borrowed, self.cache), weights=False)
+        return found
 
 
 def prepare(

@@ -29,6 +29,12 @@ from nlptrials.training.result import Result
 # These may differ on resume. Data may move, as its digests show whether it is the same.
 FREE_KEYS = (*PATH_KEYS, "cache", "download_data", "checkpoint_interval", "max_concurrent_trials")
 WHOLE = "nlptrials.json"  # Written into a checkpoint last, when all else is on the disk.
+OPTIONAL_DIGESTS = ("starting model", "tokenizer")  # An older run may have recorded neither.
+
+
+def changed_digests(saved: dict[str, str], current: dict[str, str]) -> list[str]:
+    names = (n for n in saved | current if n in saved or n not in OPTIONAL_DIGESTS)
+    return [name for name in names if saved.get(name) != current.get(name)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,8 +105,9 @@ class RunFolder:
         if keys := [key for key in old | new if old.get(key) != new.get(key)]:
             listed = "; ".join(f"{k} was {old.get(k)}, and is now {new.get(k)}" for k in keys)
             raise self._refusal(f"holds a run with a different config: {listed}. Restore it")
-        if splits := [s for s in digests | current if digests.get(s) != current.get(s)]:
+        if splits := changed_digests(digests, current):
             others = {"teacher": "teacher has", "labels": "labels have", "plugins": "plug-ins have"}
+            others |= {name: f"{name} has" for name in OPTIONAL_DIGESTS}
             what = "the " + others.get(splits[0], f"{splits[0]} rows have")
             raise self._refusal(f"holds a run on different data: {what} changed. Undo the change")
 

@@ -16,6 +16,7 @@ from nlptrials.training.determined.controller import IncompleteValidation
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
 from nlptrials.training.reducers import LossReducer, ScoreReducer, as_number, reduce_extras
+from nlptrials.training.run_folder import changed_digests
 
 
 class Supervisor(pytorch.PyTorchCallback):
@@ -98,10 +99,10 @@ class Supervisor(pytorch.PyTorchCallback):
                 "The checkpoint was written by a newer nlptrials, or by another program. "
                 "Upgrade nlptrials, or start a new run."
             )
-        if state["digests"] != self.plan.digests():
+        if changed_digests(state["digests"], self.plan.digests()):
             raise UserError(
-                "The data, the teacher or a plug-in has changed since the checkpoint. "
-                "Restore it, or start a new run."
+                "The data, the starting model, the teacher or a plug-in has changed since the "
+                "checkpoint. Restore it, or start a new run."
             )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -19,11 +19,11 @@ def store_frames(data: Mapping[str, Any]) -> dict[str, Any]:
     stored = dict(data)
     for key in ("train", "validation", "test"):
         if not isinstance(data.get(key), str | int | float | os.PathLike | None):
-            stored[key] = _store(_as_arrow(data[key], key))
+            stored[key] = _store(as_arrow(data[key], key))
     return stored
 
 
-def _as_arrow(frame: Any, key: str) -> pa.Table:
+def as_arrow(frame: Any, key: str) -> pa.Table:
     if hasattr(frame, "with_format") and hasattr(frame, "num_rows") and not isinstance(frame, dict):
         # Slicing applies any shuffle or filter, which the table underneath does not show.
         table = frame.with_format("arrow")[:]

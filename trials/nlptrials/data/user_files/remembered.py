@@ -78,6 +78,14 @@ def open_like(
         yield table, keys.model_copy(update=stale)
 
 
+def texts_in(table: Table, schema: Schema) -> columns.Texts:
+    """The text columns of a table in memory: training's, or else the likeliest."""
+    key = schema.columns.get("text")
+    if _keeps_text(table, key):
+        return columns.find_texts(table, key)
+    return columns.guess_texts(table, [], schema.pairs)
+
+
 def _positions(key: Any) -> list[int]:
     return [column for column in columns.flattened(key) if isinstance(column, int)]
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading
-from nlptrials.data.examples import LONGEST_ANSWER, Answers, Examples, Schema, answer_options
+from nlptrials.data.examples import Answers, Examples, Schema, answer_options
 from nlptrials.data.user_files import columns
 from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.data.user_files.labelled_file import LabelledFile
@@ -144,9 +144,7 @@ def _answers_in(context: str, given: list[tuple[str, Any]]) -> Answers:
 
 
 def _options(targets: NDArray[Any]) -> dict[str, Any]:
-    lengths = [len(each.texts[0].split()) for each in targets if each.texts] or [0]
-    longest = max(LONGEST_ANSWER, 2 * int(np.percentile(lengths, 95)))
-    return answer_options(not all(each.texts for each in targets)) | {"longest_answer": longest}
+    return answer_options(not all(each.texts for each in targets))
 
 
 def classes(targets: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
