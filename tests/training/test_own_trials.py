@@ -45,6 +45,7 @@ def test_metrics_added_to_the_built_in_step_change_no_weight(own, config, tmp_pa
     added = own("""
         def train_batch(self, batch, epoch_idx, batch_idx):
             metrics = super().train_batch(batch, epoch_idx, batch_idx)
+            assert metrics["learning_rate"] == self.optimizer.param_groups[0]["lr"]
             return {**metrics, "twice": metrics["loss"] * 2}
         def evaluate_batch(self, batch):
             return {"one": 1}

@@ -11,9 +11,11 @@ from nlptrials.config.searcher import beats
 from nlptrials.data.examples import Corpus
 from nlptrials.distillation.teacher import Teacher, measure
 from nlptrials.inference.predictor import Predictor, open_predictor
+from nlptrials.models.devices import choose_device
 from nlptrials.tasks.base import Array, Task, joined_metrics
 from nlptrials.training.plan import Plan
 from nlptrials.training.predictions import write_predictions
+from nlptrials.training.probe import Probe
 from nlptrials.training.result import Result
 from nlptrials.training.saved import BASELINES
 
@@ -38,6 +40,9 @@ def add_extras(plan: Plan, out: Path, result: Result, device: str) -> Result:
         metrics, logits = score_test(plan.corpus, predictor)
         write_predictions(out / "test_predictions.jsonl", plan.corpus.test, logits, predictor.task)
         result = replace(result, test_metrics=metrics)
+    if plan.settings.probe and result.steps:
+        baselines = {**(result.baselines or {}), "probe": _score_probe(plan, result, device)}
+        result = replace(result, baselines=baselines)
     found = [*_one_answer(out / "predictions.jsonl", plan.task), *_unbeaten(result)]
     return replace(result, warnings=[*plan.corpus.warnings, *found])
 
@@ -47,6 +52,18 @@ def say_new_warnings(plan: Plan, result: Result) -> None:
     for line in result.warnings:
         if line not in plan.corpus.warnings:
             console.warn(line)
+
+
+def _score_probe(plan: Plan, result: Result, device: str) -> dict[str, Any]:
+    """The model that fine-tuning started from, which was validated at step 0."""
+    scores = {"metrics": (result.history or [])[0]["metrics"]}
+    if plan.corpus.test is None:
+        return scores
+    if result.best_step == 0:
+        return scores | {"test_metrics": result.test_metrics}
+    with console.muted():
+        probe = Probe(plan, choose_device(device))
+    return scores | {"test_metrics": probe.test_metrics()}
 
 
 def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dict[str, Any]:
@@ -90,5 +107,7 @@ def _unbeaten(result: Result) -> list[str]:
         f"The model does not beat the {BASELINES[name]}: {metric} is "
         f"{ours:.4f} against {scores[key][metric]:.4f}. Try {advice}."
         for name, scores in (result.baselines or {}).items()
-        if metric in scores[key] and not beats(metric, ours, scores[key][metric])
+        if name != "probe"  # It competed for best model on the validation rows.
+        and metric in scores[key]
+        and not beats(metric, ours, scores[key][metric])
     ]

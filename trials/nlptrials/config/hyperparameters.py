@@ -39,6 +39,10 @@ class Hyperparameters(Section):
     tokenizer_name: str | None = None
     model_type: str | None = None
     head: str | None = None
+    pooling: Literal["first", "mean"] | None = None
+    prefix: str | None = None
+    probe: bool | None = None
+    label_names: bool | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     embeddings: str | None = None
     embedding_size: PositiveInt | None = None
@@ -60,7 +64,7 @@ class Hyperparameters(Section):
     adam_epsilon: PositiveFloat = 1e-8
     max_grad_norm: NonNegativeFloat = 1.0
 
-    epochs: PositiveFloat | None = None
+    epochs: NonNegativeFloat | None = None
     num_training_steps: PositiveInt | None = None
     warmup_ratio: Annotated[float, Field(ge=0, le=1)] = 0.1
     num_warmup_steps: NonNegativeInt | None = None
@@ -82,6 +86,8 @@ class Hyperparameters(Section):
     backend: Literal["eager", "compile", "lazy"] = "eager"
     kernel: Literal["auto", "native", "onednn"] = "auto"
     remove_padding: bool = True
+    cuda_graphs: bool | None = None  # None means true.
+    lora_rank: PositiveInt | None = None
 
     @classmethod
     def parse(cls, where: str, values: Any) -> Self:
@@ -107,6 +113,10 @@ class Hyperparameters(Section):
         return None if self.head == "default" else self.head
 
     @property
+    def pools_mean(self) -> bool:
+        return self.pooling == "mean"
+
+    @property
     def plugged_loss(self) -> str | None:
         return None if self.loss in LOSSES else self.loss
 
@@ -117,6 +127,13 @@ class Hyperparameters(Section):
     def check_ranks(self, ranks: int) -> None:
         if ranks > 1 and self.backend == "lazy":
             raise UserError("backend: lazy trains on one rank. Use one slot, or another backend.")
+
+    @validator("epochs")
+    @classmethod
+    def _trains_something(cls, epochs: float | None, info: ValidationInfo) -> float | None:
+        if epochs == 0 and not info.data.get("probe"):
+            raise ValueError("it must be greater than 0, unless probe is true")
+        return epochs
 
     @validator("loss")
     @classmethod

@@ -47,4 +47,11 @@ def parts(network: Any) -> EncoderParts:
     return bert_like(network, head)
 
 
-PLUGINS = [FamilySpec("bert", "google-bert/bert-base-uncased", parts=parts)]
+PLUGINS = [
+    FamilySpec(
+        "bert",
+        "google-bert/bert-base-uncased",
+        parts=parts,
+        tanh_head=("bert.pooler.dense", "classifier"),
+    )
+]

@@ -9,6 +9,7 @@ PLUGINS = [
         "FacebookAI/roberta-base",
         other_types=("xlm-roberta",),
         parts=lambda network: bert_like(network, lambda first: network.classifier(first[:, None])),
+        tanh_head=("classifier.dense", "classifier.out_proj"),
         positions_after_padding=True,
     )
 ]

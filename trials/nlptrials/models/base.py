@@ -119,6 +119,7 @@ class Source(abc.ABC):
     """A model's tokenizer and description. No weights are read until `build`."""
 
     backends: ClassVar[tuple[str, ...]] = ("eager",)
+    can_pool: ClassVar[bool] = False  # Whether it takes `pooling`, and so a probe.
 
     name: str
     defaults: Mapping[str, Any] = {}  # Hyperparameters that suit this model.
@@ -134,6 +135,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
         """The network, with an output layer of the task's size."""
+
+    def set_prefix(self, prefix: str) -> None:
+        """Have the tokenizer put this before each text. Only a pretrained model has use for one."""
+        return None
 
     def check(self, task: Task, settings: Hyperparameters) -> None:
         """Refuse a head that this model cannot have."""

@@ -137,6 +137,8 @@ def save_model(
         reading |= plugins.settings_of(part, values)
     if settings.plugged_head:
         reading["head"] = settings.plugged_head
+    if settings.pools_mean:
+        reading["pooling"] = settings.pooling
     record = Record(str(settings.model_type), schema, reading, isinstance(model, FamilyModel))
     write_record(folder / RECORD, dataclasses.asdict(record))
     (folder / "README.md").write_text(

@@ -59,6 +59,8 @@ class PaddedModel(TextModel):
     def output_layer(self) -> nn.Linear:
         layers = [module for module in self.network.modules() if isinstance(module, nn.Linear)]
         body = set(self.network.base_model.modules())
+        if self.network in body:  # TorchScript reads each property, and forgives only this error.
+            raise AttributeError("A transformer without a head has no output layer.")
         outputs = self.network.config.num_labels
         return [each for each in layers if each not in body and each.out_features == outputs][-1]
 

@@ -52,7 +52,7 @@ class Head(plugins.Plugin, nn.Module):
     width: int
 
 
-def _made(plugin: Any, size: int, settings: Hyperparameters) -> Family | Head:
+def made(plugin: Any, size: int, settings: Hyperparameters) -> Family | Head:
     module: Family | Head = plugin(size, settings.declared_by(plugin))
     if not isinstance(getattr(module, "width", None), int):
         raise UserError(
@@ -62,7 +62,7 @@ def _made(plugin: Any, size: int, settings: Hyperparameters) -> Family | Head:
 
 
 class _Plugged(TextModel):
-    def __init__(self, features: Family | Head, task: Task) -> None:
+    def __init__(self, features: Any, task: Task) -> None:
         super().__init__()
         self.features, self.output = features, nn.Linear(features.width, task.outputs)
 
@@ -120,7 +120,7 @@ class FamilySource(Source):
         self.defaults = {"learning_rate": 1e-3, "precision": "fp32", **self.family.defaults}
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
-        features = _made(self.family, self.tokenizer.get_vocab_size(), settings)
+        features = made(self.family, self.tokenizer.get_vocab_size(), settings)
         model = FamilyModel(features, task, self.tokenizer)
         if self.saved:
             model.restore(self.saved / "model.safetensors")
@@ -128,9 +128,8 @@ class FamilySource(Source):
 
 
 class HeadedModel(_Plugged):
-    def __init__(self, body: "PaddedModel", task: Task, settings: Hyperparameters) -> None:
-        head = plugins.find("head", str(settings.head))
-        super().__init__(_made(head, body.network.config.hidden_size, settings), task)
+    def __init__(self, body: "PaddedModel", head: nn.Module, task: Task) -> None:
+        super().__init__(head, task)
         self.body, self.reads_segments, self.padding_id = body, body.reads_segments, body.padding_id
         if getattr(body.network, "pooler", None) is not None:  # The head takes its place.
             body.network.pooler.requires_grad_(False)
@@ -143,10 +142,14 @@ class HeadedModel(_Plugged):
     def has_kernel_choice(self) -> bool:
         return self.body.has_kernel_choice
 
-    def sequence_logits(self, batch: Batch) -> Tensor:
+    def sequence_features(self, batch: Batch) -> Tensor:
         self.body.kernel = self.kernel
         mask = to_device(batch.real, self.device).long()
-        logits: Tensor = self.output(self.features(self.body.token_states(batch), mask))
+        features: Tensor = self.features(self.body.token_states(batch), mask)
+        return features
+
+    def sequence_logits(self, batch: Batch) -> Tensor:
+        logits: Tensor = self.output(self.sequence_features(batch))
         return logits
 
     def graph(self, remove_padding: bool) -> Graph:
@@ -159,6 +162,9 @@ class HeadedModel(_Plugged):
         return self.body.refusal(form, remove_padding)
 
     def write(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
+        self.write_body(folder, weights, max_length)
+        save_file(_own(weights), folder / HEAD_FILE)
+
+    def write_body(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
         body = {k.removeprefix("body."): v for k, v in weights.items() if k.startswith("body.")}
         self.body.write(folder, body, max_length)
-        save_file(_own(weights), folder / HEAD_FILE)

@@ -25,6 +25,7 @@ class FamilySpec:
     # For a family of transformers checkpoints. Without `parts`, transformers' own model runs.
     parts: Callable[[Any], EncoderParts] | None = None
     adapt: Callable[[Any], None] = lambda network: None  # Changes a network once it is loaded.
+    tanh_head: tuple[str, str] | None = None  # Its classifier's two layers, if tanh joins them.
     positions_after_padding: bool = False  # Counted from the padding id: 514 hold 512 tokens.
     pretrained_with_segments: bool = False  # Set it if transformers' tokenizer leaves them out.
 

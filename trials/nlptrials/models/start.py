@@ -1,18 +1,23 @@
-"""Builds the model that training starts from. A trained head is kept if its labels match."""
+"""Builds the model that training starts from. A trained head keeps the labels that remain."""
 
 import math
+import re
 
 import torch
+from torch import nn
 
 from nlptrials import console
+from nlptrials.config.data import read_as
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
-from nlptrials.data.labels import match_labels
+from nlptrials.data.labels import find_label, match_labels
 from nlptrials.errors import UserError
 from nlptrials.models.base import Source, TextModel
+from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Task
 
 NEW_HEAD_SPREAD = 0.02  # BERT's initialiser.
+NUMBERED = re.compile(r"(LABEL_)?\d+")
 
 
 @torch.no_grad()
@@ -25,31 +30,61 @@ def starting_model(
     last = model.output_layer
     if last.bias is None:  # GPT-2's head has none to fold a shift into.
         model.scale, model.shift = math.hypot(model.scale, model.shift), 0.0
-    if (order := _kept_outputs(source, model, task, settings)) is not None:
-        last.weight.copy_(last.weight[order] / model.scale)
-        if last.bias is not None:
-            last.bias.copy_((last.bias[order] - model.shift) / model.scale)
-        return model
-    if source.schema is not None:
+    kept = _kept_outputs(source, model, task, settings)
+    if len(kept) < task.outputs:
+        _start_head(source, last, task, settings, targets)
+    if kept:
+        _keep_rows(source, model, task, settings, kept)
+    if source.schema is not None and not kept:
         console.say(f"{source.name} was trained for other labels, so training starts a new head.")
-        last.weight.normal_(std=NEW_HEAD_SPREAD)
+    return model
+
+
+def _start_head(
+    source: Source, last: nn.Linear, task: Task, settings: Hyperparameters, targets: Array
+) -> None:
+    if source.schema is not None:
+        # A probe stays near the weights that it starts from, so they must hold no noise.
+        last.weight.normal_(std=0.0 if settings.pools_mean else NEW_HEAD_SPREAD)
         if last.bias is not None:
             last.bias.zero_()
     bias = task.starting_bias(targets, settings.class_weights)
     if bias is not None and last.bias is not None:
         last.bias.copy_(torch.from_numpy(bias))
-    return model
+
+
+def _keep_rows(
+    source: Source, model: TextModel, task: Task, settings: Hyperparameters, kept: dict[int, int]
+) -> None:
+    assert source.schema is not None
+    last = trained = model.output_layer
+    before = len(source.schema.labels)
+    if not len(kept) == task.outputs == (before or task.outputs):
+        # Only a network with the trained head's size loads that head.
+        trained = source.build(task_for(source.schema), settings).output_layer
+        console.say(
+            f"{len(kept):,} of the {task.outputs:,} labels keep what {source.name} learnt of them."
+        )
+    ours, theirs = list(kept), list(kept.values())
+    last.weight[ours] = trained.weight[theirs] / model.scale
+    if last.bias is not None:
+        last.bias[ours] = (trained.bias[theirs] - model.shift) / model.scale
 
 
 def _kept_outputs(
     source: Source, model: TextModel, task: Task, settings: Hyperparameters
-) -> list[int] | None:
-    """The order in which to keep a trained head's outputs. None if the head starts anew."""
-    if source.schema is None or (source.reading or {}).get("head") != settings.plugged_head:
-        return None
+) -> dict[int, int]:
+    """For each of the task's outputs that a trained head has too, its place in that head."""
+    trained, reading = source.schema, source.reading or {}
+    if trained is None or reading.get("head") != settings.plugged_head:
+        return {}
+    if (reading.get("pooling") == "mean") != settings.pools_mean:
+        return {}
+    if trained.pairs not in (None, task.schema.pairs):
+        return {}
     if task.gives_value and not _within_reach(model):
-        return None
-    return _same_outputs(source.schema, task)
+        return {}
+    return _same_outputs(trained, task) or _shared_labels(trained, task.schema)
 
 
 def _within_reach(model: TextModel) -> bool:
@@ -60,12 +95,26 @@ def _within_reach(model: TextModel) -> bool:
     return abs(bias - model.shift) <= 5 * model.scale and 0.1 <= spread <= 50
 
 
-def _same_outputs(trained: Schema, task: Task) -> list[int] | None:
-    """For each of the task's labels, the trained head's output. None unless all of them match."""
-    wanted = task.schema
-    if len(trained.labels) != len(wanted.labels) or trained.pairs not in (None, wanted.pairs):
-        return None
+def _same_outputs(trained: Schema, task: Task) -> dict[int, int]:
+    """Empty unless the two have the same labels, or both have none."""
+    if len(trained.labels) != len(task.schema.labels):
+        return {}
     try:
-        return match_labels(trained, wanted) or list(range(task.outputs))
+        return dict(enumerate(match_labels(trained, task.schema) or range(task.outputs)))
     except UserError:
-        return None
+        return {}
+
+
+def _shared_labels(trained: Schema, wanted: Schema) -> dict[int, int]:
+    """The labels that kept their names, when others were added or removed.
+
+    Numbers are no names: two data sets may both count from 0, and one new label shifts the rest.
+    """
+    if read_as(trained.kind) != read_as(wanted.kind):
+        return {}
+    places = {index: find_label(trained, name) for index, name in enumerate(wanted.labels)}
+    return {
+        index: place
+        for index, place in places.items()
+        if place is not None and not NUMBERED.fullmatch(wanted.labels[index])
+    }

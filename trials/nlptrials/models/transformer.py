@@ -9,15 +9,17 @@ from typing import Any
 import torch
 import transformers
 
-from nlptrials import console
+from nlptrials import console, plugins
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
-from nlptrials.models import checkpoint
+from nlptrials.models import checkpoint, mean_layer
 from nlptrials.models.base import Source, TextModel
 from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel
-from nlptrials.models.plugged import HEAD_FILE, HeadedModel
+from nlptrials.models.plugged import HEAD_FILE, HeadedModel, made
+from nlptrials.models.pooled import PooledModel
+from nlptrials.models.prefix import with_prefix
 from nlptrials.models.spec import family_of
 from nlptrials.tasks import TASKS, Task
 from nlptrials.tasks.head import TaskHead
@@ -29,6 +31,7 @@ def _auto_class(head: TaskHead) -> Any:
 
 class TransformerSource(Source):
     backends = ("eager", "compile", "lazy")
+    can_pool = True
 
     def __init__(
         self,
@@ -89,7 +92,15 @@ class TransformerSource(Source):
         tasks = [t for t in TASKS.values() if any(t.head.architecture in name for name in names)]
         return next(filter(None, (task.schema_of(self.config) for task in tasks)), None)
 
+    @property
+    def _was_pooled(self) -> bool:
+        return (self.reading or {}).get("pooling") == "mean"
+
+    def set_prefix(self, prefix: str) -> None:
+        self.wrapper, self.tokenizer = with_prefix(self.wrapper, self.tokenizer, prefix)
+
     def check(self, task: Task, settings: Hyperparameters) -> None:
+        self._check_pooling(task, settings)
         if settings.plugged_head and settings.backend == "lazy":
             raise UserError("backend: lazy takes no other head. Remove hyperparameters.head.")
         if not self._has_head(task.head):
@@ -106,10 +117,29 @@ class TransformerSource(Source):
         if self.local_folder:
             checkpoint.check_weight_files(self.name, self.local_folder)
 
+    def _check_pooling(self, task: Task, settings: Hyperparameters) -> None:
+        if self._was_pooled and not (settings.pools_mean or settings.plugged_head):
+            raise UserError(
+                f"{self.name} was trained with pooling: mean, and trains further only with that, "
+                "on the eager or compile backend. Or start from the model that it started from."
+            )
+        if task.head.token_layer and (settings.pools_mean or settings.prefix):
+            raise UserError(
+                f"{task.name} reads each token, so it takes no pooling, probe or prefix. Remove "
+                "them from hyperparameters, and name a model that was trained without them."
+            )
+        if self.config.is_encoder_decoder and settings.pools_mean:
+            raise UserError(
+                f"{self.name} is an encoder-decoder, which takes no pooling or probe. Remove them "
+                "from hyperparameters, or name a sentence encoder."
+            )
+
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
-        headed = settings.plugged_head is not None
+        headed = settings.plugged_head is not None or settings.pools_mean
         kind = transformers.AutoModel if headed else _auto_class(task.head)
         network = self._load(kind, task, settings.dropout)
+        if headed and self._was_pooled and mean_layer.fits(self.config):
+            mean_layer.remove(network)
         self.family.adapt(network)
         if settings.backend == "lazy":
             from nlptrials.models.lazy import LazyModel
@@ -122,12 +152,17 @@ class TransformerSource(Source):
         model = (PackedModel if packed else PaddedModel)(network, self.wrapper, task.head)
         if settings.backend == "compile":
             model.use_compiler()
-        if not headed:
-            return model
-        whole = HeadedModel(model, task, settings)
-        if (self.reading or {}).get("head") == settings.head:
-            whole.restore(self.folder / HEAD_FILE)
-        return whole
+        return self._with_head(model, task, settings) if headed else model
+
+    def _with_head(self, body: PaddedModel, task: Task, settings: Hyperparameters) -> HeadedModel:
+        if name := settings.plugged_head:
+            head = made(plugins.find("head", name), body.network.config.hidden_size, settings)
+            model, trained = HeadedModel(body, head, task), (self.reading or {}).get("head") == name
+        else:
+            model, trained = PooledModel(body, task), self._was_pooled
+        if trained:
+            model.restore(self.folder / HEAD_FILE)
+        return model
 
     def _load(self, kind: Any, task: Task, dropout: float | None) -> Any:
         config = copy.deepcopy(self.config)

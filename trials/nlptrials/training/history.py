@@ -23,13 +23,18 @@ class History:
     def steps(self) -> int:
         return len(self.losses)
 
+    @property
+    def has_model(self) -> bool:
+        """Whether there is anything to save: a step was taken, or a probe was validated."""
+        return self.steps > 0 or self.best_step is not None
+
     def metrics_at(self, step: int | None) -> dict[str, float]:
         return next((v["metrics"] for v in reversed(self.validations) if v["step"] == step), {})
 
-    def add_validation(self, metrics: dict[str, float], metric: str) -> None:
-        """A tie keeps the earlier model. The untrained one, at step 0, never counts."""
+    def add_validation(self, metrics: dict[str, float], metric: str, probe: bool = False) -> None:
+        """A tie keeps the earlier model. The one at step 0 counts only if it is a probe."""
         best = self.metrics_at(self.best_step).get(metric)
-        if self.steps and (best is None or beats(metric, metrics[metric], best)):
+        if (self.steps or probe) and (best is None or beats(metric, metrics[metric], best)):
             self.best_step, self.best_checkpoint = self.steps, None
         self.validations.append({"step": self.steps, "metrics": metrics})
 

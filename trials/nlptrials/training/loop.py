@@ -85,7 +85,7 @@ class Loop:
                 self._validate_and_prune()
             self._answer_stop_request()
             paused = controller.is_preempted() or self.signal() > 0
-            if self.history.steps and (paused or self._checkpoint_is_due()):
+            if self.history.has_model and (paused or self._checkpoint_is_due()):
                 controller.checkpoint()
                 self._checkpointed = time.monotonic()
 
@@ -107,7 +107,8 @@ class Loop:
             return False
         if self.trial.plan.corpus.fold == FINAL:  # It has no rows to choose a step by.
             return step == self.schedule.steps or self._stop_requested
-        if step == 0:  # A master may have this one already, from before a restart.
+        if step == 0 and not self.trial.plan.settings.probe:
+            # A master may have this one already, from before a restart.
             wanted = self.trial.plan.experiment.harness.perform_initial_validation
             return wanted and self.controller.val_from_previous_run is None
         return step in self.schedule.validations or self._stop_requested
@@ -130,7 +131,7 @@ class Loop:
     def _answer_stop_request(self) -> None:
         """The trial ends once this step is validated, so that it has a best model."""
         self._stop_requested = any(self.ranks.allgather(self.trial.context.get_stop_requested()))
-        if self._stop_requested and self.history.steps and not self._validation_is_due():
+        if self._stop_requested and self.history.has_model and not self._validation_is_due():
             self.history.end("trial")
 
     def _checkpoint_is_due(self) -> bool:

@@ -20,6 +20,7 @@ from nlptrials.models.folder import digest_of, find_tokenizer
 from nlptrials.tasks import TASKS, Task, task_for
 from nlptrials.tasks.base import Array
 from nlptrials.training.metric import choose_metric
+from nlptrials.training.pooling import settle_pooling
 from nlptrials.training.schedule import Schedule, make_schedule
 from nlptrials.training.sources import find_source
 
@@ -88,7 +89,7 @@ def prepare(
         **(DISTILLATION_DEFAULTS if distillation else {}),
     }
     defaults |= {"model_name_or_path": name, "model_type": source.model_type}
-    experiment = experiment.with_defaults(defaults)
+    experiment = settle_pooling(experiment.with_defaults(defaults), given, source, corpus.schema)
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
     _check_accumulation(experiment.hyperparameters, len(training))
     _check_parts(experiment.hyperparameters, source, task)

@@ -6,7 +6,8 @@ from typing import Any
 
 from nlptrials.errors import UserError
 
-BASELINES = {"majority": "majority baseline", "tfidf": "TF-IDF baseline"}  # By result.json's keys.
+# By result.json's keys.
+BASELINES = {"majority": "majority baseline", "tfidf": "TF-IDF baseline", "probe": "frozen probe"}
 
 
 def trial_folder(search: Path, number: int) -> Path:

@@ -64,7 +64,7 @@ def make_schedule(experiment: Experiment, rows: int) -> Schedule:
 
     stop = in_steps(searcher.length())
     by_epochs = math.ceil(round((settings.epochs or 0) * per_epoch, 6))
-    length = settings.num_training_steps or by_epochs or stop or 1
+    length = settings.num_training_steps or by_epochs or stop or int(settings.epochs != 0)
     if searcher.max_time and length < stop:
         raise UserError(
             f"searcher.max_time is {stop} steps, and the learning rate's schedule only {length}. "
@@ -77,7 +77,7 @@ def make_schedule(experiment: Experiment, rows: int) -> Schedule:
         )
     warmup = settings.num_warmup_steps
     if warmup is None:
-        warmup = min(math.ceil(round(settings.warmup_ratio * length, 6)), length - 1)
+        warmup = min(math.ceil(round(settings.warmup_ratio * length, 6)), max(length - 1, 0))
     steps = stop or length
     rungs = [in_steps({searcher.time_metric or "batches": time}) for time in searcher.rungs()]
     validate = settings.validation_interval or in_steps(harness.min_validation_period)

@@ -46,6 +46,8 @@ def find_source(
             f"{name} is a {source.model_type} model, not {wanted}. {fix}, or name a {wanted} model."
         )
     _refuse_others_keys(settings, source.name)
+    if settings.prefix is not None:
+        source.set_prefix(settings.prefix)
     return source, name
 
 

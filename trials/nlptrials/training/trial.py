@@ -21,6 +21,7 @@ from nlptrials.training.determined.controller import StateOnCpu
 from nlptrials.training.loaders import MicroBatch, Order, Step
 from nlptrials.training.objective import Objective
 from nlptrials.training.plan import Plan, prepare
+from nlptrials.training.probe import Probe
 from nlptrials.training.reducers import as_number
 from nlptrials.training.step import Updater
 from nlptrials.training.supervisor import Supervisor
@@ -115,6 +116,8 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
 
     def build_model(self) -> TextModel:
         plan = self.plan
+        if plan.settings.probe:
+            return Probe(plan, self.context.device).fitted_model()
         return starting_model(plan.source, plan.task, plan.settings, self._objective.gold)
 
     def build_training_data_loader(self, order: Order | None = None) -> pytorch.DataLoader:
@@ -139,7 +142,8 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
                 "This train_batch takes only the batches of super().build_training_data_loader(). "
                 "Pass that your own `order`, or override train_batch too."
             )
-        return {"loss": self.updater.update(batch)}
+        rate = self.plan.schedule.learning_rate(batch.done)
+        return {"loss": self.updater.update(batch), "learning_rate": rate}
 
     def evaluate_batch(self, batch: Any, batch_idx: int = 0) -> dict[str, Any]:
         return {"logits": self.logits(batch)}

@@ -1,0 +1,60 @@
+"""Decides which of a sentence encoder's settings apply to a run."""
+
+import dataclasses
+from typing import Any
+
+from nlptrials import console
+from nlptrials.config.experiment import Experiment
+from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.examples import Schema
+from nlptrials.errors import UserError
+from nlptrials.models.base import Source
+
+POOLING_KEYS = ("pooling", "probe", "label_names")
+# A probe is fine-tuned if any of these is given, as each would do nothing otherwise.
+TRAINING_KEYS = ("learning_rate", "epochs", "teacher", "loss", "trial")
+
+
+def settle_pooling(
+    experiment: Experiment, given: Hyperparameters, source: Source, schema: Schema
+) -> Experiment:
+    """`experiment` has its defaults filled in, and `given` is what the user wrote."""
+    settings = experiment.hyperparameters
+    changes: dict[str, Any] = {}
+    if reason := _no_pooling(settings, source):
+        # `init` writes these, so an override that leaves no use for them is no mistake.
+        changes = {key: None for key in POOLING_KEYS if getattr(settings, key)}
+        if changes:
+            console.say(f"{reason}, so these are left out: {', '.join(changes)}.")
+    elif settings.probe:
+        _check_probe(settings, schema)
+        changes = {"pooling": "mean"}
+        written = given.model_dump(exclude_unset=True, exclude_none=True)
+        if settings.epochs is not None and not written.keys() & {*TRAINING_KEYS}:
+            changes["epochs"] = 0.0
+    elif settings.label_names:
+        console.warn("There is no hyperparameters.probe, so label_names does nothing.")
+    settings = settings.model_copy(update=changes)
+    if settings.epochs == 0 and not settings.probe:
+        raise UserError("hyperparameters.epochs is 0, and there is no probe to train. Raise it.")
+    return dataclasses.replace(experiment, hyperparameters=settings)
+
+
+def _no_pooling(settings: Hyperparameters, source: Source) -> str | None:
+    if not source.can_pool:
+        return f"The model ({source.model_type}) is no transformer"
+    if settings.plugged_head:
+        return f"The head {settings.head} does the pooling"
+    return "backend: lazy reads the first token" if settings.backend == "lazy" else None
+
+
+def _check_probe(settings: Hyperparameters, schema: Schema) -> None:
+    if settings.pooling == "first":
+        raise UserError(
+            "hyperparameters.probe fits a head on the mean of the tokens. Set pooling: mean, or "
+            "probe: false."
+        )
+    if settings.label_names and (schema.pairs or not schema.labels):
+        raise UserError(
+            "hyperparameters.label_names needs single texts, and labels that have names. Remove it."
+        )
