@@ -134,6 +134,21 @@ def test_an_export_with_no_room_says_so_and_leaves_nothing(cli, home, form):
     assert not list(Path("exports").iterdir())
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(
+    ("command", "path"),
+    [("predict run new.csv --out o.xlsx", "o.xlsx"), ("run own.yaml --out again", "/cache")],
+)
+def test_a_command_with_no_room_names_the_path(cli, home, monkeypatch, command, path):
+    assert cli("predict", "run", "new.csv").code == 0  # So that it has timed its kernels.
+    if path == "/cache":
+        monkeypatch.setenv("NLPTRIALS_CACHE", str(home / "cache"))
+    with no_file_over(3000):
+        done = cli(*command.split())
+    assert done.code == 1 and f"{path}: File too large" in done.err
+    assert cli(*command.split()).code == 0
+
+
 @pytest.mark.parametrize("name", ["model/model.safetensors", "predictions.jsonl"])
 def test_what_was_deleted_is_published_again_from_the_checkpoint(cli, home, trained, name):
     shutil.rmtree("run/model")
@@ -193,13 +208,14 @@ def test_cut_logits_are_named_and_the_advice_works(cli, home, keep):
         "predict ~/run ~/new.csv --out ~/made",
         "init ~/own.csv hyperparameters.model_name_or_path=~/run --out ~/made",
         "export ~/run --format transformers --data ~/held.csv --out ~/made",
-        "compare ~/run ~/run",
+        "compare ~/run ~/run --plugin ~/plugin.py",
         "run ~/own.yaml data.train=~/own.csv --out ~/made",
         "bundle ~/own.yaml --out ~/made",
     ],
 )
 def test_a_tilde_is_the_home_folder(cli, home, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
+    save(home, "PLUGINS = []", "plugin.py")
     done = cli(*command.split())
     assert done.code == 0, done.err
     assert (home / "made").exists() == ("--out" in command)

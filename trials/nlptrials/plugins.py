@@ -60,7 +60,7 @@ class Plugin:
 def load(modules: Iterable[str | os.PathLike[str]]) -> None:
     """Import plug-ins, each named by its .py file or its module."""
     for module in modules:
-        name = os.fspath(module)
+        name = os.path.expanduser(module)
         classes = _classes(name)
         _named.update(classes)
         place = os.path.abspath(name) if name.endswith(".py") else name

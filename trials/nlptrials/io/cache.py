@@ -19,7 +19,7 @@ import platformdirs
 
 from nlptrials import console
 from nlptrials.errors import UserError
-from nlptrials.files import flush, remove
+from nlptrials.files import expanded, flush, naming, remove
 
 MANIFEST = ".manifest.json"
 BLOCK_BYTES = 1 << 16
@@ -35,7 +35,7 @@ class Cache:
     @classmethod
     def open(cls, mode: Literal["shared", "per_rank"] = "shared") -> Self:
         named = os.environ.get("NLPTRIALS_CACHE") or platformdirs.user_cache_dir("nlptrials")
-        root = Path(named).expanduser().absolute()
+        root = expanded(named).absolute()
         if mode == "per_rank":
             return cls(root / f"rank-{_rank()}", shared=False)
         return cls(root)
@@ -71,8 +71,9 @@ class Cache:
             try:
                 with self._writing():
                     staging.mkdir()
-                build(staging)
-                _write_manifest(staging)
+                with naming(self.root):
+                    build(staging)
+                    _write_manifest(staging)
                 if not (_intact(folder) and current(folder)):
                     _publish(staging, folder)
             finally:

@@ -7,6 +7,7 @@ from nlptrials.data.benchmarks.edition import Copy, Edition, Warn
 from nlptrials.data.benchmarks.tsv import read_tsv, split_lines
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
+from nlptrials.files import expanded
 from nlptrials.io.download import DownloadFailed
 
 RAW_TRAIN, RAW_TEST = "msr_paraphrase_train.txt", "msr_paraphrase_test.txt"
@@ -33,7 +34,7 @@ class Mrpc(Edition):
     def named_copy(self, splits: Sequence[str], roots: list[Path]) -> Copy | None:
         if not self.data.path_to_mrpc:
             return None
-        folder = Path(self.data.path_to_mrpc).expanduser()
+        folder = expanded(self.data.path_to_mrpc)
         for name in map(_raw_name, splits):
             if not (folder / name).is_file():
                 raise UserError(

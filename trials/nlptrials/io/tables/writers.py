@@ -4,6 +4,7 @@ import contextlib
 import csv
 import datetime
 import decimal
+import io
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -88,7 +89,10 @@ def workbook_writer(path: Path) -> Iterator[Write]:
     try:
         yield write
     finally:
-        book.save(path)  # Only saving removes the sheet's temporary file.
+        # Only saving removes the sheet's temporary file. On a full disk, openpyxl would leave its
+        # zip open, to fail again with a traceback when it is collected.
+        book.save(zipped := io.BytesIO())
+    path.write_bytes(zipped.getbuffer())
 
 
 def _fits_a_cell(value: Any) -> bool:
