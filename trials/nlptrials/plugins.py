@@ -41,6 +41,11 @@ BUILT_IN = {
         "nlptrials.tasks.question_answering.task",
     ),
 }
+# No plug-in may take these names. It may take any other of ours, which may be younger than it is.
+RESERVED = {
+    "family": {"bert", "roberta", "distilbert", "xlnet", "lstm"},
+    "task": {"classification", "regression", "multi_label", "question_answering"},
+}
 ENTRY_POINTS = "nlptrials.plugins"
 HINT = "If it is a plug-in's, name its file in hyperparameters.plugins, or with --plugin."
 
@@ -90,7 +95,9 @@ def of_role(role: str) -> dict[str, Any]:
 
 def entries(role: str) -> Iterator[Any]:
     """Ours come first, as installed plug-ins are slow to import."""
-    yield from built_in(role)
+    for entry in built_in(role):
+        if entry.name in RESERVED[role] or entry.name not in of_role(role):
+            yield entry
     yield from of_role(role).values()
 
 

@@ -115,8 +115,7 @@ def prepare(
 def _load_plugins(settings: Hyperparameters) -> None:
     """A rank or a worker is sent its experiment parsed, and so has not imported them yet."""
     plugins.load(settings.plugins or ())
-    ours = {role: [each.name for each in plugins.built_in(role)] for role in plugins.BUILT_IN}
-    for role, names in {**ours, "benchmark": BENCHMARKS, "loss": LOSSES}.items():
+    for role, names in {**plugins.RESERVED, "benchmark": BENCHMARKS, "loss": LOSSES}.items():
         if settings.plugins and (taken := sorted(plugins.of_role(role).keys() & {*names})):
             raise UserError(f"There is a built-in {role} called {taken[0]}. Rename the plug-in's.")
 
