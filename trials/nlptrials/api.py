@@ -50,21 +50,26 @@ def run(
     """
     experiment = load_experiment(config, overrides, _store_frames)
     searching = experiment.searcher.name != "single"
-    if not searching and (workers != 1 or sampler):
+    if not searching and (sampler or (workers != 1 and not experiment.data.folds)):
         raise UserError(
             "--workers and --sampler apply to a search, and searcher.name is single. "
+            "With data.folds, --workers runs the folds side by side. "
             "To train one model on several devices, use --slots."
         )
     # Imported only now, so that a bad config is refused at once.
     from nlptrials.engines.local import train
+    from nlptrials.training.folds import Part
 
     if test:
         with tempfile.TemporaryDirectory() as scratch:
             brief = _shortened(experiment)
-            result = train(brief, Path(scratch), device=device, slots=slots, extras=False)
+            part = Part(fold=1, max_rows=TEST_VALIDATION_ROWS) if brief.data.folds else None
+            result = train(
+                brief, Path(scratch), device=device, slots=slots, part=part, extras=False
+            )
         return result.to_json() if result else {}
     folder = expanded(out) if out else _default_folder(config, overrides, experiment)
-    if searching:
+    if searching or experiment.data.folds:
         from nlptrials.search.start import search
 
         result = search(
@@ -96,6 +101,8 @@ def _shortened(experiment: Experiment) -> Experiment:
         "max_unlabeled_rows": TEST_VALIDATION_ROWS,
         "max_validation_rows": TEST_VALIDATION_ROWS,
     }
+    if experiment.data.folds:  # Fewer rows might not fill the folds. One fold is cut short instead.
+        del limits["max_train_rows"]
     data = experiment.data.model_copy(update=limits)
     return dataclasses.replace(experiment, data=data, searcher=searcher, space={})
 

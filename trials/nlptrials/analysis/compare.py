@@ -40,6 +40,7 @@ class Run:
     metric: str
     seeds: Sequence[Scored]
     chosen_among: int = 1  # The settings that a search tried on these same rows.
+    out_of_fold: bool = False
 
 
 def compare(folders: Sequence[Path], metric: str | None = None) -> dict[str, Any]:
@@ -71,6 +72,7 @@ def compare(folders: Sequence[Path], metric: str | None = None) -> dict[str, Any
     return {
         "metric": metric,
         "rows": len(runs[0].seeds[0].targets),
+        **({"out_of_fold": True} if runs[0].out_of_fold else {}),
         "confidence": 1 - 2 * tail,
         "runs": lines,
         "warnings": _caveats(runs),
@@ -91,7 +93,7 @@ def read_run(folder: Path) -> Run:
         seeds = [_read_scored(trial_folder(folder, number)) for number in numbers]
         seeds = seeds or [_read_scored(folder)]
         tried = len(result.get("trials", ())) // len(seeds)
-        return Run(str(folder), result["metric"], seeds, max(tried, 1))
+        return Run(str(folder), result["metric"], seeds, max(tried, 1), "folds" in result)
     except UserError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -28,6 +28,8 @@ def command(config: Config, overrides: Overrides = None, json: Json = False) -> 
 
 def _show(found: dict[str, Any]) -> None:
     rows, lengths = found["rows"], found["lengths"]
+    if "folds" in found:  # Their validation rows are the training rows.
+        rows = {split: count for split, count in rows.items() if split != "validation"}
     print(f"{found['kind']}: {found['steps']:,} steps, and {found['metric']} picks the model.\n")
     preview = found["preview"]
     print_table(list(preview[0]), [list(map(_short, row.values())) for row in preview])
@@ -39,6 +41,9 @@ def _show(found: dict[str, Any]) -> None:
     print_table(["", *rows], counts)
     if len(found["labels"]) > LABELS_SHOWN:
         print(f"  and {len(found['labels']) - LABELS_SHOWN:,} more labels, which --json lists")
+    if "folds" in found:
+        sizes = ", ".join(f"{fold['rows']['validation']:,}" for fold in found["folds"])
+        print(f"\nRows that each fold scores: {sizes}. The final model trains on all the rows.")
     print(
         f"\nTokens, in {lengths['sampled_rows']:,} of the rows: median {lengths['median']:,}, "
         f"95th percentile {lengths['p95']:,}, longest {lengths['max']:,}. "

@@ -33,12 +33,13 @@ def command(
     header = ("run", "seeds", found["metric"], "std", "difference", interval, "verdict")
     print_table(header, map(_line, found["runs"]))
     first, *others = found["runs"]
+    rows = "rows, out of fold" if found.get("out_of_fold") else "validation rows"
     print()
     for run in others:
         claim = f"{run['run']} is {run['verdict']} than {first['run']} by more than noise"
         if run["verdict"] == "noise":
             claim = f"The difference between {run['run']} and {first['run']} is within noise"
-        print(f"{claim}, on {found['rows']:,} validation rows.")
+        print(f"{claim}, on {found['rows']:,} {rows}.")
     warn(*found["warnings"])
 
 

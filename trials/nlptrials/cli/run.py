@@ -20,7 +20,9 @@ def command(
     ] = None,
     device: Device = "auto",
     slots: Annotated[int | None, Option(metavar="N", min=1, help="Ranks for each trial.")] = None,
-    workers: Annotated[int, Option(metavar="N", min=1, help="Trials to run side by side.")] = 1,
+    workers: Annotated[
+        int, Option(metavar="N", min=1, help="Trials or folds to run side by side.")
+    ] = 1,
     sampler: Annotated[
         str | None, Option(metavar="tpe", help="Draw a search's trials with Optuna's TPE.")
     ] = None,
@@ -58,23 +60,38 @@ def _summarise(result: Result, out: str | None) -> None:
         print("\n".join(headline(result)), end="\n\n")
     key, where = ("test_metrics", " (test)") if result.test_metrics else ("metrics", "")
     columns = {"test": result.test_metrics} if result.test_metrics else {}
-    columns["validation"] = result.metrics
+    columns["out of fold" if result.folds else "validation"] = result.metrics
     for name, scores in (result.baselines or {}).items():
         columns[BASELINES[name] + where] = scores[key]
     names = sorted(result.metrics, key=lambda name: name != result.metric)
     rows = [[name, *(column.get(name) for column in columns.values())] for name in names]
     print_table(["", *columns], rows)
     if result.distillation:
-        _compare_with_teacher(result.distillation, result.metric)
+        _compare_with_teacher(result.distillation, result.metric, result.scored_on)
     if out:
-        sizes = (f"{result.rows[s]:,} {s}" for s in ("test", "validation") if s in columns)
-        print(f"\nScored on {' and '.join(sizes)} rows.")
-        print(f"The best model, from step {result.best_step:,}: {Path(out, 'model')}")
+        print(f"\n{_rows_scored(result)}")
+        which = (
+            f"The final model, of all {result.rows['train']:,} rows"
+            if result.folds
+            else "The best model"
+        )
+        print(f"{which}, from step {result.best_step:,}: {Path(out, 'model')}")
         print(f"The report: {Path(out, 'report.html')}")
         if size := _freed_by_deleting(checkpoints := Path(out, "checkpoints")):
             print(f"The run is over, so {checkpoints} can be deleted: {size / 1e6:,.1f} MB.")
     else:
         print("\nThe test run passed. Its scores mean nothing, and nothing was kept.")
+
+
+def _rows_scored(result: Result) -> str:
+    test = f"{result.rows['test']:,} test and " if result.test_metrics else ""
+    if not result.folds:
+        return f"Scored on {test}{result.rows['validation']:,} validation rows."
+    scores = [fold["metrics"][result.metric] for fold in result.folds]
+    return (
+        f"Scored on {test}{result.rows['validation']:,} out-of-fold rows. In the {len(scores)} "
+        f"folds, {result.metric} is from {min(scores):.4f} to {max(scores):.4f}."
+    )
 
 
 def _freed_by_deleting(folder: Path) -> int:
@@ -83,12 +100,12 @@ def _freed_by_deleting(folder: Path) -> int:
     return sum(file.st_size for file in files if file.st_nlink == 1)
 
 
-def _compare_with_teacher(found: dict[str, Any], metric: str) -> None:
+def _compare_with_teacher(found: dict[str, Any], metric: str, scored_on: str) -> None:
     def column(side: dict[str, Any]) -> list[Any]:
         sizes = [side["parameters"] and f"{side['parameters']:,}", f"{side['bytes'] / 1e6:,.1f}"]
         return [side["metrics"].get(metric), *sizes, f"{side['rows_per_second']:,.0f}"]
 
-    names = [f"validation {metric}", "parameters", "MB on disk", "rows a second"]
+    names = [f"{scored_on} {metric}", "parameters", "MB on disk", "rows a second"]
     rows = zip(names, column(found["teacher"]), column(found["student"]), strict=True)
     print()
     print_table(["", "teacher", "student"], [*rows, ("agreement", None, found["agreement"])])

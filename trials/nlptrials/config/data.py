@@ -12,6 +12,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Column = Annotated[int, Field(ge=0, strict=True)] | str  # A position from 0, or a name.
 Quote = Literal["double", "single", "backslash", "none"]
 
+AUTO_FOLDS = 5
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
 PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test", "unlabeled", "label_names")
 
@@ -112,6 +113,8 @@ class DataConfig(Reading):
     time: Column | None = None
     time_format: str | None = None
 
+    folds: Annotated[int, Field(ge=2)] | None = None  # `auto` is settled before this is parsed.
+
     unlabeled: str | None = None
     unlabeled_sentences: bool | None = None
     max_unlabeled_rows: PositiveInt | None = None
@@ -140,6 +143,13 @@ class DataConfig(Reading):
             if getattr(self, key) is not None:
                 source = "data.task" if self.task else "data.train"
                 raise ValueError(f"data.{key} has no effect with {source}. Remove it")
+        if self.folds and isinstance(self.validation, str):
+            raise ValueError(
+                "data.folds scores the training rows, and leaves no use for a validation file. "
+                "Name the file in data.test, add its rows to data.train, or set data.folds to null"
+            )
+        if self.folds and self.max_validation_rows:
+            raise ValueError("data.folds scores every row. Remove it, or data.max_validation_rows")
         if sum(s for s in (self.validation, self.test) if isinstance(s, float)) >= 1:
             raise ValueError("data.validation and data.test leave no rows to train on. Lower them")
         return self

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials import console, plugins
-from nlptrials.config.data import PATH_KEYS, TABLE_SUFFIXES, DataConfig
+from nlptrials.config.data import AUTO_FOLDS, PATH_KEYS, TABLE_SUFFIXES, DataConfig
 from nlptrials.config.document import Document, Overrides, override, read_document
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, EMBEDDING_WORDS, Hyperparameters
 from nlptrials.config.paths import plugin_files, resolve
@@ -127,13 +127,29 @@ def parse_experiment(
     if not one_trial:
         searcher.check(space)
     return Experiment(
-        data=DataConfig.parse("data", data),
+        data=DataConfig.parse("data", data | {"folds": _folds(data, searcher, one_trial)}),
         hyperparameters=hyperparameters,
         space=space,
         searcher=searcher,
         harness=_harness(document),
         document={**document, "data": data, "hyperparameters": settings},
     )
+
+
+def _folds(data: Document, searcher: Searcher, one_trial: bool) -> Any:
+    """`auto` gives folds only where they can be used, and nothing asks for validation rows."""
+    folds, prunes = data.get("folds"), searcher.name == "adaptive_asha"
+    if folds == "auto":
+        validates = data.keys() & {"validation", "holdout", "max_validation_rows"}
+        under_torchrun = os.environ.get("WORLD_SIZE", "1") != "1"
+        return None if validates or prunes or one_trial or under_torchrun else AUTO_FOLDS
+    if folds and prunes:
+        raise UserError(
+            "data.folds cannot be used with adaptive_asha, which stops a trial by its score so "
+            "far: there is no out-of-fold score until all its folds have trained. Set "
+            "searcher.name to random or grid, or data.folds to null."
+        )
+    return folds
 
 
 def _section(document: Mapping[str, Any], name: str) -> Document:

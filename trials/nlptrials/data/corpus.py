@@ -2,11 +2,9 @@
 
 import dataclasses
 
-import numpy as np
-
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
-from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.examples import Corpus, Examples, sampled_rows
 from nlptrials.data.plugged import as_files
 from nlptrials.data.unlabeled import load_unlabeled
 from nlptrials.data.user_files import load_files
@@ -19,13 +17,13 @@ def load_corpus(data: DataConfig, cache: Cache) -> Corpus:
     if data.unlabeled:
         unlabeled, notes = load_unlabeled(data, corpus, cache)
         corpus = dataclasses.replace(corpus, unlabeled=unlabeled, notes=[*corpus.notes, *notes])
+    if corpus.folds:  # The rows were sampled before they were divided.
+        return corpus
 
     def sample(examples: Examples, limit: int | None) -> Examples:
-        # Not the first rows: files are often sorted by label or by source.
         if limit is None or limit >= len(examples):
             return examples
-        order = np.random.default_rng(data.split_seed).permutation(len(examples))
-        return examples.take(np.sort(order[:limit]))
+        return examples.take(sampled_rows(len(examples), limit, data.split_seed))
 
     return dataclasses.replace(
         corpus,

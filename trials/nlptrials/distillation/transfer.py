@@ -32,11 +32,11 @@ class TransferSet:
 
 
 def transfer_set(corpus: Corpus, augment: float, mask: str, seed: int, cache: Cache) -> TransferSet:
-    held_out = [corpus.validation, corpus.test, *corpus.also_validation.values()]
-    held_out += corpus.also_test.values()
-    forms = [Examples(e.texts[::step]) for e in held_out if e is not None for step in (1, -1)]
-    seen = np.concatenate([form.text_hashes() for form in forms])  # Pairs in either order.
+    held_out = [rows for name, rows in corpus.splits().items() if name != "train"]
+    held_out += [*corpus.also_validation.values(), *corpus.also_test.values()]
+    forms = [Examples(e.texts[::step]) for e in held_out for step in (1, -1)]
     hashes = corpus.train.text_hashes()
+    seen = np.concatenate([hashes[:0], *(form.text_hashes() for form in forms)])  # Either order.
     parts = [corpus.train.take(np.flatnonzero(~np.isin(hashes, seen)))]
     if not len(parts[0]):
         raise UserError(

@@ -19,9 +19,10 @@ from nlptrials.errors import UserError
 from nlptrials.models.devices import choose_device
 from nlptrials.training.determined.contexts import local_core
 from nlptrials.training.determined.ranks import joined, world_size
+from nlptrials.training.folds import Part, prepare_part
 from nlptrials.training.history import History
 from nlptrials.training.loop import Pruner, fit
-from nlptrials.training.plan import Plan, prepare
+from nlptrials.training.plan import Plan
 from nlptrials.training.recorder import restore_best, result_so_far
 from nlptrials.training.result import Result, Status
 from nlptrials.training.run_folder import RunFolder
@@ -34,16 +35,18 @@ def train(
     device: str = "auto",
     slots: int | None = None,
     pruner: Pruner | None = None,
+    part: Part | None = None,
     extras: bool = True,
 ) -> Result | None:
     """Train or resume. Under torchrun, only the chief returns a result.
 
+    `part` is one fold, or the final model.
     `extras` are the test score, the baselines and the report.
     """
     chosen, folder = choose_device(device), RunFolder(out.resolve())
     slots = _slots(experiment, chosen, slots)
-    plan = prepare(experiment)
-    if experiment.searcher.name == "single":  # A search prints them once, for all its trials.
+    plan = prepare_part(experiment, part)
+    if experiment.searcher.name == "single" and not part:  # Else they were printed once, for all.
         plan.corpus.say_remarks()
     with joined(chosen) as ranks, contextlib.ExitStack() as held:
         result = _claim(folder, plan, ranks, held)
@@ -62,7 +65,7 @@ def train(
         elif slots == 1:
             _fit(plan, folder, chosen, pruner, ranks)
         else:
-            work = functools.partial(_fit_rank, experiment, folder, chosen, pruner)
+            work = functools.partial(_fit_rank, experiment, part, folder, chosen, pruner)
             launch(work, slots, threads=max(torch.get_num_threads() // slots, 1))
         gc.collect()  # Determined's objects form cycles, which hold the model and its optimizer.
         return _finish(plan, folder, device, extras) if chief else None
@@ -122,13 +125,14 @@ def _recording_failure(folder: RunFolder, plan: Plan) -> Iterator[None]:
 
 def _fit_rank(
     experiment: Experiment,
+    part: Part | None,
     folder: RunFolder,
     device: torch.device,
     pruner: Pruner | None,
     init_method: str,
 ) -> None:
     with console.muted():  # The parent process has printed the same messages.
-        plan = prepare(experiment)
+        plan = prepare_part(experiment, part)
     with joined(device, init_method) as ranks:
         _fit(plan, folder, device, pruner, ranks)
 

@@ -37,6 +37,7 @@ def check(experiment: Experiment) -> dict[str, Any]:
         "metric": plan.metric,
         "steps": plan.schedule.steps,
         "rows": corpus.rows(),
+        **({"folds": corpus.folds.sizes()} if corpus.folds else {}),
         "labels": dict(labels),
         "labels_by_split": found.labels,
         "lengths": {

@@ -7,10 +7,15 @@ from typing import Any
 
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.searcher import smaller_is_better
+from nlptrials.data.examples import FINAL
+from nlptrials.search.ledger import Trial
+from nlptrials.training.saved import trial_folder
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """A single run with `data.folds` is a search of one trial."""
+
     experiment: Experiment
     out: Path
     metric: str
@@ -22,7 +27,29 @@ class Job:
 
     @property
     def max_trials(self) -> int:
-        return self.experiment.searcher.trial_count(self.experiment.space)
+        return self.experiment.searcher.trial_count(self.experiment.space) if self.searching else 1
+
+    @property
+    def searching(self) -> bool:
+        return self.experiment.searcher.name != "single"
+
+    @property
+    def noun(self) -> str:
+        return "search" if self.searching else "run"
+
+    def folder_of(self, trial: Trial) -> Path:
+        if trial.fold == FINAL:
+            return self.out / "trials" / "final"
+        folder = trial_folder(self.out, trial.number)
+        return folder / "folds" / str(trial.fold) if trial.fold else folder
+
+    def name_of(self, trial: Trial) -> str:
+        if trial.fold == FINAL:
+            return "The final model"
+        fold = f"{trial.fold}/{self.experiment.data.folds}"
+        if not self.searching:
+            return f"Fold {fold}" if trial.fold else "Cross-validation"
+        return f"Trial {trial.number}/{self.max_trials}" + (f", fold {fold}" if trial.fold else "")
 
     @property
     def sign(self) -> int:

@@ -5,7 +5,7 @@ A trial is drawn, pruned or finished in one write, so a kill leaves nothing half
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from nlptrials.files import read_record, write_record
 
 @dataclasses.dataclass
 class Trial:
+    """A trial, or one of its `parts`. A worker trains either one in the same way."""
+
     number: int  # From 1.
     positions: dict[str, float]  # Where in each range it was drawn.
     values: dict[str, Any]  # The hyperparameters at those positions.
@@ -29,6 +31,30 @@ class Trial:
     score: float | None = None  # The searcher's metric at the best step. Smaller is better.
     outcome: dict[str, Any] = dataclasses.field(default_factory=dict)  # From its result.json.
     error: str | None = None
+    # With `data.folds`: its folds, and for the winner the final model. They share its number.
+    parts: list["Trial"] = dataclasses.field(default_factory=list)
+    fold: int | None = None  # Of a part: from 1, or FINAL.
+
+
+def trainings(ledger: Iterable[Trial]) -> list[Trial]:
+    """What workers take: each trial, or else its parts."""
+    return [each for trial in ledger for each in trial.parts or [trial]]
+
+
+def entry_of(ledger: list[Trial], training: Trial) -> Trial:
+    """The ledger's own copy of a trial or a part."""
+    own = trainings([ledger[training.number - 1]])
+    return next(each for each in own if each.fold == training.fold)
+
+
+def _from_json(entry: dict[str, Any]) -> Trial:
+    trial = Trial(**entry)
+    trial.parts = [Trial(**part) for part in entry.get("parts", ())]
+    return trial
+
+
+def _to_json(trial: Trial) -> dict[str, Any]:
+    return vars(trial) | {"parts": [vars(part) for part in trial.parts]}
 
 
 def read_ledger(out: Path) -> list[Trial]:
@@ -37,7 +63,7 @@ def read_ledger(out: Path) -> list[Trial]:
     if not path.exists():
         return []
     try:
-        return [Trial(**trial) for trial in read_record(path)["trials"]]
+        return [_from_json(trial) for trial in read_record(path)["trials"]]
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}). Restore it, or use another --out.") from None
 
@@ -56,5 +82,5 @@ def editing(out: Path) -> Iterator[list[Trial]]:
     """Yield the ledger, and save it if the block succeeds."""
     with holding(out) as ledger:
         yield ledger
-        record = {"trials": [vars(trial) for trial in ledger]}
+        record = {"trials": [_to_json(trial) for trial in ledger]}
         write_record(out / "trials" / "ledger.json", record, indent=None)

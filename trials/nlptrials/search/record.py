@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from nlptrials.analysis.held_out import finish_model
 from nlptrials.analysis.outcome import add_extras
 from nlptrials.config.document import dump_document
 from nlptrials.console import muted
 from nlptrials.errors import RunFailed
 from nlptrials.files import write_text
+from nlptrials.search.folds import publish_final
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
 from nlptrials.search.standings import seed_summary, winner
@@ -26,11 +28,12 @@ def result_so_far(job: Job, trials: Sequence[Trial]) -> Result:
     experiment, best = job.experiment, winner(job.experiment, trials)
     entries = [_entry(trial) for trial in trials]
     leader = RunFolder(trial_folder(job.out, best.number)).result() if best else None
+    name = experiment.document.get("name")
+    result = replace(leader or Result(), name=name, status="running", metric=job.metric)
+    if not job.searching:
+        return result
     return replace(
-        leader or Result(),
-        name=experiment.document.get("name"),
-        status="running",
-        metric=job.metric,
+        result,
         seeds=seed_summary(best, trials) if best else None,
         search={
             "name": experiment.searcher.name,
@@ -55,15 +58,20 @@ def publish_best(job: Job, trials: Sequence[Trial]) -> Result:
     """Give the search its best trial's model, test score and best.yaml. It can be repeated."""
     best = winner(job.experiment, trials)
     if best is None:
-        raise RunFailed(f"All {len(trials)} trials failed. The first: {trials[0].error}")
+        count = f"All {len(trials)} trials failed. The first: " if job.searching else ""
+        raise RunFailed(f"{count}{trials[0].error}")
     folder, result = trial_folder(job.out, best.number), result_so_far(job, trials)
     with muted():
         plan = prepare(job.experiment.trial(best.values))
-    if (folder / "model").exists():
+    if best.parts:
+        result = publish_final(job, best.parts[-1], result)
+    elif (folder / "model").exists():
         (folder / "model").rename(job.out / "model")
     copy_predictions(folder / "predictions.jsonl", job.out / "predictions.jsonl")
     heading = f"# Repeats trial {best.number}, the best of this search: nlptrials run best.yaml\n"
-    write_text(job.out / "best.yaml", heading + dump_document(_alone(plan, result.steps)))
+    if job.searching:
+        write_text(job.out / "best.yaml", heading + dump_document(_alone(plan, result.steps)))
+    finish_model(plan, job.out, result)
     result = add_extras(plan, job.out, result, job.device)
     if failed := sum(trial.status == "failed" for trial in trials):
         warning = f"{failed} of {len(trials)} trials failed; the report says why."
@@ -106,14 +114,15 @@ def headline(result: Result) -> list[str]:
         f"{search['name']} search: {counts.total()} trials ({states}), {search['steps']:,} steps."
     ]
     if not seeds:
-        score = f"validation {metric} {result.metrics[metric]:.4f}"
+        score = f"{result.scored_on} {metric} {result.metrics[metric]:.4f}"
         lines.append(f"Trial {best['number']} is the best, with {score}: {values}")
         others = (trial for trial in trials if trial is not best and "error" not in trial)
         tied = sum(trial["metrics"].get(metric) == best["metrics"][metric] for trial in others)
         return [*lines, f"It ties with {tied} more; the earliest is kept."] if tied else lines
     failed = f", without {seeds['failed']} that failed" if seeds["failed"] else ""
     return [
-        f"Validation {metric} is {seeds['mean'][metric]:.4f} ± {seeds['std'][metric]:.4f} "
+        f"{result.scored_on.capitalize()} {metric} is "
+        f"{seeds['mean'][metric]:.4f} ± {seeds['std'][metric]:.4f} "
         f"(mean and standard deviation of {len(seeds['trials'])} seeds{failed}).",
         *lines,
         f"The model kept, and scored below, is trial {best['number']}'s: {values}. "

@@ -1,4 +1,4 @@
-"""Runs a search, or resumes it: checks it, locks its folder, and starts its workers."""
+"""Runs or resumes a search or folds: checks it, locks its folder, and starts its workers."""
 
 import contextlib
 import dataclasses
@@ -14,8 +14,9 @@ from nlptrials.console import say, warn
 from nlptrials.errors import UserError
 from nlptrials.files import remove, write_text
 from nlptrials.search.draws import SAMPLERS
+from nlptrials.search.folds import retry_failures
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import editing, read_ledger
+from nlptrials.search.ledger import editing, read_ledger, trainings
 from nlptrials.search.record import publish_best, result_so_far
 from nlptrials.search.space import sound_trials
 from nlptrials.search.trials import FAMILY_KEYS, tidy
@@ -44,11 +45,12 @@ def search(
     jobs = share_devices(job, workers)
     with _claim(folder, experiment, plan):
         if (result := folder.result()) and result.status == "completed":
-            say(f"The search in {out} has finished already.")
+            say(f"The {job.noun} in {out} has finished already.")
             if not any((out / "model").glob("*")):
+                again = out / ("best.yaml" if job.searching else "experiment.yaml")
                 raise UserError(
-                    f"{out / 'model'} is gone, and a finished search keeps no checkpoint. "
-                    f"Restore it, or train it again: nlptrials run {out / 'best.yaml'}"
+                    f"{out / 'model'} is gone, and a finished {job.noun} keeps no checkpoint. "
+                    f"Restore it, or train it again: nlptrials run {again}"
                 )
         else:
             plan.corpus.say_remarks()
@@ -58,6 +60,7 @@ def search(
                 tidy(job)
                 result = folder.write_result(publish_best(job, read_ledger(job.out)))
             say_new_warnings(plan, result)
+        remove(job.out / "trials" / "final")
         write_report(folder.path)
         return result
 
@@ -65,7 +68,8 @@ def search(
 def _check_options(experiment: Experiment, sampler: str | None) -> None:
     searcher = experiment.searcher
     if world_size() > 1:
-        raise UserError("A search starts its own ranks. Run it without torchrun, with --slots.")
+        what = "A run with data.folds" if searcher.name == "single" else "A search"
+        raise UserError(f"{what} starts its own ranks. Run it without torchrun, with --slots.")
     if sampler and sampler not in SAMPLERS:
         raise UserError(f"--sampler {sampler} is not a sampler. {suggest(sampler, SAMPLERS)}")
     if sampler and searcher.name == "grid":
@@ -75,6 +79,8 @@ def _check_options(experiment: Experiment, sampler: str | None) -> None:
         )
     if searcher.name == "grid" and searcher.max_trials:
         warn("A grid search visits every point, so searcher.max_trials is ignored.")
+    if experiment.data.folds and experiment.hyperparameters.patience:
+        warn("Every fold trains to the end, so hyperparameters.patience is ignored.")
 
 
 @contextlib.contextmanager
@@ -98,9 +104,13 @@ def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[No
 
 def _resume(job: Job) -> None:
     with editing(job.out) as ledger:
-        for trial in ledger:
+        retry_failures(job, ledger)
+        for trial in trainings(ledger):
             trial.worker = None
-    if ledger:
+    if ledger and not job.searching:
+        done = sum(part.status == "completed" for part in ledger[0].parts if part.fold)
+        say(f"Resuming the run, with {done} of {job.experiment.data.folds} folds done.")
+    elif ledger:
         done = sum(trial.status != "running" for trial in ledger)
         say(f"Resuming the search, with {done} of {job.max_trials} trials done.")
     tidy(job)
@@ -114,11 +124,12 @@ def _recording_failure(job: Job) -> Iterator[None]:
         with contextlib.suppress(OSError):  # The disk may be full.
             trials = read_ledger(job.out)
             if isinstance(error, KeyboardInterrupt):
-                say("The search is stopped. The same command resumes it.")
+                say(f"The {job.noun} is stopped. The same command resumes it.")
             result = RunFolder(job.out).write_result(result_so_far(job, trials).cut_short(error))
             write_report(job.out)
             scored = any(trial.score is not None for trial in trials)
-            saved = scored or any(job.out.glob("trials/*/checkpoints/*"))
+            kept = ("trials/*/checkpoints/*", "trials/*/folds/*/logits/*")
+            saved = scored or any(any(job.out.glob(pattern)) for pattern in kept)
             if result.status == "failed" and not saved:
                 remove(job.out / "trials")  # The folder is free for a corrected config.
         raise

@@ -7,18 +7,19 @@ from pathlib import Path
 
 from nlptrials.config.experiment import MODEL_KEYS
 from nlptrials.console import muted, say
+from nlptrials.data.examples import FINAL
 from nlptrials.engines import local
 from nlptrials.errors import RunFailed, UserError
 from nlptrials.files import remove, write_record
+from nlptrials.search import folds
 from nlptrials.search.asha import Pruner
 from nlptrials.search.draws import draw
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import Trial, editing, holding
+from nlptrials.search.ledger import Trial, editing, entry_of, holding, trainings
 from nlptrials.search.record import describe, result_so_far
 from nlptrials.search.standings import contenders
 from nlptrials.training.plan import prepare
 from nlptrials.training.run_folder import RunFolder
-from nlptrials.training.saved import trial_folder
 
 FAMILY_KEYS = {*MODEL_KEYS, "model_type", "head", "loss", "trial"}
 # Only these can make one trial fail to load or to run on this machine, and not another.
@@ -29,36 +30,41 @@ OUTCOME = ("hyperparameters", "steps", "best_step", "metrics", "train_seconds")
 def work(job: Job, worker: int, quiet: bool = False) -> None:
     """Run trials until none is left to take. It raises only errors that every trial would have."""
     while trial := _take(job, worker):
-        say(f"Trial {trial.number}/{job.max_trials}: {describe(trial.values)}")
+        say(": ".join(filter(None, [job.name_of(trial), describe(trial.values)])))
         error = _train(job, trial, quiet)
         with editing(job.out) as ledger:
-            finish(job, ledger[trial.number - 1], error)
+            finish(job, ledger, entry_of(ledger, trial), error)
         tidy(job)
 
 
 def _take(job: Job, worker: int) -> Trial | None:
     with editing(job.out) as ledger:
-        waiting = (t for t in ledger if t.status == "running" and t.worker is None)
-        trial = next(waiting, None)
-        if trial is None and len(ledger) < job.max_trials:
-            trial = draw(job.experiment, ledger, job.sampler)
-            ledger.append(trial)
-        if trial:
+        if not _waiting(ledger):
+            _add_work(job, ledger)
+        if trial := next(iter(_waiting(ledger)), None):
             trial.worker = worker
     return trial
 
 
+def _waiting(ledger: list[Trial]) -> list[Trial]:
+    return [each for each in trainings(ledger) if each.status == "running" and each.worker is None]
+
+
+def _add_work(job: Job, ledger: list[Trial]) -> None:
+    if len(ledger) < job.max_trials:
+        trial = draw(job.experiment, ledger, job.sampler)
+        trial.parts = folds.folds_of(job, trial)
+        ledger.append(trial)
+    else:
+        folds.add_final(job, ledger)
+
+
 def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
     """Return why the trial failed, if it did."""
-    folder, pruner = trial_folder(job.out, trial.number), None
-    if trial.bracket is not None:
-        pruner = Pruner(job.out, trial.number, job.experiment.searcher, job.metric, job.sign)
     try:
         with muted() if quiet else contextlib.nullcontext():
-            experiment = job.experiment.trial(trial.values)
-            result = local.train(
-                experiment, folder, device=job.device, slots=job.slots, pruner=pruner, extras=False
-            )
+            train = _train_whole if trial.fold is None else folds.train_part
+            digests = train(job, trial)
     except OSError:
         raise  # A full disk is not the trial's fault. It is resumed with the search.
     except UserError as error:
@@ -70,13 +76,24 @@ def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
     except Exception as error:
         say(traceback.format_exc())
         return f"{type(error).__name__}: {error}"
-    if result and result.digests != job.digests:
-        remove(folder)
+    if digests != job.digests:
+        remove(job.folder_of(trial))
         raise UserError(
             f"The data changed before trial {trial.number}, whose score would not be comparable. "
             "Restore the data and repeat the command, or choose another folder with --out."
         )
     return None
+
+
+def _train_whole(job: Job, trial: Trial) -> dict[str, str] | None:
+    """Return the digests of the rows that it used."""
+    experiment, folder, pruner = job.experiment.trial(trial.values), job.folder_of(trial), None
+    if trial.bracket is not None:
+        pruner = Pruner(job.out, trial.number, job.experiment.searcher, job.metric, job.sign)
+    result = local.train(
+        experiment, folder, device=job.device, slots=job.slots, pruner=pruner, extras=False
+    )
+    return result.digests if result else None
 
 
 def _fails_every_trial(job: Job, trial: Trial) -> bool:
@@ -93,15 +110,32 @@ def _fails_every_trial(job: Job, trial: Trial) -> bool:
     return not START_KEYS & job.experiment.space.keys()
 
 
-def finish(job: Job, trial: Trial, error: str | None) -> None:
-    result = RunFolder(trial_folder(job.out, trial.number)).result()
+def finish(job: Job, ledger: list[Trial], trial: Trial, error: str | None) -> None:
+    """Record how a trial or a part went. A trial's last fold finishes the trial too."""
+    if trial.fold is None:
+        return _score(job, trial, error)
+    trial.worker, trial.status, trial.error = None, "failed" if error else "completed", error
+    say(f"{job.name_of(trial)} {trial.status}.")
+    if trial.fold == FINAL:
+        return
+    whole = ledger[trial.number - 1]
+    errors = [f"In fold {part.fold}: {part.error}" for part in whole.parts if part.error]
+    for part in _waiting([whole]) if errors else ():
+        part.status = "stopped"
+    if all(part.status != "running" for part in whole.parts):
+        _score(job, whole, errors[0] if errors else folds.pool(job, whole))
+
+
+def _score(job: Job, trial: Trial, error: str | None) -> None:
+    result = RunFolder(job.folder_of(trial)).result()
     fields = vars(result) if result else {}
     trial.outcome = {key: fields[key] for key in OUTCOME if fields.get(key) is not None}
-    trial.worker, name = None, f"Trial {trial.number}/{job.max_trials}"
+    trial.worker, name = None, job.name_of(trial)
     if result and error is None:
         value = result.metrics[job.metric]
         trial.status, trial.score = result.status, job.sign * value
-        say(f"{name} {trial.status} at step {result.steps:,}: best {job.metric} {value:.4f}")
+        score = f"{'out-of-fold ' if result.folds else ''}{job.metric} {value:.4f}"
+        say(f"{name} {trial.status} at step {result.steps:,}: best {score}")
     else:
         trial.status, trial.error = "failed", error
         say(f"{name} failed: {error}")
@@ -114,7 +148,17 @@ def tidy(job: Job) -> None:
         beaten = finished - contenders(job.experiment, ledger)
         _remove_from_trials(job.out, "checkpoints", finished)
         _remove_from_trials(job.out, "model", beaten)
+        _remove_folds(job, ledger)
         write_record(job.out / "result.json", result_so_far(job, ledger).to_json(), indent=None)
+
+
+def _remove_folds(job: Job, ledger: list[Trial]) -> None:
+    """A finished fold needs only its logits, and those only until they are pooled."""
+    ended = {"completed", "failed"} if job.searching else {"completed"}  # A single run is retried.
+    _remove_from_trials(job.out, "folds", {t.number for t in ledger if t.status in ended})
+    for part in trainings(t for t in ledger if t.parts and t.status not in ended):
+        if part.status != "running":
+            remove(job.folder_of(part) / "checkpoints")
 
 
 def _remove_from_trials(out: Path, name: str, numbers: set[int]) -> None:

@@ -13,7 +13,7 @@ from nlptrials.engines.child import Child
 from nlptrials.errors import Interrupted, RunFailed, UserError
 from nlptrials.models.devices import choose_device
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import editing
+from nlptrials.search.ledger import editing, trainings
 from nlptrials.search.trials import finish, work
 from nlptrials.training.signals import catching_signals
 
@@ -27,8 +27,9 @@ def share_devices(job: Job, workers: int) -> list[Job]:
         raise UserError("--workers and --slots count from 1. Give each a larger number.")
     limit = job.experiment.searcher.max_concurrent_trials
     if limit and workers > limit:
-        say(f"searcher.max_concurrent_trials is {limit}, so the search uses {limit} workers.")
-    workers, device = min(workers, limit or workers, job.max_trials), choose_device(job.device)
+        say(f"searcher.max_concurrent_trials is {limit}, so the {job.noun} uses {limit} workers.")
+    most = job.max_trials * (job.experiment.data.folds or 1)
+    workers, device = min(workers, limit or workers, most), choose_device(job.device)
     first = device.index or 0
     present = torch.cuda.device_count() - first if device.type == "cuda" else workers
     wanted = max(job.experiment.harness.slots_per_trial, 1)
@@ -89,13 +90,14 @@ def run_workers(jobs: list[Job]) -> None:
 def _release(job: Job, worker: int, death: str) -> bool:
     """Offer a dead worker's trial to the others. Return whether it had one."""
     with editing(job.out) as ledger:
-        trial = next((trial for trial in ledger if trial.worker == worker), None)
+        trial = next((trial for trial in trainings(ledger) if trial.worker == worker), None)
         if trial is None:
             return False
         trial.worker, trial.restarts = None, trial.restarts + 1
         if trial.restarts > MAX_RESTARTS:
             advice = "If memory ran out, use fewer --workers or a smaller batch."
-            finish(job, trial, f"Its worker {death}, {trial.restarts} times. {advice}")
+            finish(job, ledger, trial, f"Its worker {death}, {trial.restarts} times. {advice}")
         else:
-            warn(f"Trial {trial.number}'s worker {death}. It resumes from its last checkpoint.")
+            name = f"Trial {trial.number}" if trial.fold is None else job.name_of(trial)
+            warn(f"{name}'s worker {death}. It resumes from its last checkpoint.")
     return True

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from nlptrials.data.examples import Examples, named
+from nlptrials.data.examples import Examples, Ints, named
 from nlptrials.errors import RunFailed, UserError, first_line
 from nlptrials.files import link_or_copy, replacing
 from nlptrials.tasks.base import Array, Prediction, Task
@@ -20,7 +20,12 @@ LIKELIEST = 10  # With many labels, how many of a row's probabilities are writte
 
 
 def write_predictions(
-    path: Path, examples: Examples, logits: Array, task: Task, saved: Path | None = None
+    path: Path,
+    examples: Examples,
+    logits: Array,
+    task: Task,
+    saved: Path | None = None,
+    folds: Ints | None = None,
 ) -> None:
     """With many labels, the logits go into a file of their own. `saved` is one that holds them."""
     labels = len(task.schema.labels)
@@ -38,6 +43,8 @@ def write_predictions(
             for index, texts in enumerate(part.tuples()):
                 row = {"row": start + index, **named(texts)}
                 row |= {"gold": gold[index], **predictions[index]}
+                if folds is not None:
+                    row["fold"] = int(folds[start + index])
                 row = _brief(row) if many else row | {"logits": logits[start + index].tolist()}
                 print(json.dumps(row), file=file)
 

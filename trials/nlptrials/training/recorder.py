@@ -12,8 +12,10 @@ import torch
 from determined import pytorch
 
 from nlptrials import console
+from nlptrials.data.examples import FINAL
 from nlptrials.errors import UserError
 from nlptrials.files import link_or_copy, replacing
+from nlptrials.training.folds import save_fold_logits
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
 from nlptrials.training.predictions import load_logits, save_logits, write_predictions
@@ -35,6 +37,12 @@ class Recorder(pytorch.PyTorchCallback):
         # A killed run may have written its last checkpoint, but not yet the files made from it.
         self._publish()
 
+    def on_validation_end(self, metrics: dict[str, Any]) -> None:
+        is_fold = self.trial.plan.corpus.fold not in (None, FINAL)
+        if is_fold and self.history.best_step is not None:  # An untrained model does not count.
+            logits = self.trial.supervisor.scores.logits
+            save_fold_logits(self.folder.path, self.history.steps, logits)
+
     def on_checkpoint_write_end(self, checkpoint_dir: str) -> None:
         if self.history.best_step == self.history.steps:
             save_logits(Path(checkpoint_dir, LOGITS), self.trial.supervisor.scores.logits)
@@ -47,8 +55,10 @@ class Recorder(pytorch.PyTorchCallback):
         history, plan, out = self.history, self.trial.plan, self.folder.path
         if history.best_step == history.steps and history.best_checkpoint:
             checkpoint = self.folder.checkpoints / history.best_checkpoint
-            _publish_model(checkpoint, out)
-            _publish_predictions(checkpoint, out, plan)
+            if plan.corpus.fold in (None, FINAL):
+                _publish_model(checkpoint, out)
+            if plan.corpus.fold is None:
+                _publish_predictions(checkpoint, out, plan)
         if write_reports := getattr(self.trial.optimizer, "write_reports", None):
             write_reports(out)
         compute = dataclasses.asdict(self.trial.updater.compute) | {

@@ -108,6 +108,7 @@ class RunFolder:
         if splits := changed_digests(digests, current):
             others = {"teacher": "teacher has", "labels": "labels have", "plugins": "plug-ins have"}
             others |= {name: f"{name} has" for name in OPTIONAL_DIGESTS}
+            others["folds"] = "groups or times have"
             what = "the " + others.get(splits[0], f"{splits[0]} rows have")
             raise self._refusal(f"holds a run on different data: {what} changed. Undo the change")
 

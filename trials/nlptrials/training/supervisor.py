@@ -7,12 +7,14 @@ from typing import Any
 
 from determined import pytorch
 
+from nlptrials.data.examples import FINAL
 from nlptrials.errors import Diverged, UserError
 from nlptrials.files import FORMAT
 from nlptrials.inference.protected import data_files, save_data_files
 from nlptrials.models.base import TextModel
 from nlptrials.models.folder import save_model
 from nlptrials.training.determined.controller import IncompleteValidation
+from nlptrials.training.folds import FOLDS_NEED_RUN
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
 from nlptrials.training.reducers import LossReducer, ScoreReducer, as_number, reduce_extras
@@ -24,6 +26,8 @@ class Supervisor(pytorch.PyTorchCallback):
 
     def __init__(self, context: pytorch.PyTorchTrialContext, plan: Plan, model: TextModel) -> None:
         self.context, self.plan, self.model = context, plan, model
+        if plan.corpus.folds and plan.corpus.fold is None:
+            raise UserError(FOLDS_NEED_RUN)
         self.history = History()
         self.losses = LossReducer()
         splits = {"": plan.corpus.validation, **plan.corpus.also_validation}
@@ -73,7 +77,8 @@ class Supervisor(pytorch.PyTorchCallback):
         )
 
     def on_checkpoint_write_end(self, checkpoint_dir: str) -> None:
-        metrics = self.history.metrics_at(self.history.steps)
+        held_out = self.plan.corpus.fold != FINAL
+        metrics = self.history.metrics_at(self.history.steps) if held_out else {}
         folder = Path(checkpoint_dir) / "model"
         save_model(folder, self.model, self.scores.task.schema, self.plan.settings, metrics)
         save_data_files(folder, data_files(self.plan.experiment.data))

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from nlptrials.analysis.report.curves import Record, training_charts, trial_charts
+from nlptrials.analysis.report.curves import Record, scored_on, training_charts, trial_charts
 from nlptrials.analysis.report.predictions import Findings, findings
 from nlptrials.config.document import read_document
 from nlptrials.data.examples import Schema
@@ -22,6 +22,8 @@ def write_report(folder: Path) -> None:
         name=result.get("name") or folder.resolve().name,
         metric=result["metric"],
         metrics=result.get("metrics"),
+        folds=result.get("folds"),
+        scored_on=scored_on(result),
         rows=result.get("rows", {}),
         labels=result.get("schema", {}).get("labels", ()),
         search=result.get("search"),
@@ -70,7 +72,8 @@ def _scores(result: Record) -> dict[str, Record]:
     """For each split, a table of the model's scores beside those of its seeds and baselines."""
     model = f"trial {result['search']['best_trial']}" if "search" in result else "this model"
     tables: dict[str, Record] = {}
-    for split, key in (("test", "test_metrics"), ("validation", "metrics")):
+    held_out = "out of fold" if "folds" in result else "validation"
+    for split, key in (("test", "test_metrics"), (held_out, "metrics")):
         if not result.get(key):
             continue
         lines = {model: result[key]}
@@ -82,6 +85,8 @@ def _scores(result: Record) -> dict[str, Record]:
         for name, baseline in (result.get("baselines") or {}).items():
             if baseline.get(key):
                 lines[BASELINES.get(name, name)] = baseline[key]
+        for fold in result.get("folds", ()) if key == "metrics" else ():
+            lines[f"fold {fold['fold']}: {fold['rows']['validation']:,} rows"] = fold["metrics"]
         columns = sorted(result[key], key=lambda name: name != result["metric"])
         tables[split] = {"columns": columns, "lines": lines}
     return tables

@@ -22,8 +22,12 @@ def _history(result: Record, metric: str) -> Sequence[Point]:
     return charts.thin(points, CURVE_POINTS)
 
 
-def _validation(points: Sequence[Point]) -> Series:
-    return Series(points, "completed", "validation", marks=points if len(points) < 40 else ())
+def scored_on(result: Record) -> str:
+    return "out-of-fold" if "folds" in result else "validation"
+
+
+def _validation(result: Record, points: Sequence[Point]) -> Series:
+    return Series(points, "completed", scored_on(result), marks=points if len(points) < 40 else ())
 
 
 def _over_steps(title: str, y: str, series: Sequence[Series]) -> Chart:
@@ -34,16 +38,16 @@ def training_charts(result: Record) -> Iterator[Chart]:
     metric, steps = result["metric"], result.get("train_loss") or []
     if scores := _history(result, metric):
         best = finite([(result.get("best_step"), (result.get("metrics") or {}).get(metric))])
-        series = [_validation(scores), Series([], "best", "best step", marks=best)]
+        series = [_validation(result, scores), Series([], "best", "best step", marks=best)]
         for name, baseline in (result.get("baselines") or {}).items():
             value = baseline["metrics"].get(metric)
             if line := finite([(0, value), (result["steps"], value)]):
                 series.append(Series(line, f"baseline {name}", BASELINES.get(name, name)))
-        yield _over_steps(f"Validation {metric}", metric, series)
+        yield _over_steps(f"{scored_on(result).capitalize()} {metric}", metric, series)
     train = finite((entry["step"], entry["loss"]) for entry in steps)
     if (losses := _history(result, "loss")) or train:
         training = Series(train, "train", "training", marks=train if len(train) == 1 else ())
-        yield _over_steps("Loss", "loss", [training, _validation(losses)])
+        yield _over_steps("Loss", "loss", [training, _validation(result, losses)])
     rates = finite((entry["step"], entry["learning_rate"]) for entry in steps)
     if len(rates) > 1:
         yield chart("Learning rate", "step", "", [Series(rates, "train")])

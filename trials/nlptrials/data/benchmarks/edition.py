@@ -88,6 +88,10 @@ class Edition:
             return read_parquet(self.benchmark, files[0], labelled)
         return read_tsv(self.benchmark, files[0], labelled, warn)
 
+    def together(self, rows: Examples) -> Examples:
+        """Rows that are equal in this share a fold."""
+        return rows
+
     def held_out(self, rows: Examples, count: int, seed: int) -> Ints:
         """The rows to hold out: evenly spaced in order of target, so classes or scores stratify."""
         order = np.lexsort((np.random.default_rng(seed).random(len(rows)), rows.gold))

@@ -14,6 +14,8 @@ from nlptrials.data.benchmarks.catalogue import BenchmarkSpec
 from nlptrials.data.benchmarks.edition import Edition, Warn
 from nlptrials.data.benchmarks.sources import edition_of, locate
 from nlptrials.data.examples import Answers, Corpus, Examples, Schema
+from nlptrials.data.user_files.folds import with_folds
+from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import RunFailed, UserError
 from nlptrials.io.cache import Cache
 
@@ -24,7 +26,7 @@ def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
     warnings: list[str] = []
     others = _read(edition, {"train": "train", **benchmark.dev}, warnings.append)
     train, dev = others.pop("train"), others.pop("")
-    if data.holdout is None and benchmark.dev[""] == "test":
+    if data.holdout is None and not data.folds and benchmark.dev[""] == "test":
         warnings.append(
             f"{benchmark.title} has no dev set, so its test set picks the best model, and the "
             "score flatters it. For a score to report, set data.holdout: 0.1."
@@ -38,6 +40,9 @@ def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
         preview=_preview(benchmark.schema, train),
         warnings=list(dict.fromkeys(warnings)),
     )
+    if data.folds:
+        corpus = dataclasses.replace(corpus, test=dev, also_validation={}, also_test=others)
+        return with_folds(corpus, data, units_of(edition.together(train).text_hashes(), None))
     if data.holdout is None:
         return corpus
     rest, held = _hold_out(edition, train, data.holdout, data.split_seed)

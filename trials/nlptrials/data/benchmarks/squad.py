@@ -21,6 +21,9 @@ class Squad(Edition):
         with open_table(str(files[0]), keys, self.cache) as table:
             return read_labelled(table, keys, {}).examples
 
+    def together(self, rows: Examples) -> Examples:
+        return Examples(rows.texts[1:])
+
     def held_out(self, rows: Examples, count: int, seed: int) -> Ints:
         """About `count` rows. The questions about one paragraph stay on one side."""
         contexts = rows.texts[1].dictionary_encode().indices.to_numpy()

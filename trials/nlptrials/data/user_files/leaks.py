@@ -63,6 +63,8 @@ def _label_counts(schema: Schema, rows: Examples) -> dict[str, int]:
 def _thin_classes(labels: dict[str, dict[str, int]]) -> list[str]:
     train = labels["train"]
     single = [name for name in train if train[name] == 1 == sum(c[name] for c in labels.values())]
+    if "validation" not in labels:  # Folds hold every row out, and have a warning of their own.
+        single = []
     warnings = [f"Classes with one row, which stays in train: {listing(single)}."] * bool(single)
     alone = set(single)
     for split, counts in labels.items():

@@ -1,5 +1,7 @@
 """Makes a corpus of the files and shares that the `data` section names."""
 
+import dataclasses
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,7 @@ from nlptrials.config.data import DataConfig, Reading
 from nlptrials.data.examples import Corpus, Hashes, Ints
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.columns import wanted_names
+from nlptrials.data.user_files.folds import with_folds
 from nlptrials.data.user_files.kinds import allows_several, reader_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
 from nlptrials.data.user_files.labelling import LabelCells, spelled
@@ -46,9 +49,11 @@ def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
 def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
     # Test rows are drawn first, so that they stay the same when the validation share changes.
     sources = {"test": data.test, "validation": data.validation or DEFAULT_VALIDATION}
+    if data.folds:
+        del sources["validation"]
     shares = {name: share for name, share in sources.items() if isinstance(share, float)}
     notes, warnings = list(train.notes), list(train.warnings)
-    if data.validation is None:
+    if data.validation is None and not data.folds:
         notes.append(f"{DEFAULT_VALIDATION:.0%} of the rows are for validation (data.validation)")
     every = train.examples.text_hashes()
     sides = _sides(train, every, shares, data, notes, warnings)
@@ -63,16 +68,24 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
         elif name in side_of:
             own = np.flatnonzero(sides == side_of[name])
             rows[name], hashes[name] = train.examples.take(own), every[own]
-    return Corpus(
+    corpus = Corpus(
         train.schema,
         reader_of(train.schema.kind).metric(train.examples.gold),
         rows["train"],
-        rows["validation"],
+        rows.get("validation", rows["train"]),
         rows.get("test"),
         preview=train.preview,
         notes=list(dict.fromkeys(notes)),
         warnings=warnings + audit(train.schema, rows, hashes).warnings,
     )
+    if not data.folds:
+        return corpus
+    own, times = sides == splits.TRAIN, None
+    if "time" in train.extras:
+        times, form = read_times(train.extras["time"], data.time_format)
+        times, said = times[own], [*corpus.notes, *_time_notes(form, data)]
+        corpus = dataclasses.replace(corpus, notes=list(dict.fromkeys(said)))
+    return with_folds(corpus, data, _units(train, every)[own], times)
 
 
 def read_like(
@@ -98,15 +111,15 @@ def _sides(
     """For each row, the index of its share, or TRAIN. Adds to `notes` and `warnings`."""
     keys = " and ".join(f"data.{key}" for key in train.extras)
     if not shares:
-        warnings += [f"No share is held out, so nothing follows {keys}."] * bool(keys)
+        warnings += [f"No share is held out, so nothing follows {keys}."] * bool(
+            keys and not data.folds
+        )
         return np.full(len(hashes), splits.TRAIN)
-    groups = _groups(train.extras["group"]) if "group" in train.extras else None
-    linked = hashes if train.together is None else train.together.text_hashes()
-    units = splits.units_of(linked, groups)
+    units = _units(train, hashes)
     classes = reader_of(train.schema.kind).classes(train.examples.gold)
     if "time" in train.extras:
         times, form = read_times(train.extras["time"], data.time_format)
-        notes += [f"each time is read as {form} (data.time_format)"] * (not data.time_format)
+        notes += _time_notes(form, data)
         # Without labels, `classes` are only bands of scores, and train need not hold them all.
         kept = classes if train.schema.labels else (classes[0][:0], classes[1][:0])
         sides = splits.by_time(units, times, kept, list(shares.values()))
@@ -129,6 +142,16 @@ def _sides(
                 f"each class keeps a row in train and these stay together: {together}."
             )
     return sides
+
+
+def _units(train: LabelledFile, hashes: Hashes) -> Ints:
+    groups = _groups(train.extras["group"]) if "group" in train.extras else None
+    linked = hashes if train.together is None else train.together.text_hashes()
+    return splits.units_of(linked, groups)
+
+
+def _time_notes(form: str, data: DataConfig) -> list[str]:
+    return [] if data.time_format else [f"each time is read as {form} (data.time_format)"]
 
 
 def _groups(cells: LabelCells) -> Ints:

@@ -26,16 +26,20 @@ def units_of(hashes: Hashes, groups: Ints | None) -> Ints:
     return np.unique(connected_components(graph, directed=False)[1][texts], return_inverse=True)[1]
 
 
+def shuffled_units(units: Ints, hashes: Hashes, seed: int) -> Ints:
+    """The order comes from the texts, so sorting the file does not change a split."""
+    unit_hashes = np.zeros(units.max() + 1, np.uint64)
+    np.maximum.at(unit_hashes, units, hashes)
+    return np.argsort(_mixed(unit_hashes, seed), kind="stable")
+
+
 def by_class(
     units: Ints, hashes: Hashes, classes: tuple[Ints, ...], shares: Sequence[float], seed: int
 ) -> Ints:
     """For each row, the index of its share, or TRAIN. Each share has the classes in proportion."""
     rows, labels = classes
     sizes = np.bincount(units)
-    # The order comes from the texts, so sorting the file does not change the split.
-    unit_hashes = np.zeros(len(sizes), np.uint64)
-    np.maximum.at(unit_hashes, units, hashes)
-    order = np.argsort(_mixed(unit_hashes, seed), kind="stable")
+    order = shuffled_units(units, hashes, seed)
     # A unit counts as its rarest class, and the rarest classes are split first.
     rarity = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
     strata = np.full(len(sizes), len(rarity))

@@ -8,8 +8,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from nlptrials.config.document import Document, dump_document
-from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment
+from nlptrials import console
+from nlptrials.config.document import Document, dump_document, override
+from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment, parse_experiment
 from nlptrials.data.corpus import load_corpus
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
@@ -19,6 +20,7 @@ from nlptrials.project.bundle.inputs import Inputs
 from nlptrials.project.bundle.stage import OFFLINE, Stage
 from nlptrials.project.bundle.wheels import download_wheels
 from nlptrials.tasks import task_for
+from nlptrials.training.folds import FOLDS_NEED_RUN
 from nlptrials.training.metric import choose_metric
 from nlptrials.training.plan import prepare
 
@@ -32,6 +34,7 @@ def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str
     """Write the context to `out`, whole or not at all, and say how to submit it."""
     output = Output.new_folder(out, "a bundle")
     target = output.target
+    experiment = _without_folds(experiment)
     stage = Stage(target, offline)
     sources = (file for file in visible_files(PACKAGE) if "__pycache__" not in file.parts)
     stage.upload("nlptrials", {file.as_posix(): PACKAGE / file for file in sources})
@@ -65,6 +68,15 @@ def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str
         "upload_bytes": stage.upload_bytes,
         "mount": str(stage.mount) if offline else None,
     }
+
+
+def _without_folds(experiment: Experiment) -> Experiment:
+    if not experiment.data.folds:
+        return experiment
+    if experiment.document["data"]["folds"] != "auto":
+        raise UserError(FOLDS_NEED_RUN)
+    console.say("data.folds is auto, so on the cluster a validation share takes the folds' place.")
+    return parse_experiment(override(experiment.document, {"data.folds": None}))
 
 
 def _searcher(experiment: Experiment, inputs: Inputs, data_left: list[str]) -> Document:
