@@ -87,7 +87,7 @@ def _one_answer(predictions: Path, task: Task) -> list[str]:
     answers, golds = set(), set()
     with predictions.open(encoding="utf-8") as file:
         for row in map(json.loads, file):
-            answers.add(json.dumps(task.answer_of(row)))
+            answers.add(json.dumps(task.answer_of(row), ensure_ascii=False))
             golds.add(json.dumps(row["gold"]))
     if len(answers) > 1 or len(golds) == 1:
         return []
