@@ -194,6 +194,27 @@ def test_questions_on_one_context_share_a_fold(folded, tmp_path):
     assert all("answer" in row for row in rows)
 
 
+def test_the_probe_alone_scores_the_folds_as_step_zero_of_fine_tuning_does(folded, tmp_path):
+    # Fine-tuning at this rate only does harm, so the final model is the probe in both runs.
+    tuned = nlptrials.run(changed(folded, probe=True, learning_rate=0.3), out=tmp_path / "tuned")
+    frozen = changed(folded, probe=True, epochs=0, num_training_steps=None)
+    alone = nlptrials.run(frozen, out=tmp_path / "alone")
+    assert (tuned["best_step"], tuned["steps"], alone["steps"]) == (0, 6, 0)
+    assert alone["metrics"] == pytest.approx(tuned["baselines"]["probe"]["metrics"], abs=0.01)
+    assert alone["metrics"]["accuracy"] > 0.9
+    torch.testing.assert_close(weights(tmp_path / "alone"), weights(tmp_path / "tuned"))
+
+
+def test_a_teacher_with_the_same_folds_is_scored_out_of_fold(folded, tmp_path):
+    teacher = nlptrials.run(folded, out=tmp_path / "teacher")
+    student = changed(folded, teacher=str(tmp_path / "teacher"), augment=1, **LSTM)
+    result = nlptrials.run(student, out=tmp_path / "student")
+    compared = result["distillation"]
+    assert compared["teacher"]["metrics"] == pytest.approx(teacher["metrics"])
+    assert compared["student"]["metrics"] == pytest.approx(result["metrics"])
+    assert compared["transfer_rows"] > 36 and "If the teacher trained" in result["warnings"][-1]
+
+
 ASHA = {"name": "adaptive_asha", "max_trials": 4, "max_time": 8, "time_metric": "batches"}
 SEEDS = {"type": "int", "minval": 0, "maxval": 9}
 

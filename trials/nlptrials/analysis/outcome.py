@@ -7,6 +7,7 @@ from typing import Any
 
 from nlptrials import console
 from nlptrials.analysis.baselines import score_baselines
+from nlptrials.analysis.held_out import finish_model, held_out_logits, teacher_logits
 from nlptrials.config.searcher import beats
 from nlptrials.data.examples import Corpus
 from nlptrials.distillation.teacher import Teacher, measure
@@ -31,6 +32,7 @@ def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], 
 
 def add_extras(plan: Plan, out: Path, result: Result, device: str) -> Result:
     """Add the best model's test score, the baselines' scores, and warnings about the result."""
+    finish_model(plan, out, result)
     result = replace(result, baselines=score_baselines(plan.corpus, plan.task))
     if plan.distillation:
         compared = _side_by_side(plan, plan.distillation.teacher, out / "model", device)
@@ -43,7 +45,12 @@ def add_extras(plan: Plan, out: Path, result: Result, device: str) -> Result:
     if plan.settings.probe and result.steps:
         baselines = {**(result.baselines or {}), "probe": _score_probe(plan, result, device)}
         result = replace(result, baselines=baselines)
-    found = [*_one_answer(out / "predictions.jsonl", plan.task), *_unbeaten(result)]
+    found = [*_one_answer(out / "predictions.jsonl", plan.task, result), *_unbeaten(result)]
+    if plan.distillation and plan.corpus.folds:
+        found.append(
+            "If the teacher trained on these rows, that flatters the out-of-fold scores. "
+            "Compare teacher and student on data.test."
+        )
     return replace(result, warnings=[*plan.corpus.warnings, *found])
 
 
@@ -70,7 +77,8 @@ def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dic
     """Teacher and student on the validation rows."""
     rows, student = plan.corpus.validation, open_predictor(str(model), device, plan.cache)
     teacher.device = device
-    ours, theirs = student.logits(rows), teacher.exact_logits(rows)
+    ours = held_out_logits(plan, model.parent) if plan.corpus.folds else student.logits(rows)
+    theirs = teacher_logits(plan, teacher)
     rule = plan.task.tuned(theirs, rows.gold)  # Thresholds are tuned for each of the two.
     return {
         "teacher": {"metrics": rule.metrics(theirs, rows.gold), **teacher.figures(rows)},
@@ -83,7 +91,7 @@ def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dic
     }
 
 
-def _one_answer(predictions: Path, task: Task) -> list[str]:
+def _one_answer(predictions: Path, task: Task, result: Result) -> list[str]:
     answers, golds = set(), set()
     with predictions.open(encoding="utf-8") as file:
         for row in map(json.loads, file):
@@ -92,8 +100,8 @@ def _one_answer(predictions: Path, task: Task) -> list[str]:
     if len(answers) > 1 or len(golds) == 1:
         return []
     return [
-        f"Every validation row gets the same prediction, {answers.pop()}, as in the majority "
-        "baseline. The learning rate may be too high, or training too short."
+        f"Every {result.scored_on} row gets the same prediction, {answers.pop()}, as in the "
+        "majority baseline. The learning rate may be too high, or training too short."
     ]
 
 

@@ -5,6 +5,7 @@ pooled rows, and the final model trains up to that step.
 """
 
 import statistics
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,15 +15,17 @@ from nlptrials.console import muted
 from nlptrials.data.examples import FINAL
 from nlptrials.engines import local
 from nlptrials.errors import RunFailed, UserError
+from nlptrials.models.devices import choose_device
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
 from nlptrials.search.standings import winner
 from nlptrials.tasks.base import Array
 from nlptrials.tasks.outputs import in_row_order
-from nlptrials.training.folds import Part, load_fold_logits, saved_steps
+from nlptrials.training.folds import Part, load_fold_logits, save_fold_logits, saved_steps
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan, prepare
 from nlptrials.training.predictions import write_predictions
+from nlptrials.training.probe import Probe
 from nlptrials.training.recorder import result_so_far
 from nlptrials.training.result import Result
 from nlptrials.training.run_folder import RunFolder
@@ -59,9 +62,21 @@ def train_part(job: Job, trial: Trial) -> dict[str, str]:
     experiment, folder = job.experiment.trial(trial.values), job.folder_of(trial)
     with muted():
         plan = prepare(experiment)
-    part = Part(trial.fold, trial.stop_step)
-    local.train(experiment, folder, device=job.device, slots=job.slots, part=part, extras=False)
+    if plan.schedule.steps == 0 and trial.fold != FINAL:
+        _fit_probe(plan, trial.fold, folder, job.device)
+    else:
+        part = Part(trial.fold, trial.stop_step)
+        local.train(experiment, folder, device=job.device, slots=job.slots, part=part, extras=False)
     return plan.corpus.digests()
+
+
+def _fit_probe(plan: Plan, fold: int, folder: Path, device: str) -> None:
+    """With no fine-tuning, the folds share one embedding of all the rows, and need no trial."""
+    assert plan.corpus.folds
+    started = time.monotonic()
+    logits = Probe(plan, choose_device(device)).held_out_logits(*plan.corpus.folds.split(fold))
+    save_fold_logits(folder, 0, logits)
+    RunFolder(folder).write_result(Result(train_seconds=time.monotonic() - started))
 
 
 def pool(job: Job, trial: Trial) -> str | None:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nlptrials.analysis.held_out import finish_model
 from nlptrials.analysis.outcome import add_extras
 from nlptrials.config.document import dump_document
 from nlptrials.console import muted
@@ -71,7 +70,6 @@ def publish_best(job: Job, trials: Sequence[Trial]) -> Result:
     heading = f"# Repeats trial {best.number}, the best of this search: nlptrials run best.yaml\n"
     if job.searching:
         write_text(job.out / "best.yaml", heading + dump_document(_alone(plan, result.steps)))
-    finish_model(plan, job.out, result)
     result = add_extras(plan, job.out, result, job.device)
     if failed := sum(trial.status == "failed" for trial in trials):
         warning = f"{failed} of {len(trials)} trials failed; the report says why."

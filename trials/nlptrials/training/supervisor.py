@@ -59,7 +59,7 @@ class Supervisor(pytorch.PyTorchCallback):
         scores = {name: as_number(value) for name, value in metrics.items()}
         if bad := [name for name, score in scores.items() if not math.isfinite(score)]:
             raise UserError(f"The trial's metric {bad[0]} must be one finite number. Correct it.")
-        history.add_validation(scores, self.plan.metric)
+        history.add_validation(scores, self.plan.metric, bool(self.plan.settings.probe))
         # The master looks the metric up as the config spells it.
         metrics[str(self.plan.experiment.searcher.metric)] = metrics[self.plan.metric]
         if history.steps == self.plan.schedule.steps:
@@ -70,7 +70,9 @@ class Supervisor(pytorch.PyTorchCallback):
 
     def _diverged(self, what: str) -> Diverged:
         best = self.history.best_step
-        kept = f"The best model, from step {best}, is kept." if best else "No model was saved."
+        kept = f"The best model, from step {best}, is kept."
+        if best is None or self.plan.corpus.fold is not None:
+            kept = "No model was saved."
         return Diverged(
             f"{what}, so training stopped. {kept} Lower hyperparameters.learning_rate (now "
             f"{self.plan.settings.learning_rate:g}), or set hyperparameters.precision: fp32."
