@@ -9,7 +9,7 @@ from nlptrials.errors import RunFailed
 from nlptrials.models.base import TextModel
 from nlptrials.models.transformer import TransformerSource
 from support.tiny import sample_rows
-from support.training import LSTM, changed, write_config
+from support.training import LSTM, changed, fit, write_config
 
 BRIEF = {"epochs": None, "num_training_steps": 2}
 TEXTS = [row["text"] for row in sample_rows()[:20]]
@@ -73,3 +73,20 @@ def test_a_model_that_does_not_fit_says_so(tiny, monkeypatch):
     monkeypatch.setattr(TransformerSource, "build", lambda *_: host_is_full())
     with pytest.raises(RunFailed, match=r"while loading .* smaller model"):
         nlptrials.load(tiny("bert", ("no", "yes")))
+
+
+def test_the_advice_for_a_step_that_does_not_fit_works(config, tmp_path, room_for):
+    room_for(training=300)
+    with pytest.raises(RunFailed, match=r"while training\. Raise .*gradient_accumulation_steps"):
+        fit(config, tmp_path, **BRIEF)
+    assert fit(config, tmp_path, gradient_accumulation_steps=8, **BRIEF)["status"] == "completed"
+
+
+def test_validation_uses_smaller_batches_until_one_row_does_not_fit(config, tmp_path, room_for):
+    expected = fit(config, tmp_path / "whole", **BRIEF)["metrics"]
+    room_for(scoring=128)
+    assert fit(config, tmp_path / "halves", **BRIEF)["metrics"] == pytest.approx(expected)
+    room_for(scoring=10)
+    with pytest.raises(RunFailed, match=r"while validating\. Lower .*max_seq_length"):
+        fit(config, tmp_path / "run", **BRIEF)
+    assert fit(config, tmp_path / "run", max_seq_length=10, **BRIEF)["status"] == "completed"

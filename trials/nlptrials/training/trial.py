@@ -10,8 +10,10 @@ from torch import Tensor
 
 from nlptrials import plugins
 from nlptrials.data.batching import StepOrder
+from nlptrials.data.examples import Ints
 from nlptrials.data.tokens import cached_tokens
 from nlptrials.errors import UserError
+from nlptrials.models import memory
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import autocast, scoring_budget, to_device
 from nlptrials.models.start import starting_model
@@ -49,11 +51,12 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
         context.experimental.disable_auto_to_device()  # Models move only what they need.
         self.tokens = cached_tokens(plan.training, plan.encoder, plan.cache)
         self._objective = self._build_objective()
-        model = self.build_model()
-        if plan.distillation:
-            plan.distillation.teacher.release()
-        probe = self.tokens.batch(np.zeros(1, np.int64))
-        self.updater = Updater(context, plan, model, self._objective, probe)
+        with memory.explaining_memory(f"loading {plan.source.name}", memory.TO_LOAD):
+            model = self.build_model()
+            if plan.distillation:
+                plan.distillation.teacher.release()
+            probe = self.tokens.batch(np.zeros(1, np.int64))
+            self.updater = Updater(context, plan, model, self._objective, probe)
         self.supervisor = Supervisor(context, plan, model)
         self.callbacks: dict[str, pytorch.PyTorchCallback] = {
             "updater": self.updater,
@@ -167,7 +170,8 @@ def _wrap_methods(trial: TextTrial) -> None:
 
     def train_batch(batch: Any, epoch_idx: int, batch_idx: int) -> dict[str, Any]:
         rate = trial.updater.begin_step(batch_idx)
-        returned: Any = train(batch=batch, epoch_idx=epoch_idx, batch_idx=batch_idx)
+        with memory.explaining_memory("training", memory.TO_TRAIN):
+            returned: Any = train(batch=batch, epoch_idx=epoch_idx, batch_idx=batch_idx)
         metrics = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
         # Determined copies any tensor that it is given to the host, which would stall a GPU.
         loss = metrics.pop("loss", trial.updater.loss)
@@ -183,6 +187,20 @@ def _wrap_methods(trial: TextTrial) -> None:
             raise UserError("build_validation_data_loader must give the batches of super()'s.")
         if batch.filler or trial.signals:
             return {}
+
+        def score(rows: Ints) -> None:
+            part = batch
+            if len(rows) < len(batch.batch.rows):
+                examples = supervisor.scores.splits[batch.split]
+                tokens = cached_tokens(examples, trial.plan.encoder, trial.plan.cache)
+                part = MicroBatch.of(tokens, rows, batch.split)
+            record(part, batch_idx)
+
+        with memory.explaining_memory("validating", memory.TO_VALIDATE):
+            memory.in_halves(score, batch.batch.rows)
+        return {}
+
+    def record(batch: MicroBatch, batch_idx: int) -> None:
         metrics = evaluate(batch, batch_idx=batch_idx) if takes_index else evaluate(batch)
         if not isinstance(metrics, Mapping):
             raise UserError("evaluate_batch must return a dict of metrics, which may be empty.")
@@ -196,7 +214,6 @@ def _wrap_methods(trial: TextTrial) -> None:
             reducer = reducers.get(name, mean) if isinstance(reducers, dict) else reducers
             value, rows = as_number(metrics[name]), len(batch.batch.rows)
             supervisor.extras.update((name + suffix, reducer, value, rows))
-        return {}
 
     def evaluation_reducer() -> pytorch.Reducer:
         return pytorch.Reducer.AVG  # Determined is left with no metric to reduce.

@@ -10,7 +10,8 @@ import numpy as np
 
 from nlptrials import console
 from nlptrials.config.data import DataConfig
-from nlptrials.data.benchmarks.catalogue import BenchmarkSpec
+from nlptrials.data.benchmarks.catalogue import DIAGNOSTIC, BenchmarkSpec
+from nlptrials.data.benchmarks.diagnostic import Diagnostic
 from nlptrials.data.benchmarks.edition import Edition, Warn
 from nlptrials.data.benchmarks.sources import edition_of, locate
 from nlptrials.data.examples import Answers, Corpus, Examples, Schema
@@ -66,7 +67,14 @@ def load_test(data: DataConfig, cache: Cache) -> dict[str, Examples]:
             f"{benchmark.title} has no test set without labels to submit. "
             f"Use `nlptrials evaluate MODEL --task {benchmark.name}`."
         )
-    return _read(edition, benchmark.submissions, console.warn)
+    tests = _read(edition, benchmark.submissions, console.warn)
+    if benchmark.with_diagnostic:
+        try:
+            diagnostic = Diagnostic(DIAGNOSTIC, data, cache)
+            tests |= _read(diagnostic, DIAGNOSTIC.submissions, console.warn)
+        except UserError as error:
+            console.warn(f"AX.tsv is not written, and GLUE's server asks for it. {error}")
+    return tests
 
 
 def training_files(data: DataConfig, cache: Cache) -> set[Path]:
