@@ -1,4 +1,4 @@
-# DistilBERT on the bundled sample of support tickets. `make demo` runs this.
+# A small sentence encoder on the bundled sample of support tickets. `make demo` runs this.
 #   nlptrials run experiments/demo.yaml
 name: demo
 entrypoint: python3 -m determined.launch.torch_distributed python3 -m nlptrials
@@ -11,14 +11,16 @@ data:
   train: ../data/sample/tickets.csv
   text: text
   label: label
-  validation: 0.15  # Picks the best epoch.
-  test: 0.15  # Scored once, on that epoch's model.
+  validation: 0.15  # Picks the best model: the probe, or an epoch.
+  test: 0.15  # Scored once, on that model.
 
 hyperparameters:
-  model_name_or_path: distilbert/distilbert-base-uncased
+  model_name_or_path: sentence-transformers/all-MiniLM-L6-v2
+  pooling: mean
+  probe: true  # Fits the head on the frozen encoder. Fine-tuning starts from there.
   learning_rate: 1.0e-4
   global_batch_size: 16
-  epochs: 4
+  epochs: 2
 
 searcher:
   name: single

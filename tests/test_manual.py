@@ -19,6 +19,8 @@ HUB = {
     ),
     "google-bert/bert-base-uncased": ("bert",),
     "google/bert_uncased_L-2_H-128_A-2": ("bert",),
+    "intfloat/e5-small-v2": ("bert",),
+    "sentence-transformers/all-MiniLM-L6-v2": ("bert",),
 }
 # Other tests cover what these need: a master's checkpoint, a package index, or more processes.
 ELSEWHERE = re.compile(r"\$best|predict best|--offline|--slots")

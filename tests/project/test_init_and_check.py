@@ -19,6 +19,7 @@ def default_model(tiny, monkeypatch, tmp_path):
     monkeypatch.setattr(init, "DEFAULT_MODEL", tiny("bert"))
     monkeypatch.setattr(init, "MULTILINGUAL_MODEL", tiny("roberta"))
     monkeypatch.setattr(init, "ENOUGH_STEPS", 1)
+    monkeypatch.setattr(init, "few_label_recipe", lambda *_: None)  # test_recipe.py has that.
     monkeypatch.chdir(tmp_path)
 
 

@@ -42,7 +42,7 @@ class Hyperparameters(Section):
     pooling: Literal["first", "mean"] | None = None
     prefix: str | None = None
     probe: bool | None = None
-    label_names: bool | None = None
+    names_as_rows: bool | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     embeddings: str | None = None
     embedding_size: PositiveInt | None = None

@@ -13,15 +13,16 @@ from tokenizers import Tokenizer
 
 from nlptrials import console, plugins
 from nlptrials.config.cluster import LOG_POLICY
-from nlptrials.config.data import PATH_KEYS, DataConfig
+from nlptrials.config.data import AUTO_FOLDS, PATH_KEYS, DataConfig
 from nlptrials.config.document import Document, override
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, parse_experiment
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, Hyperparameters
 from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.corpus import load_corpus
-from nlptrials.data.examples import Examples
+from nlptrials.data.examples import Corpus
 from nlptrials.data.user_files.beside import keys_beside
+from nlptrials.data.user_files.labelled_file import LabelledFile
 from nlptrials.data.user_files.loading import DEFAULT_VALIDATION, read_train, split_corpus
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
@@ -32,6 +33,7 @@ from nlptrials.models.words import read_tokenizer
 from nlptrials.project.commented import commented
 from nlptrials.project.language import MULTILINGUAL_MODEL, is_english
 from nlptrials.project.lengths import measure, sample_texts
+from nlptrials.project.recipe import Recipe, few_label_recipe
 from nlptrials.tasks import task_class
 
 DEFAULT_MODEL = str(default_family().default_model)
@@ -155,21 +157,50 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
     share = min(DEFAULT_VALIDATION, float(f"{ENOUGH_HELD_OUT_ROWS / rows:.1g}"))
     shares = {"validation": share, "test": share}
     draft.settings |= {f"data.{key}": value for key, value in shares.items()} | beside
-    corpus = split_corpus(train, DataConfig.parse("data", shares | given.document["data"]), cache)
+    keys = shares | given.document["data"] | {"folds": None}
+    corpus = split_corpus(train, DataConfig.parse("data", keys), cache)
     corpus.say_remarks()
-    _fit_model(draft, corpus.train, given.hyperparameters.model_name_or_path, cache)
-    _prefer_task_length(draft, schema.kind)
-    _fit_training(draft, len(corpus.train), corpus.metric)
+    recipe = _fit_recipe(draft, corpus, given.hyperparameters, cache)
+    if recipe and recipe.folds and "validation" not in given.document["data"]:
+        _use_folds(draft, train, keys, cache)
     if corpus.metric == "f1_macro":
         draft.comments["searcher.metric"] = "The classes are imbalanced, so accuracy would flatter."
 
 
-def _fit_model(draft: Draft, train: Examples, model: str | None, cache: Cache) -> None:
-    sample = sample_texts([train])
+def _fit_recipe(
+    draft: Draft, corpus: Corpus, asked: Hyperparameters, cache: Cache
+) -> Recipe | None:
+    """A sentence encoder and a probe for few labels, and otherwise a plain fine-tuning."""
+    sample = sample_texts([corpus.train])
     english = is_english([" ".join(row) for row in sample])
-    model = model or (DEFAULT_MODEL if english else MULTILINGUAL_MODEL)
-    language = "The text is English." if english else "The text is not all English."
-    draft.set("hyperparameters.model_name_or_path", model, language)
+    recipe = few_label_recipe(corpus, english, asked)
+    if recipe is None:
+        model = asked.model_name_or_path or (DEFAULT_MODEL if english else MULTILINGUAL_MODEL)
+        language = "The text is English." if english else "The text is not all English."
+        draft.set("hyperparameters.model_name_or_path", model, language)
+        _fit_length(draft, sample, model, cache)
+        _prefer_task_length(draft, corpus.schema.kind)
+        _fit_training(draft, len(corpus.train), corpus.metric)
+        return None
+    draft.set("hyperparameters.model_name_or_path", recipe.model, recipe.reason)
+    _fit_length(draft, sample, recipe.model, cache)
+    for key, value, comment in recipe.settings:
+        draft.set(f"hyperparameters.{key}", value, comment)
+    _fit_searcher(draft, corpus.metric)
+    return recipe
+
+
+def _use_folds(draft: Draft, train: LabelledFile, keys: Document, cache: Cache) -> None:
+    try:
+        split_corpus(train, DataConfig.parse("data", keys | {"folds": AUTO_FOLDS}), cache)
+    except UserError:  # Too few rows, groups or times. The validation share stays.
+        return
+    del draft.settings["data.validation"]
+    draft.set("data.folds", "auto", "Each row is scored out of fold, and then trained on.")
+    draft.comments["data.test"] = "Scored once, at the end. A share, a file, or null for none."
+
+
+def _fit_length(draft: Draft, sample: list[tuple[str, ...]], model: str, cache: Cache) -> None:
     if tokenizer := _tokenizer(model, cache):
         tokens, about = measure(sample, tokenizer).tokens, ""
     else:
@@ -203,6 +234,10 @@ def _fit_training(draft: Draft, rows: int, metric: str) -> None:
     draft.set("hyperparameters.global_batch_size", batch)
     draft.set("hyperparameters.learning_rate", DEFAULTS.learning_rate)
     draft.set("hyperparameters.epochs", epochs, "The best of them is kept.")
+    _fit_searcher(draft, metric)
+
+
+def _fit_searcher(draft: Draft, metric: str) -> None:
     draft.set("searcher.name", "single")
     draft.set("searcher.metric", metric, "Picks the best model.")
     draft.set("searcher.smaller_is_better", False)

@@ -10,7 +10,7 @@ from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
 from nlptrials.models.base import Source
 
-POOLING_KEYS = ("pooling", "probe", "label_names")
+POOLING_KEYS = ("pooling", "probe", "names_as_rows")
 # A probe is fine-tuned if any of these is given, as each would do nothing otherwise.
 TRAINING_KEYS = ("learning_rate", "epochs", "teacher", "loss", "trial")
 
@@ -32,8 +32,8 @@ def settle_pooling(
         written = given.model_dump(exclude_unset=True, exclude_none=True)
         if settings.epochs is not None and not written.keys() & {*TRAINING_KEYS}:
             changes["epochs"] = 0.0
-    elif settings.label_names:
-        console.warn("There is no hyperparameters.probe, so label_names does nothing.")
+    elif settings.names_as_rows:
+        console.warn("There is no hyperparameters.probe, so names_as_rows does nothing.")
     settings = settings.model_copy(update=changes)
     if settings.epochs == 0 and not settings.probe:
         raise UserError("hyperparameters.epochs is 0, and there is no probe to train. Raise it.")
@@ -54,7 +54,7 @@ def _check_probe(settings: Hyperparameters, schema: Schema) -> None:
             "hyperparameters.probe fits a head on the mean of the tokens. Set pooling: mean, or "
             "probe: false."
         )
-    if settings.label_names and (schema.pairs or not schema.labels):
+    if settings.names_as_rows and (schema.pairs or not schema.labels):
         raise UserError(
-            "hyperparameters.label_names needs single texts, and labels that have names. Remove it."
+            "hyperparameters.names_as_rows needs single texts, and labels that have names. Remove it."
         )

@@ -88,7 +88,7 @@ class Probe:
         corpus, head = self.plan.corpus, self.fit()
         assert corpus.test is not None
         if folds := corpus.folds:
-            splits = [folds.split(number + 1) for number in range(folds.count)]
+            splits = [folds.split(number) for number in folds.numbers]
             logits = np.concatenate([self.held_out_logits(*split) for split in splits])
             gold = corpus.train.gold[np.concatenate([held_out for _, held_out in splits])]
         else:
@@ -104,7 +104,7 @@ class Probe:
 
 def _label_names(plan: Plan) -> Examples | None:
     """One more row for each label, whose text is its name."""
-    if not plan.settings.label_names:
+    if not plan.settings.names_as_rows:
         return None
     labels = list(plan.corpus.schema.labels)
     words = [re.sub(r"_+|(?<=[a-z])(?=[A-Z])", " ", label) for label in labels]

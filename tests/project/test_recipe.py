@@ -1,0 +1,116 @@
+import shutil
+
+import pytest
+
+from nlptrials.project import init, recipe
+from support.saved import save
+from support.tiny import SAMPLE, sample_rows, write_csv
+
+E5, INTENTS = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L12-v2"
+DISTILBERT = "distilbert/distilbert-base-uncased"
+
+
+@pytest.fixture(autouse=True)
+def offline(tiny, tmp_path, monkeypatch):
+    """A folder is preferred to the hub model of the same name."""
+    monkeypatch.chdir(tmp_path)
+    for name in (E5, INTENTS, recipe.MULTILINGUAL_ENCODER, DISTILBERT, init.MULTILINGUAL_MODEL):
+        shutil.copytree(tiny("bert"), name)
+
+
+@pytest.fixture
+def written(cli, tmp_path):
+    def document(counts, *overrides, text="where is my order number"):
+        rows = [
+            [f"{text} {k} {n}", name] for k, name in enumerate(counts) for n in range(counts[name])
+        ]
+        return cli("init", save(tmp_path, [["text", "label"], *rows]), *overrides, "--json").json
+
+    return document
+
+
+def topics(count, rows):
+    return {f"topic_{chr(97 + n // 26)}{chr(97 + n % 26)}": rows for n in range(count)}
+
+
+@pytest.mark.parametrize(
+    ("counts", "model", "fine_tunes", "folds"),
+    [
+        (topics(3, 10), E5, False, True),
+        (topics(2, 64), E5, True, True),
+        (topics(6, 64), E5, True, False),
+        (topics(77, 10), INTENTS, False, True),
+        (topics(77, 60), INTENTS, True, False),
+    ],
+)
+def test_the_recipe_follows_the_rows_and_the_labels(written, counts, model, fine_tunes, folds):
+    document = written(counts)
+    settings = document["hyperparameters"]
+    assert (settings["model_name_or_path"], settings["probe"]) == (model, True)
+    assert settings.get("prefix") == ("query: " if model == E5 else None)
+    assert ("learning_rate" in settings) == fine_tunes
+    assert ("folds" in document["data"], "validation" in document["data"]) == (folds, not folds)
+
+
+def test_many_rows_pairs_and_a_named_model_get_a_plain_fine_tuning(cli, written, tmp_path):
+    plain = {"model_name_or_path": DISTILBERT, "max_seq_length": 64, "learning_rate": 5e-5}
+    pairs = [[f"the first {n}", f"and the second {n}", n % 2] for n in range(40)]
+    file = save(tmp_path, [["sentence1", "sentence2", "label"], *pairs], "pairs.csv")
+    for document in (
+        written(topics(2, 2000)),
+        written(topics(3, 10), f"hyperparameters.model_name_or_path={DISTILBERT}"),
+        cli("init", file, "--json").json,
+    ):
+        settings = document["hyperparameters"]
+        assert settings.keys() - plain.keys() == {"epochs", "global_batch_size"}
+        assert settings.items() >= plain.items() and "folds" not in document["data"]
+
+
+def test_another_language_gets_a_multilingual_encoder(written):
+    settings = written(topics(3, 10), text="Die Suppe ist nicht gut")["hyperparameters"]
+    assert settings["model_name_or_path"] == recipe.MULTILINGUAL_ENCODER
+
+
+@pytest.mark.parametrize(
+    ("names", "used"),
+    [(["lost_card", "refund"], True), (["class_1", "class_2"], False), (["yes", "no"], False)],
+)
+def test_names_are_rows_only_if_they_say_something(written, names, used):
+    assert ("names_as_rows" in written(dict.fromkeys(names, 10))["hyperparameters"]) == used
+
+
+def test_rare_labels_are_weighted(written):
+    assert written({"spam": 5, "ham": 60})["hyperparameters"]["class_weights"] == "balanced"
+    assert "class_weights" not in written({"spam": 30, "ham": 35})["hyperparameters"]
+
+
+def test_the_yaml_says_why(cli):
+    printed = cli("init", SAMPLE).out
+    assert "# Few rows, in English" in printed and "# With 102 rows a label" in printed
+
+
+@pytest.mark.parametrize("kind", ["classification", "multi_label", "regression", "tiny"])
+def test_what_init_writes_runs_unedited(cli, kind):
+    rows = sample_rows()[: 6 if kind == "tiny" else 40]
+    label = {
+        "multi_label": lambda row: row["label"] + ";long" * (len(row["text"]) > 80),
+        "regression": lambda row: len(row["text"]) + 0.5,
+        "tiny": lambda row: ["short", "long"][rows.index(row) % 2],
+    }.get(kind, lambda row: row["label"])
+    lone = [{"text": "a class of one row", "label": "rare"}] * (kind == "classification")
+    write_csv("few.csv", [{"text": row["text"], "label": label(row)} for row in rows] + lone)
+    assert cli("init", "few.csv", "--out", "few.yaml").code == 0
+    result = cli("run", "few.yaml", "--out", "run", "--json").json
+    assert (result["steps"], result["hyperparameters"]["probe"]) == (0, True)
+    assert result["rows"]["train"] + result["rows"]["test"] == len(rows + lone) or kind == "tiny"
+    assert result["test_metrics"].keys() == result["metrics"].keys()
+
+
+def test_an_earlier_runs_recipe_goes_on_with_a_new_label(cli):
+    write_csv("old.csv", [row for row in sample_rows()[:60] if row["label"] != "billing"])
+    write_csv("new.csv", sample_rows()[:60])
+    cli("init", "old.csv", "--out", "old.yaml")
+    cli("run", "old.yaml", "--out", "old")
+    cli("init", "new.csv", "hyperparameters.model_name_or_path=old", "--out", "new.yaml")
+    done = cli("run", "new.yaml", "--out", "new", "--json")
+    assert done.json["hyperparameters"]["probe"]
