@@ -19,6 +19,9 @@ TEXTS = [row["text"] for row in sample_rows()[:20]]
     "change",
     [
         "hyperparameters.gradient_accumulation_steps=100000",
+        "hyperparameters.epochs=1e308",
+        "hyperparameters.cycle_epochs=1e308",
+        "hyperparameters.temperature=1e308",
         "hyperparameters.hidden_size=1000000",
         "hyperparameters.embedding_size=1000000000000",
         f"hyperparameters.max_seq_length={10**30}",

@@ -21,6 +21,7 @@ from nlptrials.config.section import Section, built_in_or_plugged
 from nlptrials.errors import UserError
 
 DEFAULT_EPOCHS = 3
+HUGE = 10**12  # A limit for numbers that are multiplied or squared, so that they stay finite.
 LOSSES = ("cross_entropy", "mse", "kl_div")
 
 EMBEDDING_WORDS = ("teacher", "random")  # Any other `embeddings` is a file.
@@ -64,12 +65,12 @@ class Hyperparameters(Section):
     adam_epsilon: PositiveFloat = 1e-8
     max_grad_norm: NonNegativeFloat = 1.0
 
-    epochs: NonNegativeFloat | None = None
+    epochs: Annotated[float, Field(ge=0, le=HUGE)] | None = None
     num_training_steps: PositiveInt | None = None
     warmup_ratio: Annotated[float, Field(ge=0, le=1)] = 0.1
     num_warmup_steps: NonNegativeInt | None = None
     schedule: Literal["linear", "cosine", "constant", "cyclic"] = "linear"
-    cycle_epochs: PositiveFloat = 1.0
+    cycle_epochs: Annotated[float, Field(gt=0, le=HUGE)] = 1.0
 
     validation_interval: PositiveInt | None = None
     validation_steps: list[PositiveInt] = Field(default_factory=list)
@@ -78,7 +79,7 @@ class Hyperparameters(Section):
 
     teacher: str | None = None
     loss: str | None = None
-    temperature: PositiveFloat | None = None
+    temperature: Annotated[float, Field(gt=0, le=HUGE)] | None = None
     alpha: Annotated[float, Field(ge=0, le=1)] | None = None
     augment: Annotated[float, Field(ge=0, le=1000)] | None = None
 
