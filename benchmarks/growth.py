@@ -32,7 +32,7 @@ WORDS = [first + second for first in string.ascii_lowercase for second in string
 
 def save_model(folder: Path) -> None:
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    sizes: Any = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
     config = transformers.BertConfig(vocab_size=len(tokens), num_hidden_layers=2, **sizes)
     transformers.BertForSequenceClassification(config).save_pretrained(folder)
     transformers.BertTokenizer({token: n for n, token in enumerate(tokens)}).save_pretrained(folder)

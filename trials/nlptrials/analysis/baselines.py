@@ -61,7 +61,7 @@ def _logits(train: Examples, scored: list[Examples], task: Task) -> dict[str, Ar
     if len(train) > MOST_ROWS:
         train = train.take(np.random.default_rng(0).permutation(len(train))[:MOST_ROWS])
     too_large = task.outputs > MANY_OUTPUTS and (len(train) + rows) * task.outputs > MOST_LOGITS
-    constant = np.broadcast_to(row, (rows, len(row))) if too_large else np.tile(row, (rows, 1))
+    constant = np.tile(row.astype(np.float32) if too_large else row, (rows, 1))
     if too_large or not _has_linear_model(task):
         return {"majority": constant}
     features = _features(train, scored, MOST_WEIGHTS // task.outputs)

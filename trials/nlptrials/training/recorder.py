@@ -15,6 +15,7 @@ from nlptrials import console
 from nlptrials.data.examples import FINAL
 from nlptrials.errors import UserError
 from nlptrials.files import link_or_copy, replacing
+from nlptrials.tasks.base import Array
 from nlptrials.training.folds import save_fold_logits
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
@@ -49,16 +50,16 @@ class Recorder(pytorch.PyTorchCallback):
 
     def on_checkpoint_upload_end(self, uuid: str) -> None:
         self.folder.commit_checkpoint(uuid, self.history.steps)
-        self._publish()
+        self._publish(self.trial.supervisor.scores.logits)
 
-    def _publish(self) -> None:
+    def _publish(self, logits: Array | None = None) -> None:
         history, plan, out = self.history, self.trial.plan, self.folder.path
         if history.best_step == history.steps and history.best_checkpoint:
             checkpoint = self.folder.checkpoints / history.best_checkpoint
             if plan.corpus.fold in (None, FINAL):
                 _publish_model(checkpoint, out)
             if plan.corpus.fold is None:
-                _publish_predictions(checkpoint, out, plan)
+                _publish_predictions(checkpoint, out, plan, logits)
         if write_reports := getattr(self.trial.optimizer, "write_reports", None):
             write_reports(out)
         compute = dataclasses.asdict(self.trial.updater.compute) | {
@@ -96,9 +97,13 @@ def _link_weights(source: str, target: str) -> None:
     (link_or_copy if source.endswith(".safetensors") else shutil.copy)(source, target)
 
 
-def _publish_predictions(checkpoint: Path, out: Path, plan: Plan) -> None:
+def _publish_predictions(
+    checkpoint: Path, out: Path, plan: Plan, logits: Array | None = None
+) -> None:
+    """`logits` are the checkpoint's, if they are still in memory."""
     saved, rows = checkpoint / LOGITS, plan.corpus.validation
-    logits = load_logits(saved, f"Restore it, or delete {checkpoint} to train from the start.")
+    if logits is None:
+        logits = load_logits(saved, f"Restore it, or delete {checkpoint} to train from the start.")
     task = plan.task.tuned(logits, rows.gold)
     write_predictions(out / "predictions.jsonl", rows, logits, task, saved)
 

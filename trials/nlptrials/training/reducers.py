@@ -65,6 +65,7 @@ class ScoreReducer(pytorch.MetricReducer):
         self.finite = all(np.isfinite(flat(values)).all() for _, _, values in parts)
         if not (self.complete and self.finite):
             return {}
+        self.logits = np.zeros(0)  # Freed first, as they are large when there are many labels.
         logits = {
             split: in_row_order(*zip(*(p[1:] for p in parts if p[0] == split), strict=True))
             for split in self.splits
