@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 import nlptrials
+from nlptrials.engines import processes
 from nlptrials.engines.child import Child
-from nlptrials.search import workers
 from nlptrials.search.ledger import read_ledger
 from nlptrials.search.trials import _take
 from support.tiny import SAMPLE
@@ -120,11 +120,10 @@ def test_a_trial_that_kills_every_worker_is_given_up(tmp_path, monkeypatch):
         if (trial := _take(job, worker)) and trial.number == 1:
             return Child(functools.partial(os._exit, 9), threads)
         if trial:
-            workers._release(job, worker, "paused")
             work()
         return Child(functools.partial(os._exit, 0), threads)
 
-    monkeypatch.setattr(workers, "Child", dying)
+    monkeypatch.setattr(processes, "Child", dying)
     result = nlptrials.run(SEARCH, {"searcher.max_trials": 2}, tmp_path, workers=2)
     assert [trial["status"] for trial in result["trials"]] == ["failed", "completed"]
     assert "exited with 9, 3 times" in result["trials"][0]["error"]

@@ -232,16 +232,21 @@ def test_each_family_in_a_search_keeps_its_own_defaults(config, tmp_path):
         ("cuda:1", 1, 3, [("cuda:1", 1), ("cuda:2", 1), ("cuda:3", 1)]),
         ("cuda", None, 2, [("cuda:0", 2), ("cuda:2", 2)]),
         ("cpu", None, 9, [("cpu", 1)] * 3),
-        ("cuda", 2, 3, None),
+        ("cuda", 2, 3, [("cuda:0", 2), ("cuda:2", 2), ("cuda:0", 2)]),
+        ("cuda:3", None, 3, [("cuda:3", 1)] * 3),
+        ("cuda:2", None, 3, [("cuda:2", 1), ("cuda:3", 1), ("cuda:2", 1)]),
+        ("cuda", 5, 1, None),
     ],
 )
-def test_workers_get_gpus_of_their_own(config, monkeypatch, device, slots, workers, expected):
+def test_workers_share_gpus_only_when_there_are_too_few(
+    config, monkeypatch, device, slots, workers, expected
+):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     search = grid(config, seed=choices(0, 1, 2)) | {"resources": {"slots_per_trial": 8}}
     job = Job(load_experiment(search), Path(), "loss", "random", device, slots, {}, {})
     if expected is None:
-        with pytest.raises(nlptrials.UserError, match="need 6 GPUs"):
+        with pytest.raises(nlptrials.UserError, match="needs 5 GPUs"):
             share_devices(job, workers)
     else:
         assert [(share.device, share.slots) for share in share_devices(job, workers)] == expected

@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +42,16 @@ def run(
     workers: int = 1,
     sampler: str | None = None,
     test: bool = False,
+    engine: str = "local",
+    sbatch: Sequence[str] = (),
+    detach: bool = False,
 ) -> dict[str, Any]:
     """Train or search, and return what result.json holds, with the run's folder under `out`.
 
     `config` is a YAML file or a map. `overrides` is a map of dotted keys, or KEY=VALUE strings.
-    The same call again resumes. `test` runs two steps and keeps nothing.
+    The same call again resumes. `test` runs two steps and keeps nothing, on this machine.
+    `engine` is local, slurm or ray. On Slurm, `sbatch` adds options, and `detach` returns at once,
+    with the status `running`.
     """
     experiment = load_experiment(config, overrides, _store_frames)
     searching = experiment.searcher.name != "single"
@@ -58,8 +63,13 @@ def run(
         )
     # Imported only now, so that a bad config is refused at once.
     from nlptrials.engines.local import train
+    from nlptrials.engines.remote import choose_cluster
+    from nlptrials.engines.single import train_on
     from nlptrials.training.folds import Part
 
+    cluster = choose_cluster(experiment, engine, device, slots, sbatch, detach)
+    if test and cluster:
+        raise UserError(f"--test runs on this machine. Leave out --engine {engine}.")
     if test:
         with tempfile.TemporaryDirectory() as scratch:
             brief = _shortened(experiment)
@@ -73,8 +83,16 @@ def run(
         from nlptrials.search.start import search
 
         result = search(
-            experiment, folder, device=device, slots=slots, workers=workers, sampler=sampler
+            experiment,
+            folder,
+            device=device,
+            slots=slots,
+            workers=workers,
+            sampler=sampler,
+            cluster=cluster,
         )
+    elif cluster:
+        result = train_on(cluster, experiment, folder)
     else:
         result = train(experiment, folder, device=device, slots=slots)
     return result.to_json() | {"out": str(folder)} if result else {}

@@ -10,7 +10,10 @@ import typer
 from nlptrials.errors import Interrupted, RunFailed, UserError
 from nlptrials.version import __version__
 
-COMMANDS = ("run", "check", "init", "evaluate", "predict", "export", "compare", "bundle", "list")
+COMMANDS = (
+    *("run", "check", "init", "evaluate", "predict", "export", "compare"),
+    *("bundle", "collect", "list"),
+)
 
 app = typer.Typer(
     add_completion=False,

@@ -26,6 +26,16 @@ def command(
     sampler: Annotated[
         str | None, Option(metavar="tpe", help="Draw a search's trials with Optuna's TPE.")
     ] = None,
+    engine: Annotated[
+        str, Option(metavar="local|slurm|ray", help="Where the trials run.")
+    ] = "local",
+    sbatch: Annotated[
+        list[str] | None,
+        Option(metavar="OPTIONS", help="For Slurm: '--partition=gpu --time=4:00:00'."),
+    ] = None,
+    detach: Annotated[
+        bool, Option("--detach", help="Submit the Slurm jobs, and do not wait for them.")
+    ] = False,
     test: Annotated[bool, Option("--test", help="Run two steps, and keep nothing.")] = False,
     json: Json = False,
 ) -> None:
@@ -42,6 +52,9 @@ def command(
             workers=workers,
             sampler=sampler,
             test=test,
+            engine=engine,
+            sbatch=sbatch or (),
+            detach=detach,
         )
     except Interrupted as stop:  # Typer would turn SIGTERM's code into Ctrl-C's.
         raise Exit(128 + stop.signal) from None
@@ -49,11 +62,13 @@ def command(
         return
     if json:
         print_json(result)
+    elif result["status"] == "running":
+        print(f"The jobs go on. Repeat the command without --detach to finish {result['out']}.")
     else:
-        _summarise(Result.from_json(result), result.get("out"))
+        summarise(Result.from_json(result), result.get("out"))
 
 
-def _summarise(result: Result, out: str | None) -> None:
+def summarise(result: Result, out: str | None) -> None:
     if result.search:
         from nlptrials.search.record import headline
 

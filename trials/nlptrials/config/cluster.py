@@ -1,5 +1,6 @@
 """The keys that matter only on a cluster: Determined's `log_policies` and `slurm`."""
 
+import re
 import shlex
 from typing import Self
 
@@ -40,6 +41,11 @@ class Slurm(Section):
                     "slurm.slots_per_node give the jobs their size"
                 )
         return self
+
+    def partition(self) -> str | None:
+        """The last one that the options name."""
+        named = re.findall(r"(?:^| )(?:--partition[= ]|-p ?)(\S+)", " ".join(self.words()))
+        return named[-1] if named else None
 
     def words(self) -> list[str]:
         """The options as sbatch's command line would have them."""

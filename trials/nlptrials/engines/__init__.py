@@ -1,1 +1,1 @@
-"""Where a trial runs: on this machine, or on a Determined cluster."""
+"""Where trials run: on this machine, or on a Determined, Slurm or Ray cluster."""

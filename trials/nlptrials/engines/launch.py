@@ -10,12 +10,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from nlptrials.engines.child import Child
+from nlptrials.engines.group import Group
 from nlptrials.errors import Interrupted, RunFailed
 from nlptrials.training.signals import catching_signals
 
 
 def launch(work: Callable[[str], None], ranks: int, threads: int) -> None:
     """Call the picklable `work` in each rank, with torch.distributed's `init_method`."""
+    if Group.current:  # A cluster has started the ranks.
+        return Group.current.call(work)
     children: list[Child] = []
 
     def forward() -> None:

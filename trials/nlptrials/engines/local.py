@@ -14,6 +14,7 @@ from nlptrials import console
 from nlptrials.analysis.outcome import add_extras, say_new_warnings
 from nlptrials.analysis.report import write_report
 from nlptrials.config.experiment import Experiment
+from nlptrials.engines.group import Group
 from nlptrials.engines.launch import launch
 from nlptrials.errors import UserError
 from nlptrials.models.devices import choose_device
@@ -73,6 +74,9 @@ def train(
 
 def _slots(experiment: Experiment, device: torch.device, asked: int | None) -> int:
     """How many processes to start."""
+    if Group.current:  # A cluster has started them.
+        experiment.hyperparameters.check_ranks(Group.current.place.size)
+        return Group.current.place.size
     if world_size() > 1:
         if asked not in (None, 1):
             raise UserError("torchrun has started the ranks already. Leave out --slots.")

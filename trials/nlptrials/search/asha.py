@@ -2,11 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nlptrials.config.searcher import Searcher
 from nlptrials.search.ledger import Trial, editing
+
+FEWEST_TIED = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,3 +50,19 @@ class Pruner:
 def _scores(trial: Trial) -> list[float]:
     # Determined ranks a failed trial last at the rung that it was heading for.
     return [*trial.rung_scores, math.inf] if trial.status == "failed" else trial.rung_scores
+
+
+def tie_warnings(searcher: Searcher, ledger: Sequence[Trial]) -> list[str]:
+    """A rung at which most trials have one score has not told the good ones from the rest."""
+    for number, bracket in enumerate(searcher.brackets()):
+        peers = [trial.rung_scores for trial in ledger if trial.bracket == number]
+        for index, rung in enumerate(bracket.rungs[:-1]):
+            seen = Counter(scores[index] for scores in peers if index < len(scores))
+            tied = max(seen.values(), default=0)
+            if tied >= FEWEST_TIED and tied > seen.total() / 2:
+                return [
+                    f"At the rung of {rung:,} {searcher.time_metric}, {tied} of {seen.total()} "
+                    "trials tie, so ASHA may have stopped the best one. Move the first rung "
+                    "later with a lower searcher.max_rungs, or set searcher.metric to loss."
+                ]
+    return []

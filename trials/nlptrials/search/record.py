@@ -11,6 +11,7 @@ from nlptrials.config.document import dump_document
 from nlptrials.console import muted
 from nlptrials.errors import RunFailed
 from nlptrials.files import write_text
+from nlptrials.search.asha import tie_warnings
 from nlptrials.search.folds import publish_final
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
@@ -74,7 +75,8 @@ def publish_best(job: Job, trials: Sequence[Trial]) -> Result:
     if failed := sum(trial.status == "failed" for trial in trials):
         warning = f"{failed} of {len(trials)} trials failed; the report says why."
         result = replace(result, warnings=[*result.warnings, warning])
-    return replace(result, status="completed")
+    ties = tie_warnings(job.experiment.searcher, trials)
+    return replace(result, status="completed", warnings=[*result.warnings, *ties])
 
 
 def _alone(plan: Plan, steps: int) -> Mapping[str, Any]:

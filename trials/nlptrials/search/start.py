@@ -11,16 +11,18 @@ from nlptrials.config.document import dump_document
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.section import suggest
 from nlptrials.console import say, warn
+from nlptrials.engines.remote import Cluster, RemoteEngine, connect
+from nlptrials.engines.storage import holders, refuse_other_workers
 from nlptrials.errors import UserError
 from nlptrials.files import remove, write_text
 from nlptrials.search.draws import SAMPLERS
 from nlptrials.search.folds import retry_failures
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import editing, read_ledger, trainings
+from nlptrials.search.ledger import editing, holding, read_ledger, trainings
 from nlptrials.search.record import publish_best, result_so_far
 from nlptrials.search.space import sound_trials
 from nlptrials.search.trials import FAMILY_KEYS, tidy
-from nlptrials.search.workers import run_workers, share_devices
+from nlptrials.search.workers import count_workers, run_here, run_on, share_devices
 from nlptrials.training.determined.ranks import world_size
 from nlptrials.training.plan import Plan
 from nlptrials.training.result import Result
@@ -35,14 +37,16 @@ def search(
     slots: int | None = None,
     workers: int = 1,
     sampler: str | None = None,
+    cluster: Cluster | None = None,
 ) -> Result:
     _check_options(experiment, sampler)
     values, plan = next(sound_trials(experiment, []))
     folder, digests = RunFolder(out.resolve()), plan.corpus.digests()
+    device = cluster.own_device if cluster else device
     job = Job(
         experiment, folder.path, plan.metric, sampler or "random", device, slots, digests, values
     )
-    jobs = share_devices(job, workers)
+    jobs = [job] * count_workers(job, workers) if cluster else share_devices(job, workers)
     with _claim(folder, experiment, plan):
         if (result := folder.result()) and result.status == "completed":
             say(f"The {job.noun} in {out} has finished already.")
@@ -54,9 +58,12 @@ def search(
                 )
         else:
             plan.corpus.say_remarks()
-            with _recording_failure(job):
-                _resume(job)
-                run_workers(jobs)
+            with _connected(cluster, job, plan) as engine, _recording_failure(job):
+                _resume(job, engine.running() if engine else set())
+                if engine is None:
+                    run_here(jobs)
+                elif not run_on(engine, job, len(jobs)):
+                    return result_so_far(job, read_ledger(job.out))
                 tidy(job)
                 result = folder.write_result(publish_best(job, read_ledger(job.out)))
             say_new_warnings(plan, result)
@@ -95,18 +102,31 @@ def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[No
     digests = plan.digests()
     if "teacher" in experiment.space:
         digests.pop("teacher", None)
-    with folder.claim(filled, digests):
+    with contextlib.ExitStack() as held:
+        # A claim removes drafts, and a cluster's workers write theirs under the ledger's lock.
+        with holding(folder.path) if holders(folder.path) else contextlib.nullcontext():
+            held.enter_context(folder.claim(filled, digests))
         if not one_family:
             given = {"hyperparameters": experiment.document["hyperparameters"]}
             write_text(folder.path / "experiment.yaml", dump_document(filled.filled() | given))
         yield
 
 
-def _resume(job: Job) -> None:
+def _connected(
+    cluster: Cluster | None, job: Job, plan: Plan
+) -> contextlib.AbstractContextManager[RemoteEngine | None]:
+    if cluster:
+        return connect(cluster, job.out, plan)
+    refuse_other_workers(job.out)
+    return contextlib.nullcontext()
+
+
+def _resume(job: Job, running: set[int]) -> None:
+    """`running` are the workers that an earlier command has left on a cluster."""
     with editing(job.out) as ledger:
         retry_failures(job, ledger)
         for trial in trainings(ledger):
-            trial.worker = None
+            trial.worker = trial.worker if trial.worker in running else None
     if ledger and not job.searching:
         done = sum(part.status == "completed" for part in ledger[0].parts if part.fold)
         say(f"Resuming the run, with {done} of {job.experiment.data.folds} folds done.")

@@ -9,6 +9,7 @@ from nlptrials.config.experiment import MODEL_KEYS
 from nlptrials.console import muted, say
 from nlptrials.data.examples import FINAL
 from nlptrials.engines import local
+from nlptrials.engines.worker import Assignment
 from nlptrials.errors import RunFailed, UserError
 from nlptrials.files import remove, write_record
 from nlptrials.search import folds
@@ -31,7 +32,8 @@ def work(job: Job, worker: int, quiet: bool = False) -> None:
     """Run trials until none is left to take. It raises only errors that every trial would have."""
     while trial := _take(job, worker):
         say(": ".join(filter(None, [job.name_of(trial), describe(trial.values)])))
-        error = _train(job, trial, quiet)
+        if (error := _train(job, trial, quiet)) and Assignment.log:
+            error += f" The worker's log: {Assignment.log}"
         with editing(job.out) as ledger:
             finish(job, ledger, entry_of(ledger, trial), error)
         tidy(job)
@@ -39,6 +41,9 @@ def work(job: Job, worker: int, quiet: bool = False) -> None:
 
 def _take(job: Job, worker: int) -> Trial | None:
     with editing(job.out) as ledger:
+        # A job that Slurm has requeued comes back to the trial that it had.
+        if own := [each for each in trainings(ledger) if each.worker == worker]:
+            return own[0]
         if not _waiting(ledger):
             _add_work(job, ledger)
         if trial := next(iter(_waiting(ledger)), None):

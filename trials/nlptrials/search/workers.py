@@ -1,35 +1,35 @@
-"""Runs trials side by side, each worker on its own devices, and replaces a worker that dies."""
+"""Runs trials side by side, on any engine, and offers a dead worker's trial to the others."""
 
 import dataclasses
 import functools
-import signal
-import time
-from collections import Counter
 
 import torch
 
 from nlptrials.console import say, warn
-from nlptrials.engines.child import Child
-from nlptrials.errors import Interrupted, RunFailed, UserError
+from nlptrials.engines.base import MAX_RESTARTS, Engine, Exit, Work, start_missing, supervise
+from nlptrials.engines.processes import Processes
+from nlptrials.engines.remote import RemoteEngine
+from nlptrials.errors import UserError
 from nlptrials.models.devices import choose_device
+from nlptrials.search.folds import add_final
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import editing, trainings
 from nlptrials.search.trials import finish, work
-from nlptrials.training.signals import catching_signals
-
-MAX_RESTARTS = 2  # Of one trial, or of a worker that dies with none.
-SECONDS_BETWEEN_POLLS = 0.05
 
 
-def share_devices(job: Job, workers: int) -> list[Job]:
-    """One job for each worker."""
+def count_workers(job: Job, workers: int) -> int:
+    """No more than there can be work for."""
     if workers < 1 or (job.slots is not None and job.slots < 1):
         raise UserError("--workers and --slots count from 1. Give each a larger number.")
     limit = job.experiment.searcher.max_concurrent_trials
     if limit and workers > limit:
         say(f"searcher.max_concurrent_trials is {limit}, so the {job.noun} uses {limit} workers.")
-    most = job.max_trials * (job.experiment.data.folds or 1)
-    workers, device = min(workers, limit or workers, most), choose_device(job.device)
+    return min(workers, limit or workers, job.max_trials * (job.experiment.data.folds or 1))
+
+
+def share_devices(job: Job, workers: int) -> list[Job]:
+    """One job for each worker on this machine. With too few GPUs, they take them in turn."""
+    workers, device = count_workers(job, workers), choose_device(job.device)
     first = device.index or 0
     present = torch.cuda.device_count() - first if device.type == "cuda" else workers
     wanted = max(job.experiment.harness.slots_per_trial, 1)
@@ -38,66 +38,66 @@ def share_devices(job: Job, workers: int) -> list[Job]:
         say(f"resources.slots_per_trial is {wanted}, and each trial has {slots} here. See --slots.")
     if device.type != "cuda":
         return [dataclasses.replace(job, slots=slots)] * workers
-    if workers * slots > present:
+    if slots > present:
         raise UserError(
-            f"{workers} workers with {slots} slots each need {workers * slots} GPUs, and "
-            f"{job.device} offers {present}. Lower --workers or --slots, or use --device cpu."
+            f"A trial with {slots} slots needs {slots} GPUs, and {job.device} offers {present}. "
+            "Lower --slots, or use --device cpu."
         )
-    starts = range(first, first + workers * slots, slots)
+    groups = present // slots
+    if workers > groups:
+        say(f"Up to {-(-workers // groups)} workers share each GPU, and its memory.")
+    starts = (first + worker % groups * slots for worker in range(workers))
     return [dataclasses.replace(job, device=f"cuda:{start}", slots=slots) for start in starts]
 
 
-def run_workers(jobs: list[Job]) -> None:
+def run_here(jobs: list[Job]) -> None:
     if len(jobs) == 1:
         return work(jobs[0], 0)
-    threads = max(torch.get_num_threads() // len(jobs), 1)
-    children: dict[int, Child] = {}
-    idle_deaths = Counter[int]()
-
-    def start(worker: int) -> None:
-        children[worker] = Child(functools.partial(work, jobs[worker], worker, True), threads)
-
-    def stop() -> None:
-        for child in children.values():
-            child.process.send_signal(signal.SIGTERM)  # Its trial saves a checkpoint first.
-
     say(f"Starting {len(jobs)} workers.")
-    with catching_signals(stop) as caught:
-        try:
-            for worker in range(len(jobs)):
-                start(worker)
-            while children:
-                time.sleep(SECONDS_BETWEEN_POLLS)
-                for worker in [w for w, c in children.items() if c.process.poll() is not None]:
-                    child = children.pop(worker)
-                    _, error = child.failure() or (None, None)
-                    child.close()
-                    if caught or child.process.returncode == 0:
-                        continue
-                    if error and not isinstance(error, Interrupted):
-                        raise error
-                    idle_deaths[worker] += not _release(jobs[worker], worker, child.death())
-                    if idle_deaths[worker] > MAX_RESTARTS:
-                        raise RunFailed(f"A worker {child.death()} again. Use fewer --workers.")
-                    start(worker)
-        finally:
-            for child in children.values():
-                child.close()
-    if caught:
-        raise Interrupted(caught[0])
+    _supervise(Processes(threads=max(torch.get_num_threads() // len(jobs), 1)), jobs)
 
 
-def _release(job: Job, worker: int, death: str) -> bool:
+def run_on(engine: RemoteEngine, job: Job, workers: int) -> bool:
+    """Return whether the work is done, as it is not when the command detaches."""
+    jobs = [dataclasses.replace(job, device=engine.device, slots=engine.cluster.slots)] * workers
+    if engine.cluster.detach and not _done(job):
+        start_missing(engine, workers, functools.partial(_work_of, jobs))
+        return False
+    _supervise(engine, jobs)
+    return True
+
+
+def _supervise(engine: Engine, jobs: list[Job]) -> None:
+    job, work_of = jobs[0], functools.partial(_work_of, jobs)
+    supervise(engine, len(jobs), work_of, functools.partial(_release, job), lambda: _done(job))
+
+
+def _work_of(jobs: list[Job], worker: int) -> Work:
+    # An earlier command, whose workers this one has picked up, may have started more of them.
+    return functools.partial(work, jobs[worker % len(jobs)], worker, True)
+
+
+def _done(job: Job) -> bool:
+    with editing(job.out) as ledger:
+        if len(ledger) < job.max_trials:
+            return False
+        add_final(job, ledger)
+        return all(each.status != "running" for each in trainings(ledger))
+
+
+def _release(job: Job, worker: int, ended: Exit) -> bool:
     """Offer a dead worker's trial to the others. Return whether it had one."""
     with editing(job.out) as ledger:
         trial = next((trial for trial in trainings(ledger) if trial.worker == worker), None)
         if trial is None:
             return False
-        trial.worker, trial.restarts = None, trial.restarts + 1
+        trial.worker, trial.restarts = None, trial.restarts + (not ended.asked)
         if trial.restarts > MAX_RESTARTS:
-            advice = "If memory ran out, use fewer --workers or a smaller batch."
-            finish(job, ledger, trial, f"Its worker {death}, {trial.restarts} times. {advice}")
+            advice = f"If memory ran out, use fewer --workers or a smaller batch.{ended.see_log()}"
+            reason = f"Its worker {ended.death}, {trial.restarts} times. {advice}"
+            finish(job, ledger, trial, reason)
         else:
             name = f"Trial {trial.number}" if trial.fold is None else job.name_of(trial)
-            warn(f"{name}'s worker {death}. It resumes from its last checkpoint.")
+            resumes = f"It resumes from its last checkpoint.{ended.see_log()}"
+            warn(f"{name}'s worker {ended.death}. {resumes}")
     return True

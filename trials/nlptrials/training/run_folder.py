@@ -27,7 +27,14 @@ from nlptrials.files import (
 from nlptrials.training.result import Result
 
 # These may differ on resume. Data may move, as its digests show whether it is the same.
-FREE_KEYS = (*PATH_KEYS, "cache", "download_data", "checkpoint_interval", "max_concurrent_trials")
+FREE_KEYS = (
+    *PATH_KEYS,
+    "cache",
+    "download_data",
+    "checkpoint_interval",
+    "max_concurrent_trials",
+    "cuda_graphs",
+)
 WHOLE = "nlptrials.json"  # Written into a checkpoint last, when all else is on the disk.
 OPTIONAL_DIGESTS = ("starting model", "tokenizer")  # An older run may have recorded neither.
 
@@ -69,7 +76,7 @@ class RunFolder:
             raise self._refusal(f"cannot be written ({error.strerror}). Correct that") from None
         with lock:
             if identity.exists() and self._holds_work():
-                self._refuse_changes(experiment, digests, read_record(identity)["digests"])
+                self.refuse_changes(experiment, digests)
             else:
                 write_record(identity, {"digests": digests})
                 write_text(self.path / "experiment.yaml", dump_document(experiment.filled()))
@@ -95,9 +102,9 @@ class RunFolder:
         described = (self.path / "experiment.yaml").exists()
         return bool(saved) or (described and (self.result() or Result()).status != "failed")
 
-    def _refuse_changes(
-        self, now: Experiment, current: dict[str, str], digests: dict[str, str]
-    ) -> None:
+    def refuse_changes(self, now: Experiment, current: dict[str, str]) -> None:
+        if (digests := read_record(self.path / RUN_MARK).get("digests")) is None:
+            raise self._refusal("was collected from Determined, and cannot go on here. Move it")
         # A saved file never chooses code to import.
         ours = {"hyperparameters.plugins": now.hyperparameters.plugins}
         stored = override(read_document(self.path / "experiment.yaml"), ours)

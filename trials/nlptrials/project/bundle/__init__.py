@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials import console
+from nlptrials.config.cluster import LOG_POLICY
 from nlptrials.config.document import Document, dump_document, override
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment, parse_experiment
 from nlptrials.data.corpus import load_corpus
@@ -47,6 +48,7 @@ def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str
         "hyperparameters": inputs.hyperparameters(),
         "searcher": _searcher(experiment, inputs, data_left),
         "environment": _environment(experiment.document, stage),
+        "log_policies": _log_policies(experiment.document),
     }
     if offline:
         mount = {"host_path": str(stage.mount), "container_path": str(stage.mount)}
@@ -96,6 +98,15 @@ def _searcher(experiment: Experiment, inputs: Inputs, data_left: list[str]) -> D
         searcher.check_direction()
     kept = searcher.model_dump(include={"name", "metric", "smaller_is_better"})
     return {**(experiment.document.get("searcher") or {}), **kept}
+
+
+def _log_policies(document: Document) -> list[Document]:
+    """The config's own, and ours unless one of them has its name."""
+    given = document.get("log_policies") or []
+    if not isinstance(given, list) or not all(isinstance(policy, dict) for policy in given):
+        raise UserError("log_policies must be a list of maps, each with a name and a pattern.")
+    named = any(policy.get("name") == LOG_POLICY["name"] for policy in given)
+    return given if named else [*given, LOG_POLICY]
 
 
 def _environment(document: Document, stage: Stage) -> Document:

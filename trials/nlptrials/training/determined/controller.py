@@ -133,6 +133,17 @@ def run_trainer(
         )
 
 
+def saved_digests(checkpoint: Path) -> dict[str, str]:
+    """The hashes of the inputs that a checkpoint was trained on."""
+    try:
+        state = torch.load(checkpoint / "state_dict.pth", "cpu", weights_only=True, mmap=True)
+        return dict(state["callbacks"]["supervisor"]["digests"])
+    except (OSError, EOFError, RuntimeError, KeyError, pickle.UnpicklingError) as error:
+        raise UserError(
+            f"The checkpoint is damaged, or nlptrials did not write it: {first_line(error)}"
+        ) from error
+
+
 class _PlainUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it names {module}.{name}.")

@@ -1,0 +1,120 @@
+"""Experiments and checks that the tests of Slurm and of Ray share. See with_clusters.sh."""
+
+import concurrent.futures
+import contextlib
+import json
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+import nlptrials
+from nlptrials.config.document import override
+from support.tiny import SAMPLE
+
+PATIENCE = 300
+SINGLE = {
+    "data": {"train": str(SAMPLE), "text": "text", "label": "label", "validation": 0.1},
+    "hyperparameters": {
+        "model_type": "lstm",
+        "trial": "gated",
+        "embedding_size": 8,
+        "hidden_size": 8,
+        "precision": "fp32",
+        "num_training_steps": 16,
+        "checkpoint_interval": 4,
+        "global_batch_size": 8,
+        "learning_rate": 0.02,
+    },
+    "searcher": {"metric": "loss"},
+}
+RATES = {"type": "log", "base": 10, "minval": -3, "maxval": -1}
+GRID = {"searcher.name": "grid", "hyperparameters.learning_rate": RATES | {"count": 4}}
+ASHA = {
+    "searcher": {"name": "adaptive_asha", "metric": "loss", "mode": "aggressive", "divisor": 2}
+    | {"max_trials": 12, "max_rungs": 2, "time_metric": "batches", "max_time": 16},
+    "hyperparameters.learning_rate": RATES,
+}
+NO_DROPOUT = {"hyperparameters.dropout": 0}
+
+
+class Gate:
+    """Holds trials in their sixth step, so that a test can fail them there."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.plugin = Path(shutil.copy(Path(__file__).with_name("gated.py"), folder))
+
+    def config(self, changes=()):
+        return override(SINGLE, {"hyperparameters.plugins": [str(self.plugin)], **dict(changes)})
+
+    def close(self):
+        (self.folder / "closed").touch()
+
+    def open(self):
+        (self.folder / "closed").unlink(missing_ok=True)
+
+    def waiting(self, count):
+        """What each of that many processes wrote on coming to the gate."""
+
+        def notes():
+            return [note for file in self.folder.glob("waiting-*") if (note := file.read_text())]
+
+        until(lambda: len(notes()) >= count)
+        return notes()
+
+    @contextlib.contextmanager
+    def meanwhile(self, trouble):
+        """Close the gate, and open it once `trouble` has run beside the block."""
+
+        def run():
+            try:
+                trouble()
+            finally:
+                self.open()
+
+        self.close()
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            future = pool.submit(run)
+            yield
+        future.result()
+
+
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
+    (folder := tmp_path / "gate").mkdir()
+    monkeypatch.setenv("NLPTRIALS_TEST_GATE", str(folder))
+    yield (made := Gate(folder))
+    made.open()
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.2)
+
+
+def outcomes(result):
+    return [(t["status"], t["hyperparameters"], t["steps"], t["metrics"]) for t in result["trials"]]
+
+
+def assert_as_local(config, result, folder):
+    """Each trial's weights, which are among its metrics, and the run folder are a local run's."""
+    local = nlptrials.run(config, out=folder)
+    assert outcomes(result) == outcomes(local)
+    assert len({trial["metrics"]["weights"] for trial in local["trials"]}) == len(local["trials"])
+    for name in ("model/model.safetensors", "predictions.jsonl", "best.yaml"):
+        assert Path(result["out"], name).read_bytes() == (folder / name).read_bytes()
+
+
+def assert_twelve_trials(result):
+    steps = {"completed": 16, "stopped": 8}
+    assert [trial["number"] for trial in result["trials"]] == list(range(1, 13))
+    assert {(trial["status"], trial["steps"]) for trial in result["trials"]} == set(steps.items())
+    assert len(list(Path(result["out"]).glob("trials/*/result.json"))) == 12
+
+
+def ledger(out):
+    return json.loads((out / "trials" / "ledger.json").read_text())["trials"]

@@ -1,0 +1,47 @@
+"""One task of a Slurm job: a rank of a worker. It requeues its job before the time limit."""
+
+import dataclasses
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import submitit
+
+from nlptrials.engines.group import Place
+from nlptrials.engines.worker import Assignment, serve
+from nlptrials.files import write_record
+
+
+def outcome_file(folder: Path, job: str, rank: int) -> Path:
+    """It is JSON, so that no command opens one of submitit's pickles from a run folder."""
+    return folder / f"{job}_{rank}_outcome.json"
+
+
+def run_task(assignment: Assignment, folder: Path) -> None:
+    job = submitit.JobEnvironment()
+    place = Place(
+        rank=job.global_rank,
+        size=job.num_tasks,
+        local_rank=job.local_rank,
+        local_size=job.num_tasks // job.num_nodes,
+        node=job.node,
+        chief=os.environ["SLURM_LAUNCH_NODE_IPADDR"],  # srun runs on the job's first node.
+        start=f"{job.job_id}-{os.environ.get('SLURM_RESTART_COUNT', 0)}",
+    )
+    file = outcome_file(folder, job.job_id, place.rank)
+    file.unlink(missing_ok=True)  # From before a requeue.
+    warned = []
+
+    def time_is_up(number: int, _: object) -> None:
+        warned.append(number)
+        signal.raise_signal(signal.SIGTERM)
+
+    # submitit's own handler would requeue at once, in the middle of a step.
+    signal.signal(signal.SIGUSR2, time_is_up)
+    outcome = serve(assignment, place)
+    write_record(file, {"outcome": dataclasses.asdict(outcome)})
+    if outcome.kind == "stopped" and warned and place.rank == 0:
+        subprocess.run(["scontrol", "requeue", job.job_id], check=False)
+    if outcome.kind not in ("done", "stopped") or (outcome.kind == "stopped" and place.rank == 0):
+        os._exit(1)  # srun then ends the other ranks.
