@@ -48,14 +48,16 @@ def gradients(model, logits):
     return {name: w.grad.clone() for name, w in model.named_parameters() if w.grad is not None}
 
 
-def assert_matches_transformers(name, columns, kernel="native"):
+def assert_matches_transformers(name, columns, kernel="native", shapes=None):
     model, source = build(name)
-    model.kernel = kernel
+    model.kernel, model.shapes = kernel, shapes
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     if source.model_type == "xlnet":  # It was pretrained with segments, which transformers 5 omits.
         tokenizer.model_input_names = [*tokenizer.model_input_names, "token_type_ids"]
     inputs = tokenizer(*columns, padding=True, truncation=True, max_length=512, return_tensors="pt")
     ours, theirs = model.train()(batch_of(source, columns)), model.network(**inputs).logits
+    if shapes:  # Or the ordinary packing would have run.
+        assert model._in_few_shapes(model.encoder.states, batch_of(source, columns)) is not None
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
     torch.testing.assert_close(gradients(model, ours), gradients(model, theirs), atol=1e-4, rtol=0)
     return model

@@ -2,6 +2,7 @@
 
 import json
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import nlptrials
 from nlptrials import RunFailed, UserError
 from nlptrials.config.experiment import load_experiment
 from nlptrials.data.batching import StepOrder
+from nlptrials.models import used_rows
 from nlptrials.training import trial as trial_module
 from nlptrials.training.plan import prepare
 from nlptrials.training.step import Updater
@@ -90,7 +92,8 @@ def reference_losses(trial, steps):
 def assert_follows_transformers(config, tmp_path, **settings):
     settings |= {"dropout": 0, "weight_decay": 0.5, "num_training_steps": 20}
     config = changed(config, {"max_validation_rows": 4}, validation_interval=20, **settings)
-    expected = list(reference_losses(make_trial(config, tmp_path), 20))
+    with mock.patch.object(used_rows, "LARGEST_SHARE", 0):  # transformers' own embedding table.
+        expected = list(reference_losses(make_trial(config, tmp_path), 20))
     assert losses(fit(config, tmp_path / "run")) == pytest.approx(expected, abs=1e-4)
 
 
@@ -231,7 +234,7 @@ def test_training_starts_from_an_earlier_run(tiny, config, tmp_path, family):
     data, first = few_rows(tmp_path, ["x", "y"]), str(tmp_path / "first")
     model = make_trial(config, tmp_path, data=data, model_name_or_path=first).model
     expected = nlptrials.load(first).model.word_embeddings.weight
-    torch.testing.assert_close(model.word_embeddings.weight, expected)
+    torch.testing.assert_close(model.word_embeddings.state_dict()["weight"], expected)
     assert model.output_layer.out_features == 2
 
 

@@ -71,6 +71,12 @@ class Tokens:
     def __len__(self) -> int:
         return len(self.sizes)
 
+    def used_ids(self) -> Ints:
+        """Each id that occurs, in ascending order."""
+        return np.unique(np.concatenate([np.unique(ids) for ids, *_ in self._columns])).astype(
+            np.int64
+        )
+
     def batch(self, rows: Ints) -> Batch:
         parts = []
         chunks = np.searchsorted(self._first_rows, rows, side="right") - 1

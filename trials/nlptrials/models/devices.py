@@ -44,10 +44,12 @@ def fastest_precision(device: torch.device) -> str:
     return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
 
 
-def autocast(device: torch.device, precision: str) -> contextlib.AbstractContextManager[Any]:
+def autocast(
+    device: torch.device, precision: str, cache: bool = True
+) -> contextlib.AbstractContextManager[Any]:
     if precision == "fp32":
         return contextlib.nullcontext()
-    return torch.autocast(device.type, HALF_TYPES[precision])
+    return torch.autocast(device.type, HALF_TYPES[precision], cache_enabled=cache)
 
 
 @contextlib.contextmanager

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from nlptrials.data.examples import Ints
 from nlptrials.data.tokens import Batch, offsets_of, spans
-from nlptrials.models.base import Graph
+from nlptrials.models.base import Graph, TextModel
+from nlptrials.models.bounded import Bounded, Shapes
 from nlptrials.models.devices import to_device
-from nlptrials.models.encoder import Encoder
+from nlptrials.models.encoder import Encoder, Packing
 from nlptrials.models.grouped import Grouped
 from nlptrials.models.kernels import ACTIVATIONS
 from nlptrials.models.padded import PaddedModel
@@ -21,6 +22,8 @@ from nlptrials.models.traceable import Traceable
 from nlptrials.tasks.head import TaskHead
 
 NARROWEST_FOR_ONEDNN = 256
+
+Encode = Callable[[Tensor], Tensor]  # From a packed batch to the encoder's outputs.
 
 
 def unsupported_setting(config: Any) -> str | None:
@@ -51,6 +54,8 @@ class PackedModel(PaddedModel):
         super().__init__(network, tokenizer, head)
         self.parts = self.find_parts()
         self.compiled_finish: Callable[..., Tensor] | None = None
+        self.shapes: Shapes | None = None  # If set, training fills each batch up to one of them.
+        self.replay: Callable[[Encode, Ints], Tensor] | None = None  # Stands in for an `Encode`.
 
     def find_parts(self) -> EncoderParts:
         """Whatever replaces a layer of the network must set `parts` again."""
@@ -73,13 +78,31 @@ class PackedModel(PaddedModel):
     def sequence_logits(self, batch: Batch) -> Tensor:
         if self.task_head.token_layer:
             return self._token_head(self.token_states(batch))
+        if (pooled := self._in_few_shapes(self.encoder.pooled, batch)) is not None:
+            return self.parts.head(pooled[: len(batch.lengths)])
         packing = Grouped(self._tokens(batch), batch.lengths, self.parts.heads, self.device)
         logits = self.parts.head(self.encoder.pooled(packing))
         return logits.index_select(0, to_device(packing.starts.argsort().argsort(), self.device))
 
     def token_states(self, batch: Batch) -> Tensor:
+        if (states := self._in_few_shapes(self.encoder.states, batch)) is not None:
+            return self._padded(states, batch.offsets[:-1], batch)
         packing = Grouped(self._tokens(batch), batch.lengths, self.parts.heads, self.device)
         return self._padded(self.encoder.states(packing), packing.starts, batch)
+
+    def _in_few_shapes(self, run: Callable[[Packing], Tensor], batch: Batch) -> Tensor | None:
+        """The outputs, with the filler's at their end, or None if few shapes do not apply."""
+        if not (self.training and (shapes := self.shapes)):
+            return None
+        if (packed := shapes.pack(self._tokens(batch), batch.lengths)) is None:
+            return None
+
+        def encode(packed: Tensor) -> Tensor:
+            return run(Bounded(packed, shapes, self.parts.heads))
+
+        return (
+            self.replay(encode, packed) if self.replay else encode(to_device(packed, self.device))
+        )
 
     def _tokens(self, batch: Batch) -> Ints:
         """[3, tokens]: ids, segments and positions."""
@@ -118,6 +141,11 @@ class PackedModel(PaddedModel):
 
     def refusal(self, form: str, remove_padding: bool) -> str | None:
         return None
+
+
+def packed_body(model: TextModel) -> PackedModel | None:
+    """The model itself, or the transformer under its head."""
+    return next((each for each in model.modules() if isinstance(each, PackedModel)), None)
 
 
 def _positions(ids: Ints, lengths: Ints, padding: int | None) -> Ints:

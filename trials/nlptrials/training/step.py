@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,17 @@ import torch
 from determined import pytorch
 from torch import Tensor, nn
 
+from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.tokens import Batch
+from nlptrials.data.tokens import Batch, Tokens
 from nlptrials.errors import UserError
 from nlptrials.models.base import TextModel
+from nlptrials.models.bounded import Shapes
 from nlptrials.models.devices import autocast, fastest_precision
 from nlptrials.models.kernels import fastest_kernel, has_onednn
+from nlptrials.models.packed import PackedModel, packed_body
+from nlptrials.models.used_rows import keep_moments_by_row, use_rows
+from nlptrials.training.few_shapes import FewShapes
 from nlptrials.training.loaders import MicroBatch, Step
 from nlptrials.training.objective import Objective
 from nlptrials.training.plan import Plan
@@ -64,18 +70,28 @@ class Updater(pytorch.PyTorchCallback):
         plan: Plan,
         model: TextModel,
         objective: Objective,
-        probe: Batch,
+        tokens: Tokens,
+        subclassed: bool,
     ) -> None:
+        """A `subclassed` trial may feed other tokens, freeze layers or hook into the step."""
+        self.tokens, self.subclassed, self.body = tokens, subclassed, packed_body(model)
+        self.probe = probe = tokens.batch(np.zeros(1, np.int64))
         self.plan, self.model, self.context, self.device = plan, model, context, context.device
         self.rank, self.ranks = context.distributed.rank, context.distributed.size
         compute = choose_compute(plan, model, self.device) if self.rank == 0 else None
         self._use(context.distributed.broadcast(compute))
         self.objective = objective
+        self.words = (
+            use_rows(self.body, tokens.used_ids()) if self.body and not subclassed else None
+        )
         if self.ranks > 1:
             _freeze_unused(model.to(self.device), probe)
         self.wrapped: Any = context.wrap_model(model)
         self.optimizer = context.wrap_optimizer(make_optimizer(model, plan.settings))
+        if self.body:
+            keep_moments_by_row(self.optimizer, self.body.parts.words)
         self.loss: Tensor | None = None  # Of this step, once `update` has run.
+        self._done = 0
         self._rate_scales = [1.0 for _ in self.optimizer.param_groups]
         self._trainable = [weight for weight in model.parameters() if weight.requires_grad]
         if self.ranks > 1:
@@ -87,6 +103,7 @@ class Updater(pytorch.PyTorchCallback):
     def _use(self, compute: Compute) -> None:
         self.compute, self.model.kernel = compute, compute.kernel
         self.scaler = torch.GradScaler(self.device.type, enabled=compute.precision == "fp16")
+        self.few_shapes: FewShapes | None = None  # Set up by the first step.
 
     def on_trial_startup(self, first_batch_idx: int, checkpoint_uuid: str | None) -> None:
         """Takes in what a trial subclass's `__init__` has changed."""
@@ -99,20 +116,62 @@ class Updater(pytorch.PyTorchCallback):
 
     def begin_step(self, done: int) -> float:
         """Seed torch and set the learning rate, which it returns."""
-        self.loss = None
-        # Determined saves only the chief's RNG, and validation draws from it, so each step reseeds.
-        sequence = np.random.SeedSequence([self.plan.settings.seed, done, self.rank])
-        seed = int(sequence.generate_state(1)[0])
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        self.loss, self._done = None, done
+        if self.body and not self.few_shapes and self.plan.settings.backend == "eager":
+            self.few_shapes = self._start_few_shapes(self.body)
+        self._seed()
         rate = self.plan.schedule.learning_rate(done)
         for group, scale in zip(self.optimizer.param_groups, self._rate_scales, strict=True):
             group["lr"] = rate * scale
         return rate
 
+    def _seed(self) -> None:
+        # Determined saves only the chief's RNG, and validation draws from it, so each step reseeds.
+        sequence = np.random.SeedSequence([self.plan.settings.seed, self._done, self.rank])
+        seed = int(sequence.generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def _start_few_shapes(self, body: PackedModel) -> FewShapes:
+        settings, precision = self.plan.settings, self.compute.precision
+        parts = self.ranks * settings.gradient_accumulation_steps
+        # Shards are even in tokens, and so not in rows.
+        rows = min(settings.global_batch_size, math.ceil(2 * settings.global_batch_size / parts))
+        shapes = Shapes.of(
+            self.tokens.sizes, rows, settings.max_seq_length, settings.group_by_length
+        )
+        few_shapes = FewShapes(body, shapes, precision, self.probe)
+        wanted = settings.cuda_graphs is not False and parts == 1 and precision != "fp16"
+        if few_shapes.is_on and wanted and self.subclassed:
+            console.say("The trial is a subclass, so its steps are not replayed as CUDA graphs.")
+        elif few_shapes.is_on and wanted:
+            few_shapes.use_graphs(self.optimizer, self._apply_gradients, self._seed)
+        return few_shapes
+
     def update(self, step: Step) -> Tensor:
         """Return a loss whose mean over the ranks is the step's, without waiting for the device."""
+        self.loss = self._gradients_or_fall_back(step)
+        replay = self.few_shapes.replayed_update() if self.few_shapes else None
+        with self.words.decaying(self.optimizer) if self.words else contextlib.nullcontext():
+            (replay or self._apply_gradients)()
+        self.optimizer.zero_grad()
+        return self.loss
+
+    def _gradients_or_fall_back(self, step: Step) -> Tensor:
+        """No weight has changed yet, so one rank can take the step again in a plainer way."""
+        while self.few_shapes and self.few_shapes.is_on and self.ranks == 1:
+            try:
+                return self._gradients(step)
+            except UserError:
+                raise
+            except Exception as error:
+                self.few_shapes.fall_back(error)
+            self.optimizer.zero_grad()
+            self._seed()
+        return self._gradients(step)
+
+    def _gradients(self, step: Step) -> Tensor:
         loss = torch.zeros((), device=self.device)
         for part in step.micro_batches:
             syncs = self.ranks == 1 or part is step.micro_batches[-1]
@@ -120,14 +179,16 @@ class Updater(pytorch.PyTorchCallback):
                 share = self._loss(part) / step.rows * self.ranks  # DDP averages over the ranks.
                 self.scaler.scale(share).backward()
             loss = loss + share.detach()
+        if self.few_shapes:
+            self.few_shapes.finish_backward()
+        return loss
+
+    def _apply_gradients(self) -> None:
         if limit := self.plan.settings.max_grad_norm:
             self.scaler.unscale_(self.optimizer)
             self._clip(limit)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
-        self.loss = loss
-        return loss
 
     def _clip(self, limit: float) -> None:
         if self.device.type == "lazy":

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from determined import pytorch, util
 from torch import Tensor
@@ -55,8 +54,8 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
             model = self.build_model()
             if plan.distillation:
                 plan.distillation.teacher.release()
-            probe = self.tokens.batch(np.zeros(1, np.int64))
-            self.updater = Updater(context, plan, model, self._objective, probe)
+            subclassed = not type(self).__module__.startswith("nlptrials.training.")
+            self.updater = Updater(context, plan, model, self._objective, self.tokens, subclassed)
         self.supervisor = Supervisor(context, plan, model)
         self.callbacks: dict[str, pytorch.PyTorchCallback] = {
             "updater": self.updater,

@@ -1,0 +1,69 @@
+"""Every line of the training step that only a GPU can run: two private kernels, and capture."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from nlptrials.models.bounded import Attention, Bounds, Shapes, plain
+
+LONGEST_FOR_PLAIN = 512  # Beyond it, padding each sequence to the longest takes too much memory.
+
+
+def flash(
+    q: Tensor, k: Tensor, v: Tensor, queries: Bounds, keys: Bounds, rate: float, window: int | None
+) -> Tensor:
+    """The operation behind `varlen_attn`, which has no dropout."""
+    bounds = (queries.offsets, keys.offsets, queries.longest, keys.longest)
+    attended: Tensor = torch.ops.aten._flash_attention_forward(
+        q, k, v, *bounds, rate, False, False, window_size_left=window, window_size_right=window
+    )[0]
+    return attended
+
+
+def efficient(
+    q: Tensor, k: Tensor, v: Tensor, queries: Bounds, keys: Bounds, rate: float, window: int | None
+) -> Tensor:
+    """It has no windows."""
+    bounds = (queries.offsets, keys.offsets, queries.longest, keys.longest)
+    attended: Tensor = torch.ops.aten._efficient_attention_forward(
+        q[None], k[None], v[None], None, *bounds, rate, 0, True
+    )[0][0]
+    return attended
+
+
+def attentions(
+    device: torch.device, precision: str, shapes: Shapes, windows: bool
+) -> list[Attention]:
+    """Those to try, fastest first. A CPU has none: it is fastest when it computes least."""
+    if device.type != "cuda":
+        return []
+    usable = {
+        flash: precision != "fp32" and torch.cuda.get_device_capability(device) >= (8, 0),
+        efficient: not windows,
+        plain: shapes.longest <= LONGEST_FOR_PLAIN,
+    }
+    return [attention for attention, works in usable.items() if works]
+
+
+class GraphPool:
+    """Captures graphs that share their memory. Their inputs must be allocated outside it."""
+
+    def __init__(self) -> None:
+        self.handle = torch.cuda.graph_pool_handle()
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Record the kernels that `work` launches, without running them. Return the replay."""
+        graph = torch.cuda.CUDAGraph()
+        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        stream, state = torch.cuda.current_stream(), generator.clone_state()
+        try:
+            # Other threads may use the GPU meanwhile.
+            with torch.cuda.graph(graph, pool=self.handle, capture_error_mode="thread_local"):
+                work()
+        except Exception:
+            # A capture that fails can leave its stream current, and the generator locked.
+            torch.cuda.set_stream(stream)
+            generator.graphsafe_set_state(state)
+            raise
+        return graph.replay
