@@ -27,6 +27,7 @@ ELSEWHERE = re.compile(r"\$best|predict best|--offline|--slots")
 # What a page takes for granted, from the README.
 BEFORE = {
     "export": ["run experiments/demo.yaml --out runs/demo"],
+    "few-labels": ["init reviews.csv --out reviews.yaml", "run reviews.yaml --out runs/reviews"],
     "distillation": ["init reviews.csv --out reviews.yaml", "run reviews.yaml --out runs/reviews"],
 }
 

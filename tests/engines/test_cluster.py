@@ -121,3 +121,16 @@ def test_a_preempted_bundle_ends_with_the_weights_of_an_unbroken_run(
     last = summary["checkpoints"][-1]
     assert last["step"] == unbroken["steps"] == unbroken["best_step"] == 2 * STEPS_PER_EPOCH
     assert (last["folder"] / WEIGHTS).read_bytes() == (tmp_path / "run" / WEIGHTS).read_bytes()
+
+
+def test_a_probe_alone_reports_and_checkpoints_its_step_0(submit, tiny, tmp_path):
+    summary = submit(
+        ROOT / "experiments" / "demo.yaml",
+        ROOT / "trials",
+        f"--set=data.train={ROOT / 'data/sample/tickets.csv'}",
+        f"--set=hyperparameters.model_name_or_path={tiny('bert')}",
+        "--set=hyperparameters.epochs=0",
+    )
+    assert [validation["step"] for validation in summary["validations"]] == [0]
+    [checkpoint] = summary["checkpoints"]
+    assert nlptrials.load(checkpoint["folder"]).predict("Where is my parcel?")

@@ -56,5 +56,5 @@ def _check_probe(settings: Hyperparameters, schema: Schema) -> None:
         )
     if settings.names_as_rows and (schema.pairs or not schema.labels):
         raise UserError(
-            "hyperparameters.names_as_rows needs single texts, and labels that have names. Remove it."
+            "hyperparameters.names_as_rows needs single texts, and labels with names. Remove it."
         )
