@@ -15,6 +15,7 @@ def command(
     data: options.Data = None,
     limit: options.Limit = None,
     device: options.Device = "auto",
+    precision: options.Precision = None,
     trust: options.Trust = False,
     plugin: options.Plugins = None,
     json: options.Json = False,
@@ -27,7 +28,7 @@ def command(
     from nlptrials.inference.evaluation import read_evaluation_set
     from nlptrials.inference.predictor import load
 
-    predictor = functools.cache(lambda: load(model, device, trust=trust))
+    predictor = functools.cache(lambda: load(model, device, precision=precision, trust=trust))
     evaluation = read_evaluation_set(task, data, settings, limit, predictor)
     rows, metrics = len(evaluation.splits[""]), evaluation.metrics(predictor())
     if json:

@@ -17,6 +17,10 @@ Model = Annotated[
     Argument(metavar="MODEL", help="A run folder, model folder, checkpoint, export or hub name."),
 ]
 Device = Annotated[str, Option("--device", metavar="D", help="auto, cpu, cuda or cuda:N.")]
+Precision = Annotated[
+    str | None,
+    Option("--precision", metavar="P", help="fp32 (the default), bf16, fp16 or auto."),
+]
 Task = Annotated[
     str | None, Option("--task", metavar="TASK", help="Score on a benchmark's dev set.")
 ]

@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nlptrials import console
-from nlptrials.cli.options import Device, Json, Model, Plugins, Trust, data_keys
+from nlptrials.cli.options import Device, Json, Model, Plugins, Precision, Trust, data_keys
 from nlptrials.cli.output import print_json
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
@@ -38,6 +38,7 @@ def command(
     ] = None,
     logits: Annotated[bool, Option("--logits", help="Add the model's raw outputs.")] = False,
     device: Device = "auto",
+    precision: Precision = None,
     trust: Trust = False,
     plugin: Plugins = None,
     json: Json = False,
@@ -62,7 +63,9 @@ def command(
     from nlptrials.inference.results import Destination
 
     settings = data_keys(overrides)
-    opened = functools.partial(load, model, device, trust=trust, plugins=plugin or ())
+    opened = functools.partial(
+        load, model, device, precision=precision, trust=trust, plugins=plugin or ()
+    )
     keep = [*_inputs(files), *protected_files(model)] if out else []
     if task is not None:
         written = streaming.write_submission(opened, task, settings, out, keep)

@@ -8,6 +8,7 @@ import numpy as np
 from nlptrials.data.examples import Ints
 
 BATCHES_SORTED_TOGETHER = 50
+CPU_SCORING_TOKENS = 1024  # In a batch. A CPU is fastest while they fit its cache.
 
 
 @dataclasses.dataclass

@@ -2,26 +2,24 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Protocol
 
-import torch
 from tokenizers import Tokenizer
 
 from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.batching import scoring_batches
-from nlptrials.data.examples import Examples, Ints, Schema
+from nlptrials.config.section import suggest
+from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import match_labels, relabel
-from nlptrials.data.tokens import Tokens
+from nlptrials.data.tokens import Batch, Tokens
 from nlptrials.errors import UserError
 from nlptrials.inference.inputs import examples_of
+from nlptrials.inference.onnx_runner import OnnxRunner
 from nlptrials.io.cache import Cache
 from nlptrials.models import memory
-from nlptrials.models.base import TextModel
-from nlptrials.models.devices import choose_device, reusing_memory, scoring_budget
+from nlptrials.models.exported import ExportSource, OnnxGraph
 from nlptrials.models.folder import open_source
-from nlptrials.models.kernels import fastest_kernel
 from nlptrials.plugins import find as find_plugin
 from nlptrials.plugins import load as load_plugins
 from nlptrials.plugins import modules_of as plugins_of
@@ -29,22 +27,45 @@ from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Prediction
 from nlptrials.tasks.outputs import in_row_order
 
+if TYPE_CHECKING:
+    from nlptrials.models.base import TextModel
+
+PRECISIONS = ("fp32", "bf16", "fp16", "auto")
 USUAL_MAX_LENGTH = 512  # For a model that has no limit and was not trained here.
+
+
+class Runner(Protocol):
+    """Turns tokens into a model's outputs, in batches of its own choice."""
+
+    @property
+    def model(self) -> "TextModel": ...
+
+    @property
+    def parts(self) -> tuple[object, ...]:
+        """Those of the model that may be plug-ins."""
+
+    def run(
+        self, tokens: Tokens, keep: Callable[[Array, Batch], None], progress: console.Progress
+    ) -> None: ...
 
 
 class Predictor:
     """A trained model. It batches rows by length, and returns results in the rows' order."""
 
     def __init__(
-        self, model: TextModel, tokenizer: Tokenizer, schema: Schema, settings: Hyperparameters
+        self, runner: Runner, tokenizer: Tokenizer, schema: Schema, settings: Hyperparameters
     ) -> None:
-        self.model, self.schema, self.task = model.eval(), schema, task_for(schema)
+        self.runner, self.schema, self.task = runner, schema, task_for(schema)
         self.encoder = self.task.encoder.of(tokenizer, settings)
         self.reading = settings.model_dump(exclude_unset=True)
 
+    @property
+    def model(self) -> "TextModel":
+        return self.runner.model
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process has to load the plug-ins before it can unpickle their classes."""
-        parts = (self.task, getattr(self.model, "features", None))
+        parts = (self.task, *self.runner.parts)
         return _with_plugins, (type(self), plugins_of(parts)), vars(self)
 
     def predict(
@@ -66,7 +87,6 @@ class Predictor:
                 prediction["logits"] = row.tolist()
         return predictions
 
-    @torch.inference_mode()
     def logits(self, examples: Examples) -> Array:
         pairs = len(examples.texts) == 2
         if self.schema.pairs not in (None, pairs):
@@ -78,19 +98,15 @@ class Predictor:
         tokens = Tokens(self.encoder.encode(examples))
         batches, found = [], []
 
-        def score(rows: Ints) -> None:
-            batch = tokens.batch(rows)
-            found.append(self.task.row_logits(self.model(batch).cpu().numpy(), batch))
-            batches.append(rows)
+        def keep(outputs: Array, batch: Batch) -> None:
+            found.append(self.task.row_logits(outputs, batch))
+            batches.append(batch.rows)
 
         with (
-            reusing_memory(),
             memory.explaining_memory("predicting", memory.TO_PREDICT),
             console.progress("Predicting", len(tokens), "rows") as progress,
         ):
-            for rows in scoring_batches(tokens.sizes, scoring_budget(self.model.device)):
-                memory.in_halves(score, rows)
-                progress.update(len(rows))
+            self.runner.run(tokens, keep, progress)
         return in_row_order(batches, found)
 
     def score(self, examples: Examples, schema: Schema) -> dict[str, float]:
@@ -112,29 +128,41 @@ def load(
     model: str | os.PathLike[str],
     device: str = "auto",
     *,
+    precision: str | None = None,
     trust: bool = False,
     plugins: Iterable[str | os.PathLike[str]] = (),
 ) -> Predictor:
     """Open a run folder, a model folder, a Determined checkpoint, an export or a hub model.
 
-    A TorchScript or pt2 export is a program, and needs `trust`. `plugins` are files or modules.
+    `precision` is fp32, bf16, fp16 or auto. Without it, a model runs in fp32, and an export in its
+    own. A TorchScript or pt2 export is a program, and needs `trust`. `plugins` are files or
+    modules.
     """
     load_plugins(plugins)
-    return open_predictor(os.fspath(model), device, Cache.open(), trust)
+    return open_predictor(os.fspath(model), device, Cache.open(), trust, precision=precision)
 
 
 def open_predictor(
-    name: str, device: str, cache: Cache, trust: bool = False, **settings_changed: Any
+    name: str,
+    device: str,
+    cache: Cache,
+    trust: bool = False,
+    *,
+    precision: str | None = None,
+    **settings_changed: Any,
 ) -> Predictor:
-    chosen = choose_device(device)
+    if precision not in (None, *PRECISIONS):
+        raise UserError(
+            f"--precision {precision} is not supported. {suggest(str(precision), PRECISIONS)}"
+        )
+    if device not in ("auto", "cpu"):
+        from nlptrials.models.devices import choose_device
+
+        choose_device(device)  # Refused before a download.
     source = open_source(name, cache, trust=trust)
-    if source.device:
-        if device != "auto" and chosen.type != source.device:
-            raise UserError(
-                f"{name} was exported for the {source.device}. Leave out --device, or export a "
-                f"torch format with --device {chosen.type}."
-            )
-        chosen = choose_device(source.device)
+    if isinstance(source, ExportSource):
+        _check_export(source, device, precision)
+        device, precision = source.manifest.device, None
     if source.schema is None:
         raise UserError(
             f"{name} has no trained head, so it would answer at random. "
@@ -147,7 +175,26 @@ def open_predictor(
         find_plugin("head", reading["head"])
     settings = Hyperparameters.parse(f"{name}: reading", {**reading, **settings_changed})
     with memory.explaining_memory(f"loading {name}", memory.TO_LOAD):
-        network = source.build(task, settings).to(chosen)
-    if chosen.type == "cpu" and network.has_kernel_choice:
-        network.kernel = fastest_kernel(cache)
-    return Predictor(network, source.tokenizer, source.schema, settings)
+        runner: Runner
+        if isinstance(source, ExportSource) and source.manifest.form == "onnx":
+            runner = OnnxRunner(OnnxGraph(source.manifest, source.file))
+        else:
+            from nlptrials.inference.torch_runner import open_runner
+
+            runner = open_runner(source, task, settings, device, precision or "fp32", cache)
+    return Predictor(runner, source.tokenizer, source.schema, settings)
+
+
+def _check_export(source: ExportSource, device: str, precision: str | None) -> None:
+    """Its device and its precision were fixed when it was made."""
+    manifest, kind = source.manifest, device.partition(":")[0]
+    if kind not in ("auto", manifest.device):
+        raise UserError(
+            f"{source.name} was exported for the {manifest.device}. Leave out --device, or export "
+            f"a torch format with --device {kind}."
+        )
+    if precision not in (None, "auto", manifest.precision):
+        raise UserError(
+            f"{source.name} was exported in {manifest.precision}, and runs only in that. Leave out "
+            "--precision, or name the run that it was made from."
+        )

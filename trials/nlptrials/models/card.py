@@ -3,18 +3,21 @@
 import json
 import textwrap
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
-from nlptrials.models.base import TextModel
 from nlptrials.tasks import TASKS, task_for
+
+if TYPE_CHECKING:
+    from nlptrials.models.base import TextModel
 
 TEXTS = '["The parcel never came.", "Thank you, it all works now and I am happy."]'
 PAIRS = '[("When did it come?", "The parcel came on Monday."), ("It rained.", "Rain fell.")]'
 
 
 def model_card(
-    model: TextModel, schema: Schema, settings: Hyperparameters, metrics: Mapping[str, float]
+    model: "TextModel", schema: Schema, settings: Hyperparameters, metrics: Mapping[str, float]
 ) -> str:
     # The hub offers `pipeline` for any model that has a tag, and it would run without our head.
     plain = schema.kind in TASKS and not model.refusal("transformers", False)

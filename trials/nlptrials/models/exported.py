@@ -1,21 +1,27 @@
-"""Opens an export folder, and runs its graph as any other model is run."""
+"""Opens an export folder. Nothing here imports torch, so an ONNX export starts quickly."""
 
+import contextlib
 import dataclasses
+import importlib
+import os
+import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError, first_line
 from nlptrials.files import read_record
-from nlptrials.models.base import Source, TextModel
+from nlptrials.models.source import Source
 from nlptrials.models.words import mask_token_of, read_tokenizer
-from nlptrials.tasks import Task
+from nlptrials.tasks.base import Array, Task
+
+if TYPE_CHECKING:
+    from nlptrials.models.base import TextModel
 
 MANIFEST = "export.json"
 FILES = {"torchscript": "traced_model.pt", "onnx": "model.onnx", "pt2": "model.pt2"}
@@ -32,38 +38,12 @@ class Manifest:
     padding_id: int
 
 
-def need_onnx() -> None:
+def need_onnx(modules: tuple[str, ...] = ("onnx", "onnxruntime")) -> None:
     try:
-        import onnx  # noqa: F401
-        import onnxruntime  # noqa: F401
+        for module in modules:
+            importlib.import_module(module)
     except ImportError as error:
         raise UserError(f"{error}. ONNX needs an extra: pip install onnx onnxruntime") from None
-
-
-class ExportedModel(TextModel):
-    def __init__(self, manifest: Manifest, file: Path) -> None:
-        super().__init__()
-        self.manifest, self.file, self.padding_id = manifest, file.resolve(), manifest.padding_id
-        # Not a submodule: an exported program refuses `eval`.
-        self._runs = [_open_graph(manifest.form, file)]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ExportedModel, (self.manifest, self.file)  # No runtime's graph can be pickled.
-
-    @property
-    def device(self) -> torch.device:
-        return torch.device(self.manifest.device)
-
-    def sequence_logits(self, batch: Batch) -> Tensor:
-        found = self._runs[0](*self.padded_inputs(batch)[: len(self.manifest.inputs)])
-        return found if isinstance(found, Tensor) else torch.stack(list(found), 2)
-
-    def _fixed(self, *_: Any, **__: Any) -> NoReturn:
-        raise UserError("An export can only predict. Name the run that it was made from.")
-
-    graph = write = _fixed
-    output_layer = property(_fixed)
-    word_embeddings = property(lambda _: None)
 
 
 class ExportSource(Source):
@@ -88,38 +68,50 @@ class ExportSource(Source):
         self.mask_token = mask_token_of(self.tokenizer)
         self.device = self.manifest.device
 
-    def build(self, task: Task, settings: Hyperparameters) -> TextModel:
+    def build(self, task: Task, settings: Hyperparameters) -> "TextModel":
+        from nlptrials.models.exported_model import ExportedModel
+
         return ExportedModel(self.manifest, self.file)
 
 
-def _open_graph(form: str, file: Path) -> Callable[..., Any]:
-    openers: Mapping[str, Callable[[Path], Callable[..., Any]]] = {
-        "torchscript": torch.jit.load,
-        "pt2": lambda file: torch.export.load(file).module(),
-        "onnx": _onnx_session,
-    }
-    if form == "onnx":
-        need_onnx()
+@contextlib.contextmanager
+def opening(file: Path) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):  # That TorchScript is deprecated.
-            return openers[form](file)
+            yield
     except Exception as error:  # Each runtime has errors of its own.
         raise UserError(f"Cannot open {file}: {first_line(error)} Export it again.") from error
 
 
-def _onnx_session(file: Path) -> Callable[..., Any]:
-    import onnxruntime
+class OnnxGraph:
+    def __init__(self, manifest: Manifest, file: Path) -> None:
+        need_onnx(("onnxruntime",))
+        import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Frees the cores between calls.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-    names = [each.name for each in session.get_inputs()]
+        self.manifest, self.file = manifest, file.resolve()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = _threads()
+        # Frees the cores between calls.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        with opening(file):
+            self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
 
-    def run(*inputs: Tensor) -> Any:
-        given = {name: inputs[INPUTS.index(name)].numpy() for name in names}
-        outputs = list(map(torch.from_numpy, session.run(None, given)))
-        return outputs if len(outputs) > 1 else outputs[0]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OnnxGraph, (self.manifest, self.file)  # A session cannot be pickled.
 
-    return run
+    def sequence_logits(self, batch: Batch) -> Array:
+        ids = batch.padded(batch.ids, self.manifest.padding_id)
+        tables = dict(zip(INPUTS, (ids, batch.real, batch.padded(batch.segments)), strict=True))
+        names = [each.name for each in self._session.get_inputs()]
+        outputs = self._session.run(None, {name: tables[name].astype(np.int64) for name in names})
+        return outputs[0] if len(outputs) == 1 else np.stack(outputs, 2)
+
+
+def _threads() -> int:
+    """As many as torch has, or would have. With 0, ONNX Runtime takes every core of the machine."""
+    if torch := sys.modules.get("torch"):
+        return int(torch.get_num_threads())
+    if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        return int(asked)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return 0 if allowed == os.cpu_count() else allowed

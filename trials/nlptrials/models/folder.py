@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nlptrials import plugins
 from nlptrials.config.hyperparameters import Hyperparameters
@@ -16,12 +16,14 @@ from nlptrials.files import read_record, write_record
 from nlptrials.io.cache import Cache
 from nlptrials.io.download import file_sha256
 from nlptrials.io.hub import model_files, model_folder
-from nlptrials.models.base import Source, TextModel
 from nlptrials.models.card import model_card
 from nlptrials.models.exported import FILES, MANIFEST, ExportSource
-from nlptrials.models.plugged import HEAD_FILE, FamilyModel
+from nlptrials.models.source import HEAD_FILE, Source
 from nlptrials.models.spec import FamilySpec, family_of
 from nlptrials.models.words import read_tokenizer
+
+if TYPE_CHECKING:
+    from nlptrials.models.base import TextModel
 
 RECORD = "nlptrials.json"
 READING_KEYS = {"max_seq_length", "truncation", "max_windows", "doc_stride", "remove_padding"}
@@ -123,12 +125,14 @@ def open_source(
 
 def save_model(
     folder: Path,
-    model: TextModel,
+    model: "TextModel",
     schema: Schema,
     settings: Hyperparameters,
     metrics: Mapping[str, float],
 ) -> None:
     """`metrics` are the validation scores of these very weights, if they have any."""
+    from nlptrials.models.plugged import FamilyModel  # Opening an ONNX export needs no torch.
+
     folder.mkdir()
     model.write(folder, model.saved_weights(), settings.max_seq_length)
     values = settings.model_dump(exclude_none=True)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import torch
 
 from nlptrials.data.examples import Ints
 from nlptrials.errors import RunFailed, UserError, first_line
@@ -22,10 +21,10 @@ TO_LOAD = "Name a smaller model, free the device, or on a GPU use --device cpu."
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has a class for it. The CPU's and cuBLAS raise a RuntimeError."""
+    """Only CUDA's allocator has a class for it. The CPU's and cuBLAS raise a plain RuntimeError."""
     signs = ("can't allocate memory", "out of memory", "_ALLOC_FAILED")
     said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or said
+    return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError" or said
 
 
 @contextlib.contextmanager

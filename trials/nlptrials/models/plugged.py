@@ -16,14 +16,13 @@ from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
 from nlptrials.models.base import Graph, Source, TextModel, read_weights
 from nlptrials.models.devices import to_device
+from nlptrials.models.source import HEAD_FILE as HEAD_FILE
 from nlptrials.models.spec import FamilySpec
 from nlptrials.models.words import mask_token_of
 from nlptrials.tasks import Task
 
 if TYPE_CHECKING:
     from nlptrials.models.padded import PaddedModel
-
-HEAD_FILE = "head.safetensors"
 
 
 class Family(plugins.Plugin, nn.Module):

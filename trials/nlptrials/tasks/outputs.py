@@ -10,6 +10,7 @@ from nlptrials.data.examples import CHUNK_ROWS
 
 Array = NDArray[Any]
 
+NEVER = -1e4  # A logit that softmax gives nothing, and that half precision can hold.
 MANY_OUTPUTS = 1000  # Beyond it, a value for each label of each row is too much to hold as text.
 VALUES_AT_ONCE = 1_000_000
 

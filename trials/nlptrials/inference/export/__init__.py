@@ -18,7 +18,8 @@ from nlptrials.inference.predictor import Predictor, open_predictor
 from nlptrials.inference.protected import model_data_files, save_data_files
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Output
-from nlptrials.models.exported import FILES, INPUTS, MANIFEST, ExportedModel, Manifest
+from nlptrials.models.exported import FILES, INPUTS, MANIFEST, Manifest
+from nlptrials.models.exported_model import ExportedModel
 from nlptrials.models.folder import READING_KEYS, RECORD, Record, find_model
 
 

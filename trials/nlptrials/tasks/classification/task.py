@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import softmax
 
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Prediction, Task
@@ -63,7 +62,8 @@ for row in logits:
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         labels = self.schema.labels
-        found = zip(logits.argmax(1), softmax(logits.astype(float), axis=1).tolist(), strict=True)
+        odds = np.exp(logits.astype(float) - logits.max(1, keepdims=True))
+        found = zip(logits.argmax(1), (odds / odds.sum(1, keepdims=True)).tolist(), strict=True)
         return [
             {"label": labels[chosen], "probabilities": dict(zip(labels, row, strict=True))}
             for chosen, row in found

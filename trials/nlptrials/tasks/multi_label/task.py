@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import expit, logit
+import scipy
 
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, ClassWeights, Prediction, Task
@@ -52,12 +52,16 @@ for row in logits:
         return float((self._chosen(logits) == self._chosen(others)).all(1).mean())
 
     def adopted(self, logits: Array, other: Task) -> Array:
-        ours, theirs = (logit(task.schema.thresholds or 0.5) for task in (self, other))
+        ours, theirs = (
+            scipy.special.logit(task.schema.thresholds or 0.5) for task in (self, other)
+        )
         shifted: Array = logits - theirs + ours
         return shifted
 
     def _chosen(self, logits: Array) -> Array:
-        chosen: Array = expit(logits.astype(float)) >= np.array(self.schema.thresholds or 0.5)
+        chosen: Array = scipy.special.expit(logits.astype(float)) >= np.array(
+            self.schema.thresholds or 0.5
+        )
         return chosen
 
     def metric(self, name: str, logits: Array, targets: Array) -> float:
@@ -69,14 +73,14 @@ for row in logits:
         return _counts(chosen, targets).average_f1(name.removeprefix("f1_"))
 
     def tuned(self, logits: Array, targets: Array) -> Self:
-        probabilities = expit(logits.astype(float))
+        probabilities = scipy.special.expit(logits.astype(float))
         f1 = [_counts(probabilities >= threshold, targets).f1() for threshold in THRESHOLDS]
         best = np.array(THRESHOLDS)[np.argmax(f1, axis=0)]
         thresholds = np.where(targets.sum(0) >= FEWEST_POSITIVES_TO_TUNE, best, 0.5)
         return type(self)(dataclasses.replace(self.schema, thresholds=thresholds.tolist()))
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
-        probabilities = expit(logits.astype(float)).tolist()
+        probabilities = scipy.special.expit(logits.astype(float)).tolist()
         return [
             {"labels": labels, "probabilities": dict(zip(self.schema.labels, row, strict=True))}
             for labels, row in zip(self.gold(self._chosen(logits)), probabilities, strict=True)
@@ -96,7 +100,7 @@ for row in logits:
         )
 
     def constant_logits(self, targets: Array) -> Array:
-        logits: Array = logit(targets.mean(0).clip(1e-9, 1 - 1e-9))
+        logits: Array = scipy.special.logit(targets.mean(0).clip(1e-9, 1 - 1e-9))
         return logits
 
     def starting_bias(self, targets: Array, weights: ClassWeights | None) -> Array:

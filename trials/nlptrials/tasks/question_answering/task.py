@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import expit, log_softmax
 
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.encoder import TextEncoder
@@ -155,7 +155,8 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
             at, further = np.unravel_index(scores.argmax(), scores.shape)
             if scores[at, further] > best:
                 best, first, last = scores[at, further], tokens[at], tokens[at + further]
-                chance = np.exp(log_softmax(logits, axis=0)[[first, last], [0, 1]].sum())
+                shares = scipy.special.log_softmax(logits, axis=0)
+                chance = np.exp(shares[[first, last], [0, 1]].sum())
                 found = (characters[first, 0], characters[last, 1], chance)
         return (*found, min(nothing - best, NOTHING[3]))
 
@@ -188,7 +189,7 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
         found = []
         for row, context in zip(logits, rows.texts[1].to_pylist(), strict=True):
             start, end = self._span(row, context)
-            chance = float(row[2] if end > start else expit(row[3]))
+            chance = float(row[2] if end > start else scipy.special.expit(row[3]))
             place = {"start": start, "end": end} if end > start else {"start": None, "end": None}
             found.append({"answer": context[start:end], **place, "probability": chance})
         return found
