@@ -30,10 +30,15 @@ def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], 
     return joined_metrics(scored), logits
 
 
-def add_extras(plan: Plan, out: Path, result: Result, device: str) -> Result:
-    """Add the best model's test score, the baselines' scores, and warnings about the result."""
+def add_extras(
+    plan: Plan, out: Path, result: Result, device: str, baselines: dict[str, Any] | None = None
+) -> Result:
+    """Add the best model's test score, the baselines' scores, and warnings about the result.
+
+    `baselines` are those scores, if they are known already.
+    """
     finish_model(plan, out, result)
-    result = replace(result, baselines=score_baselines(plan.corpus, plan.task))
+    result = replace(result, baselines=baselines or score_baselines(plan.corpus, plan.task))
     if plan.distillation:
         compared = _side_by_side(plan, plan.distillation.teacher, out / "model", device)
         result = replace(result, distillation=compared)

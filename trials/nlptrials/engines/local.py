@@ -6,6 +6,7 @@ import functools
 import gc
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from determined import core
@@ -14,6 +15,7 @@ from nlptrials import console
 from nlptrials.analysis.outcome import add_extras, say_new_warnings
 from nlptrials.analysis.report import write_report
 from nlptrials.config.experiment import Experiment
+from nlptrials.engines import baselines
 from nlptrials.engines.group import Group
 from nlptrials.engines.launch import launch
 from nlptrials.errors import UserError
@@ -61,6 +63,9 @@ def train(
             return result if chief else None
         if chief:
             held.enter_context(_recording_failure(folder, plan))
+        beside = None
+        if chief and extras and not result.ended_by and baselines.pays(plan, chosen):
+            beside = held.enter_context(baselines.scoring_baselines(plan))
         if result.ended_by:
             console.say(f"The training in {out} has finished already.")
         elif slots == 1:
@@ -69,7 +74,8 @@ def train(
             work = functools.partial(_fit_rank, experiment, part, folder, chosen, pruner)
             launch(work, slots, threads=max(torch.get_num_threads() // slots, 1))
         gc.collect()  # Determined's objects form cycles, which hold the model and its optimizer.
-        return _finish(plan, folder, device, extras) if chief else None
+        scores = beside() if beside else None
+        return _finish(plan, folder, device, extras, scores) if chief else None
 
 
 def _slots(experiment: Experiment, device: torch.device, asked: int | None) -> int:
@@ -158,12 +164,14 @@ def _fit(
         fit(plan, session, device, checkpoint, done, folder, pruner)
 
 
-def _finish(plan: Plan, folder: RunFolder, device: str, extras: bool) -> Result:
+def _finish(
+    plan: Plan, folder: RunFolder, device: str, extras: bool, scores: dict[str, Any] | None
+) -> Result:
     result = folder.result()
     assert result is not None
     if extras:
         restore_best(folder, plan, result)
-        result = add_extras(plan, folder.path, result, device)
+        result = add_extras(plan, folder.path, result, device, scores)
     status: Status = "stopped" if result.ended_by == "searcher" else "completed"
     result = folder.write_result(dataclasses.replace(result, status=status, error=None))
     say_new_warnings(plan, result)
