@@ -20,8 +20,10 @@ def read_rows(path: str) -> tuple[list[list[str]], list[str]]:
 
 def trainer(job: Job) -> float:
     """Trainer as run_glue.py sets it up. Only its steps are timed, and it saves nothing."""
+    import torch
     import transformers as hf
 
+    torch.backends.cuda.enable_cudnn_sdp(job.get("cudnn", True))
     texts, labels = read_rows(job["train"])
     names = sorted(set(labels))
     tokenizer = hf.AutoTokenizer.from_pretrained(job["model"])
@@ -35,15 +37,22 @@ def trainer(job: Job) -> float:
 
     class Clock(hf.TrainerCallback):
         def note(self, *_: Any, **__: Any) -> None:
+            if job["device"] == "cuda":
+                torch.cuda.synchronize()
             times.append(time.monotonic())
 
-        on_step_begin = on_step_end = note
+        def on_step_begin(self, *_: Any, **__: Any) -> None:
+            if not times:
+                self.note()
+
+        on_epoch_end = note
 
     with tempfile.TemporaryDirectory() as out:
         arguments = hf.TrainingArguments(
             out,
             per_device_train_batch_size=job["batch"],
-            num_train_epochs=1,
+            num_train_epochs=job["epochs"],
+            torch_compile=job.get("torch_compile", False),
             weight_decay=0.01,
             optim="adamw_torch_fused",
             bf16=job["precision"] == "bf16",
@@ -55,13 +64,15 @@ def trainer(job: Job) -> float:
             disable_tqdm=True,
         )
         hf.Trainer(
-            hf.AutoModelForSequenceClassification.from_pretrained(job["model"], num_labels=2),
+            hf.AutoModelForSequenceClassification.from_pretrained(
+                job["model"], num_labels=len(names)
+            ),
             arguments,
             train_dataset=rows,
             data_collator=hf.DataCollatorWithPadding(tokenizer),
             callbacks=[Clock()],
         ).train()
-    return len(rows) / (times[-1] - times[0])
+    return len(rows) * int(job["epochs"]) / (times[-1] - times[0])
 
 
 def matmul(job: Job) -> float:

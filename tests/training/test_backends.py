@@ -5,6 +5,9 @@ import torch
 
 import nlptrials
 from nlptrials import UserError
+from nlptrials.models.devices import autocast
+from nlptrials.models.grouped import Grouped
+from support.forward import INPUTS, LOUD, batch_of, build
 from support.training import LSTM, changed, fit, losses, make_trial
 
 
@@ -64,13 +67,31 @@ def test_lazy_refuses_what_it_cannot_do(config, tmp_path, settings, reason):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "xlnet", "lstm"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "modernbert", "xlnet", "lstm"])
 def test_cuda_follows_the_cpu(tiny, exact, tmp_path, family, precision):
-    """Half precision takes the varlen kernel here. The LSTM keeps its lengths on the host."""
-    config = changed(exact, **LSTM if family == "lstm" else {"model_name_or_path": tiny(family)})
+    """The LSTM keeps its lengths on the host."""
+    loud = LSTM if family == "lstm" else {"model_name_or_path": tiny(family, **LOUD)}
+    config = changed(exact, **loud)
     cuda = nlptrials.run(changed(config, precision=precision), out=tmp_path / "gpu", device="cuda")
     tolerance = 1e-3 if precision == "fp32" else 0.05
     assert losses(cuda) == pytest.approx(losses(fit(config, tmp_path / "cpu")), abs=tolerance)
+
+
+@pytest.mark.gpu
+@pytest.mark.hub("google/bert_uncased_L-2_H-128_A-2")
+def test_the_varlen_kernel_gives_the_cpus_states_on_trained_weights(monkeypatch):
+    """With fresh weights attention is near uniform, and a wrong one would agree too."""
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("FlashAttention needs Ampere or later")
+    calls, varlen = [], Grouped._varlen
+    monkeypatch.setattr(Grouped, "_varlen", lambda *given: calls.append(1) or varlen(*given))
+    model, source = build("google/bert_uncased_L-2_H-128_A-2")
+    batch = batch_of(source, INPUTS["pairs"])
+    expected = model.eval().token_states(batch)
+    with autocast(torch.device("cuda"), "fp16"):
+        found = model.cuda().token_states(batch).float().cpu()
+    assert len(calls) == 2
+    assert (found - expected).norm() < 0.01 * expected.norm()
 
 
 @pytest.mark.gpu
@@ -78,11 +99,13 @@ def test_cuda_follows_the_cpu(tiny, exact, tmp_path, family, precision):
 def test_a_cuda_step_never_waits_for_the_device(exact, tmp_path, dropout):
     trial = make_trial(exact, tmp_path, "cuda", precision="auto", dropout=dropout)
     trial.model.train()
-    steps = iter(trial.build_training_data_loader())
-    trial.train_batch(next(steps), 0, 0)
+    step = next(iter(trial.build_training_data_loader()))
+    for done in range(2):  # The second captures the graphs, and waits for their check.
+        trial.train_batch(step, 0, done)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        trial.train_batch(next(steps), 0, 1)
+        trial.train_batch(step, 0, 2)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert len(trial.supervisor.losses.per_slot_reduce()) == 2
+    assert len(trial.supervisor.losses.per_slot_reduce()) == 3
+    assert trial.updater.few_shapes.update.replay  # An error would have dropped it.

@@ -127,7 +127,7 @@ def test_fp16_takes_few_shapes_without_graphs(quick, tmp_path, monkeypatch):
     assert pool.captures == 0
 
 
-@pytest.mark.parametrize("graphs_after", [True])
+@pytest.mark.parametrize("graphs_after", [True, False])
 def test_a_graphed_run_resumes_with_or_without_graphs(quick, tmp_path, monkeypatch, graphs_after):
     as_on_a_gpu(monkeypatch)
     whole, begin = fit(quick, tmp_path / "whole"), Updater.begin_step

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nlptrials.data.batching import CPU_SCORING_TOKENS
 from nlptrials.errors import UserError
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -69,8 +70,8 @@ def without_cudnn_attention() -> Iterator[None]:
 
 
 def scoring_budget(device: torch.device) -> int:
-    """Tokens in a batch that needs no gradients. A CPU is fastest while they fit its cache."""
-    return 16384 if device.type == "cuda" else 1024
+    """Tokens in a batch that needs no gradients."""
+    return 16384 if device.type == "cuda" else CPU_SCORING_TOKENS
 
 
 def to_device(array: NDArray[Any], device: torch.device) -> Tensor:

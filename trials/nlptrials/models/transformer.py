@@ -15,6 +15,7 @@ from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
 from nlptrials.models import checkpoint, mean_layer
 from nlptrials.models.base import Source, TextModel
+from nlptrials.models.lora import import_peft
 from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel, made
@@ -103,6 +104,10 @@ class TransformerSource(Source):
         self._check_pooling(task, settings)
         if settings.plugged_head and settings.backend == "lazy":
             raise UserError("backend: lazy takes no other head. Remove hyperparameters.head.")
+        if settings.lora_rank and settings.backend == "lazy":
+            raise UserError("backend: lazy takes no adapters. Remove hyperparameters.lora_rank.")
+        if settings.lora_rank:
+            import_peft()
         if not self._has_head(task.head):
             raise UserError(
                 f"transformers has no {task.name} head for {self.name} ({self.model_type}). "
