@@ -116,7 +116,9 @@ def test_a_single_trial_gives_a_single_runs_folder(collect, on_mrpc, tmp_path):
 def test_what_cannot_be_collected_is_named_and_leaves_no_folder(collect, on_mrpc, tmp_path):
     deleted, plugged, locked = (recording("mixed") for _ in range(3))
     reply_to(deleted, "/checkpoints")["checkpoints"].clear()
-    reply_to(plugged, "experiments/42")["experiment"]["config"]["hyperparameters"]["plugins"] = ["theirs.py"]
+    reply_to(plugged, "experiments/42")["experiment"]["config"]["hyperparameters"]["plugins"] = [
+        "theirs.py"
+    ]
     next(reply for reply in locked if reply["path"].endswith("/42"))["status"] = 401
     for message, done in {
         "has no experiment 9999": collect("mixed", on_mrpc, number=9999),

@@ -71,6 +71,8 @@ def command(
         written = streaming.write_submission(opened, task, settings, out, keep)
     else:
         destination = Destination.of(out, keep, json, logits)
+        for file in files:
+            streaming.check_exists(file)
         predictor = opened()
         if files:
             rows = streaming.predict_file(predictor, files[0], settings, destination)

@@ -1,5 +1,7 @@
 """Predicts on a file of any size, a chunk at a time."""
 
+import contextlib
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,23 +21,31 @@ from nlptrials.inference.protected import data_files
 from nlptrials.inference.results import Destination, result_writer, text_output
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Kept, Output
+from nlptrials.io.tables.sources import STDIN, fetch, is_remote
 from nlptrials.io.tables.table import Table
 from nlptrials.tasks.outputs import rows_at_once
+
+
+def check_exists(file: str) -> None:
+    """Give the reader's error for a missing file now, as a model is slow to load."""
+    if file == STDIN or is_remote(file) or os.path.exists(expanded(file)):
+        return
+    try:
+        fetch(file, Cache.open(), contextlib.ExitStack())
+    except CannotOpen as error:
+        raise CannotOpen(f"{error} To predict on a text, give it to --text.") from None
 
 
 def predict_file(
     predictor: Predictor, file: str, settings: Mapping[str, Any], destination: Destination
 ) -> int:
     """`settings` are `data` keys. Returns the number of rows."""
-    try:
-        with open_texts(file, predictor.schema, Cache.open(), settings) as (table, texts):
-            console.say(*table.notes)
-            for _ in table.rows():  # So that a bad row is refused now, and not after an hour.
-                pass
-            console.warn(*table.warnings())
-            return _predict(predictor, table, texts, destination)
-    except CannotOpen as error:
-        raise CannotOpen(f"{error} To predict on a text, give it to --text.") from None
+    with open_texts(file, predictor.schema, Cache.open(), settings) as (table, texts):
+        console.say(*table.notes)
+        for _ in table.rows():  # So that a bad row is refused now, and not after an hour.
+            pass
+        console.warn(*table.warnings())
+        return _predict(predictor, table, texts, destination)
 
 
 def predict_texts(predictor: Predictor, texts: Sequence[str], destination: Destination) -> int:
