@@ -83,7 +83,7 @@ def cpu_seconds() -> float:
 
 def one_draw(name: str, draw: int, options: Any) -> dict[str, Scores]:
     """Each contender's scores and times, by its name in the table."""
-    found = {}
+    found: dict[str, Scores] = {}
     with tempfile.TemporaryDirectory() as scratch:
         rows = dict(zip(("train", "test"), CASES[name].rows(options.data, draw), strict=True))
         files = {key: write_rows(Path(scratch, f"{key}.csv"), each) for key, each in rows.items()}

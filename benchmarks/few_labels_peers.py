@@ -36,8 +36,8 @@ def probe(job: Job, texts: list[str], labels: list[str], asked: list[str]) -> An
 
 def setfit(job: Job, texts: list[str], labels: list[str], asked: list[str]) -> Any:
     """Its defaults, but for its paper's 2R pairs a row. By default it trains on every pair."""
-    from datasets import Dataset
-    from setfit import SetFitModel, Trainer, TrainingArguments
+    from datasets import Dataset  # type: ignore[import-not-found]
+    from setfit import SetFitModel, Trainer, TrainingArguments  # type: ignore[import-not-found]
 
     model = SetFitModel.from_pretrained(job["model_name_or_path"])
     arguments = TrainingArguments(
