@@ -56,12 +56,12 @@ def operations(model: PackedModel, logits: Callable[[], Tensor]) -> int:
         mock.patch.object(functional, "dropout", fused_dropout),
         mock.patch("nlptrials.models.encoder.dropout", fused_dropout),
         mock.patch.object(functional, "scaled_dot_product_attention", fused_attention),
-        Counter() as counter,
+        Counter() as counter,  # type: ignore[no-untyped-call]
     ):
         with torch.autocast("cpu", torch.bfloat16):
             total = logits().sum()
         torch.autograd.grad(total, list(model.parameters()))
-    return counter.operations
+    return int(counter.operations)
 
 
 def gaps(model: PackedModel, batch: Batch) -> tuple[float, float]:
@@ -88,8 +88,7 @@ def main() -> None:
     print(f"{len(steps)} steps have {len(set(filled))} shapes: {sorted(set(filled))}")
     print(f"Filler is {1 - sum(map(sum, steps)) / sum(filled):.1%} of the tokens")
 
-    model = plan.source.build(plan.task, plan.settings).train()
-    assert isinstance(model, PackedModel)
+    model: Any = plan.source.build(plan.task, plan.settings).train()
     batch = tokens.batch(order.rows(0))
     inputs = model.padded_inputs(batch)
     model.shapes = Shapes(shapes.rows, shapes.longest, shapes.multiple, cuda.flash)
@@ -98,7 +97,6 @@ def main() -> None:
     print(f"Operations in a step: {ours}, and transformers' {theirs}")
 
     model = plan.source.build(plan.task, plan.settings.model_copy(update={"dropout": 0.0})).train()
-    assert isinstance(model, PackedModel)
     model.shapes = shapes
     of_logits, of_gradients = gaps(model, tokens.batch(order.rows(0)[:8]))
     print(

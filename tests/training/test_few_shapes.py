@@ -5,7 +5,7 @@ import torch
 
 import nlptrials
 from nlptrials.models import bounded, cuda
-from nlptrials.training.step import Updater
+from support.crash import fit_until_a_crash
 from support.gpu_stand_in import RecordedPool, as_on_a_gpu
 from support.questions import made_questions
 from support.tiny import ROOT, sample_rows, write_csv
@@ -130,16 +130,8 @@ def test_fp16_takes_few_shapes_without_graphs(quick, tmp_path, monkeypatch):
 @pytest.mark.parametrize("graphs_after", [True, False])
 def test_a_graphed_run_resumes_with_or_without_graphs(quick, tmp_path, monkeypatch, graphs_after):
     as_on_a_gpu(monkeypatch)
-    whole, begin = fit(quick, tmp_path / "whole"), Updater.begin_step
-
-    def crashing(updater, done):
-        if done == 8:
-            raise InterruptedError
-        return begin(updater, done)
-
-    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(Updater, "begin_step", crashing)
-        fit(quick, tmp_path / "resumed")
+    whole = fit(quick, tmp_path / "whole")
+    fit_until_a_crash(quick, tmp_path / "resumed", 8)
     pool = as_on_a_gpu(monkeypatch)
     resumed = fit(quick, tmp_path / "resumed", **{} if graphs_after else {"cuda_graphs": False})
     assert losses(resumed) == pytest.approx(losses(whole), abs=1e-5)

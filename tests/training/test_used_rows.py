@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from nlptrials.models import used_rows
-from nlptrials.training.step import Updater
+from support.crash import fit_until_a_crash
 from support.training import assert_same_run, changed, fit, last_checkpoint, make_trial
 
 
@@ -48,17 +48,8 @@ def test_a_step_that_fp16_skips_decays_nothing(few, tmp_path, monkeypatch):
 @pytest.mark.parametrize("shares", [(0.75, 0.75), (0, 0.75), (0.75, 0)])
 def test_a_checkpoint_of_either_kind_resumes_exactly(few, tmp_path, monkeypatch, shares):
     fit(few, tmp_path / "whole")
-    begin = Updater.begin_step
-
-    def crashing(updater, done):
-        if done == 5:
-            raise InterruptedError
-        return begin(updater, done)
-
     monkeypatch.setattr(used_rows, "LARGEST_SHARE", shares[0])
-    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(Updater, "begin_step", crashing)
-        fit(few, tmp_path / "resumed")
+    fit_until_a_crash(few, tmp_path / "resumed", 5)
     monkeypatch.setattr(used_rows, "LARGEST_SHARE", shares[1])
     fit(few, tmp_path / "resumed")
     assert_same_run(tmp_path / "resumed", tmp_path / "whole")

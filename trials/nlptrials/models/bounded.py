@@ -47,7 +47,7 @@ def plain(
     def padded(states: Tensor, bounds: Bounds) -> Tensor:
         places = bounds.offsets[:-1, None] + torch.arange(bounds.longest, device=q.device)
         chosen = states.index_select(0, places.flatten().clamp(max=len(states) - 1))
-        return chosen.unflatten(0, places.shape).transpose(1, 2)
+        return chosen.view(*places.shape, *states.shape[1:]).transpose(1, 2)
 
     real = torch.arange(keys.longest, device=q.device) < keys.offsets.diff()[:, None, None, None]
     attended = functional.scaled_dot_product_attention(

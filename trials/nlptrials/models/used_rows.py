@@ -38,7 +38,7 @@ class UsedRows(nn.Module):
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         self.table, self.ids, self.places = map(fn, (self.table, self.ids, self.places))
-        return super()._apply(fn, recurse)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def forward(self, ids: Tensor) -> Tensor:
         """With gradients it knows the training data's ids alone."""
