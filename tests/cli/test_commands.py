@@ -148,7 +148,7 @@ def test_list_names_the_families_tasks_and_benchmarks(cli):
     files = Path(nlptrials.__file__).with_name("families").glob("[a-z]*.py")
     assert names["families"] == {file.stem for file in files} > {"bert", "roberta", "xlnet", "lstm"}
     assert {"classification", "regression", "multi_label"} <= names["tasks"]
-    assert len(names["benchmarks"]) == 12
+    assert len(names["benchmarks"]) == 13
 
 
 def imported_by(code):

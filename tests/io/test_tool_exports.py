@@ -131,7 +131,7 @@ def spans_of(form, text, end):
     }[form]
 
 
-@pytest.mark.parametrize("kind", [None, "classification", "multi_label"])
+@pytest.mark.parametrize("kind", ["classification", "multi_label"])
 @pytest.mark.parametrize(
     "form", ["doccano", "doccano relations", "prodigy", "label studio", "label studio min"]
 )
@@ -139,6 +139,7 @@ def test_spans_are_not_read_as_labels_of_whole_texts(tmp_path, form, kind):
     records = [spans_of(form, text, n % 4 + 2) for n, (text, _) in enumerate(SINGLE)]
     with pytest.raises(UserError, match="marks spans"):
         read(save(tmp_path, json.dumps(records)), kind=kind)
+    assert read(save(tmp_path, json.dumps(records))).schema.kind == "token_classification"
 
 
 @pytest.mark.parametrize("write", WRITERS)

@@ -1,6 +1,7 @@
 """A few rows in the layout of each benchmark that a shipped YAML or the manual names."""
 
 from support.questions import made_questions, write_squad
+from support.tagged import conll, made_sentences
 from support.tiny import sample_rows
 
 TEXTS = [row["text"] for row in sample_rows()]
@@ -36,4 +37,9 @@ def write_benchmarks(root):
     (root / "squad").mkdir()
     for split in ("train", "dev"):
         write_squad(root / "squad" / f"{split}-v1.1.json", made_questions(40))
+    (root / "wnut17").mkdir()
+    for seed, name in enumerate(
+        ("wnut17train.conll", "emerging.dev.conll", "emerging.test.annotated")
+    ):
+        (root / "wnut17" / name).write_text(conll(made_sentences(40 - seed, seed)))
     return root

@@ -10,6 +10,7 @@ import pytest
 
 from nlptrials.training.run_folder import RunFolder
 from support.questions import made_questions
+from support.tagged import made_sentences, write_conll
 from support.tiny import ROOT, write_csv
 from support.training import (
     LSTM,
@@ -60,6 +61,7 @@ def assert_agree(out, config, tmp_path):
 
 def test_two_ranks_agree_with_one_and_resume_exactly(tiny, exact, config, tmp_path):
     questions = {"train": write_csv(tmp_path / "q.csv", made_questions(24, 0.3)), "validation": 0.3}
+    tags = {"train": write_conll(tmp_path / "t.conll", made_sentences(24)), "validation": 0.3}
     agreeing = {  # The last batch of an epoch has one row, so one rank has none.
         "bert": exact,
         "micro-batches": changed(exact, {"max_validation_rows": 1}, gradient_accumulation_steps=4),
@@ -67,6 +69,7 @@ def test_two_ranks_agree_with_one_and_resume_exactly(tiny, exact, config, tmp_pa
         "lstm": changed(exact, **LSTM),
         "distilled": changed(exact, teacher=tiny("bert", LABELS), augment=1.5, alpha=0.5),
         "questions": changed(exact | {"data": questions}, max_seq_length=24),
+        "tags": changed(exact | {"data": tags}, max_seq_length=8),
         "plugged": changed(
             exact, plugins=str(ROOT / "examples/parts.py"), head="mean", loss="focal"
         ),

@@ -39,6 +39,7 @@ BUILT_IN = {
         "nlptrials.tasks.regression.task",
         "nlptrials.tasks.multi_label.task",
         "nlptrials.tasks.question_answering.task",
+        "nlptrials.tasks.token_classification.task",
     ),
 }
 # No plug-in may take these names. It may take any other of ours, which may be younger than it is.

@@ -57,11 +57,11 @@ def _out_of_fold(rows: Examples, folds: Folds, task: Task) -> dict[str, Array]:
 
 def _logits(train: Examples, scored: list[Examples], task: Task) -> dict[str, Array]:
     """Each baseline's logits, for the scored sets laid end to end."""
-    rows, row = sum(map(len, scored)), task.constant_logits(train.gold)
+    rows, constant = sum(map(len, scored)), task.majority_logits(train, scored)
     if len(train) > MOST_ROWS:
         train = train.take(np.random.default_rng(0).permutation(len(train))[:MOST_ROWS])
     too_large = task.outputs > MANY_OUTPUTS and (len(train) + rows) * task.outputs > MOST_LOGITS
-    constant = np.tile(row.astype(np.float32) if too_large else row, (rows, 1))
+    constant = np.ascontiguousarray(constant, np.float32 if too_large else None)
     if too_large or not _has_linear_model(task):
         return {"majority": constant}
     features = _features(train, scored, MOST_WEIGHTS // task.outputs)

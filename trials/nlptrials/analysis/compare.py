@@ -114,7 +114,7 @@ def _read_scored(folder: Path) -> Scored:
 
 
 def _identity(row: dict[str, Any]) -> str:
-    gold = sorted(row["gold"]) if isinstance(row["gold"], list) else row["gold"]
+    gold = sorted(row["gold"], key=str) if isinstance(row["gold"], list) else row["gold"]
     return json.dumps([row["text"], row.get("pair"), gold])
 
 

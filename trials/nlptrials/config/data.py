@@ -26,7 +26,8 @@ class Layout(Section):
     """How a file is saved. What is left out is worked out from each file."""
 
     format: (
-        Literal["delimited", "json", "lines", "fasttext", "label_first", "label_last"] | None
+        Literal["delimited", "json", "lines", "conll", "fasttext", "label_first", "label_last"]
+        | None
     ) = None
     encoding: str | None = None
     separator: str | None = None
@@ -35,6 +36,11 @@ class Layout(Section):
     skip_rows: NonNegativeInt | None = None
     sheet: str | None = None
     bad_rows: Literal["refuse", "skip", "trim"] | None = None
+
+    @property
+    def labels_words(self) -> bool | None:
+        """Whether the task labels each word. None until the task is known."""
+        return None
 
     @field_validator("encoding")
     @classmethod
@@ -65,6 +71,10 @@ class Reading(Layout):
     positive_label: str | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
     decimal: Literal["point", "comma"] | None = None
+
+    @property
+    def labels_words(self) -> bool | None:
+        return plugins.find("task", read_as(self.kind)).reader.labels_words if self.kind else None
 
     @field_validator("kind")
     @classmethod

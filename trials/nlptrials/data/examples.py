@@ -39,7 +39,7 @@ def sampled_rows(rows: int, limit: int | None, seed: int) -> Ints:
 class Schema:
     """A data set's kind of task, labels and columns. A trained model stores it, as JSON."""
 
-    kind: str  # classification, regression, multi_label, question_answering or a plug-in's
+    kind: str  # classification, regression, or another task's name
     labels: Sequence[str] = ()  # In the order of the targets. Empty for regression.
     codes: Sequence[str] = ()  # Another name for each label: SST-2's files say 0 for negative.
     positive_label: str | None = None  # With two classes, the one whose F1 is reported.
@@ -57,6 +57,15 @@ class Answers:
     texts: tuple[str, ...]  # Any of them is right. Empty if the context has no answer.
     span: tuple[int, int] = (0, 0)  # Character offsets of the answer that is trained on.
 
+    @property
+    def identity(self) -> Any:
+        """Any target that is an object has this, for digests, and `shown`, for people."""
+        return self.texts, self.span
+
+    @property
+    def shown(self) -> list[str]:
+        return list(self.texts)
+
 
 def answer_options(some_have_none: bool) -> dict[str, Any]:
     """A false `unanswerable` is left out: a model's options override those of data it scores."""
@@ -67,7 +76,7 @@ def answer_options(some_have_none: bool) -> dict[str, Any]:
 class Examples:
     texts: tuple[pa.Array, ...]  # One large_string column without nulls, or two for pairs.
     # Classification: int64 [rows]. Regression: float32 [rows]. Multi-label: bool [rows, labels].
-    # Questions: Answers [rows].
+    # Questions and tags: objects [rows], such as Answers.
     targets: NDArray[Any] | None = None
 
     @classmethod
@@ -130,7 +139,7 @@ class Examples:
     def digest(self) -> str:
         digest = hashlib.sha256(self.text_digest.encode())
         if self.targets is not None and self.targets.dtype == object:
-            digest.update(json.dumps([(each.texts, each.span) for each in self.targets]).encode())
+            digest.update(json.dumps([each.identity for each in self.targets]).encode())
         elif self.targets is not None:
             digest.update(self.targets.tobytes())
         return digest.hexdigest()

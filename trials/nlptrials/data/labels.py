@@ -50,7 +50,7 @@ def match_labels(model: Schema, data: Schema) -> list[int]:
 def relabel(examples: Examples, data: Schema, model: Schema) -> Examples:
     """The same rows, with targets in the order of the model's outputs."""
     order, targets = match_labels(model, data), examples.gold
-    if not order:
+    if not order or targets.dtype == object:  # Objects hold their labels' names.
         return examples
     if targets.ndim == 1:
         return Examples(examples.texts, np.array(order)[targets])

@@ -28,6 +28,7 @@ from nlptrials.models.traceable import columns_of
 from nlptrials.models.vectors import Vectors, read_vectors
 from nlptrials.models.words import mask_token_of
 from nlptrials.tasks import Task
+from nlptrials.tasks.head import TAGGING_HEAD, TaskHead
 
 DEFAULT_WIDTH = 128
 VECTOR_SPREAD = 0.3  # Given vectors are scaled to it, so that one learning rate suits them all.
@@ -74,11 +75,21 @@ class BiLSTM(TextModel):
         console.say(f"{len(shared):,} of {self.shape.vocab_size:,} tokens start from vectors.")
 
     def sequence_logits(self, batch: Batch) -> Tensor:
+        if self.task_head.token_layer:
+            return self._token_logits(*self.padded_inputs(batch))
         if self.shape.pairs:
             second = np.add.reduceat(batch.segments, batch.offsets[:-1])
             texts = self._read(batch.ids, np.stack([batch.lengths - second, second], 1).ravel())
             return self._head(texts[0::2], texts[1::2])
         return self._head(self._read(batch.ids, batch.lengths))
+
+    def _token_logits(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
+        """[sequences, longest, outputs], from both directions' states at each token."""
+        vectors = self._drop(self.words(ids))
+        backwards = ((mask.sum(1, keepdim=True) - 1 - columns_of(ids)) * mask)[..., None]
+        leftward, _ = self.leftward(vectors.gather(1, backwards.expand_as(vectors)))
+        leftward = leftward.gather(1, backwards.expand_as(leftward))
+        return self._head(torch.cat([self.rightward(vectors)[0], leftward], 2))
 
     def _head(self, one: Tensor, other: Tensor | None = None) -> Tensor:
         features = (
@@ -116,7 +127,7 @@ class BiLSTM(TextModel):
             one = read(ids, torch.zeros_like(first), first)
             return self._head(one, read(ids, first, second) if self.shape.pairs else None)
 
-        return logits
+        return self._token_logits if self.task_head.token_layer else logits
 
     def refusal(self, form: str, remove_padding: bool) -> str | None:
         if form == "pt2":
@@ -136,6 +147,7 @@ class BiLSTM(TextModel):
 
 class LSTMSource(Source):
     model_type = "lstm"
+    heads = (TaskHead(), TAGGING_HEAD)
     defaults: Mapping[str, Any] = {
         "learning_rate": 2e-3,
         "dropout": 0.3,
@@ -172,6 +184,7 @@ class LSTMSource(Source):
         words, pairs = self.tokenizer.get_vocab_size(), bool(task.schema.pairs)
         shape = Shape(words, embedding, hidden, task.outputs, pairs)
         model = BiLSTM(shape, settings.dropout or 0.0, self.tokenizer)
+        model.task_head = task.head
         new = model.state_dict()
         # Another task may need a head of another size.
         fitting = {name: saved for name, saved in weights.items() if saved.shape == new[name].shape}

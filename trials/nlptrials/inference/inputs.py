@@ -68,7 +68,7 @@ def _text_columns(table: Table, task: Task) -> list[list[str]]:
     """The columns that the model was trained on, read as those of a file are."""
     key = task.schema.columns.get("text")
     try:
-        texts = texts_in(table, task.schema)
+        table, texts = texts_in(table, task.schema)
     except UserError:  # Its advice is for a file.
         wanted = f"the model's text ({key!r})" if key else "the text"
         raise UserError(

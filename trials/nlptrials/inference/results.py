@@ -135,7 +135,7 @@ def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iter
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
         for (_, cells), prediction in zip(chunk.rows, predictions, strict=True):
             results = {
-                "prediction": shown(task.answer_of(prediction)),
+                "prediction": shown(task.written_answer(prediction)),
                 "confidence": shown(task.confidence(prediction)),
                 "logits": prediction.get("logits"),
             }

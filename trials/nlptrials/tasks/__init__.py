@@ -11,6 +11,7 @@ from nlptrials.tasks.classification.task import Classification
 from nlptrials.tasks.multi_label.task import MultiLabel
 from nlptrials.tasks.question_answering.task import QuestionAnswering
 from nlptrials.tasks.regression.task import Regression
+from nlptrials.tasks.token_classification.task import TokenClassification
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in plugins.built_in("task")}
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "QuestionAnswering",
     "Regression",
     "Task",
+    "TokenClassification",
     "smaller_is_better",
     "task_for",
 ]

@@ -16,6 +16,7 @@ from nlptrials.data.labels import find_label
 from nlptrials.data.tokens import Batch
 from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.errors import UserError
+from nlptrials.io.tables.tools.spans import Span
 from nlptrials.plugins import Plugin
 from nlptrials.tasks.head import TaskHead
 from nlptrials.tasks.outputs import MANY_OUTPUTS, ragged, rows_at_once
@@ -128,6 +129,14 @@ class Task(Plugin, abc.ABC):
         own = (field for field in prediction if field not in ("row", *TEXT_NAMES, "gold"))
         return prediction[self.answer or next(own)]
 
+    def written_answer(self, prediction: Prediction) -> Any:
+        """The answer for a spreadsheet's cell: a number, a text, or a list of texts."""
+        return self.answer_of(prediction)
+
+    def marked_spans(self, saved: Prediction) -> tuple[list[Span], list[Span]] | None:
+        """The gold spans and the predicted ones, for a task that labels parts of its text."""
+        return None
+
     def is_right(self, saved: Prediction) -> bool:
         """Whether a line of predictions.jsonl has the gold answer."""
         return bool(self.answer_of(saved) == saved["gold"])
@@ -143,6 +152,11 @@ class Task(Plugin, abc.ABC):
     @abc.abstractmethod
     def constant_logits(self, targets: Array) -> Array:
         """The logits, [outputs], of a baseline that gives every row the same answer."""
+
+    def majority_logits(self, train: Examples, scored: Sequence[Examples]) -> Array:
+        """The majority baseline's logits, for the scored sets laid end to end."""
+        row = self.constant_logits(train.gold)
+        return np.broadcast_to(row, (sum(map(len, scored)), len(row)))
 
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
         """Fit a linear model on sparse features, and apply it to `scored`."""

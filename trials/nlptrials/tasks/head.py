@@ -16,3 +16,6 @@ class TaskHead:
     def axes(self) -> tuple[str, ...]:
         """The dimensions of an output whose size follows the input's."""
         return ("batch", "length") if self.token_layer else ("batch",)
+
+
+TAGGING_HEAD = TaskHead("ForTokenClassification", token_layer="classifier")

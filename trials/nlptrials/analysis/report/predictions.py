@@ -2,20 +2,23 @@
 
 import dataclasses
 import heapq
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nlptrials.analysis.report.charts import Chart, Series, chart, finite, linear, thin
+from nlptrials.io.tables.tools.spans import Span
 from nlptrials.tasks import Task
 
 MISTAKES = 15
 MATRIX_CLASSES = 16
 LISTED_CLASSES = 200
 SCATTER_POINTS = 1500
+BEFORE_A_MARK, SHOWN_CHARACTERS = 150, 400
 
 Row = dict[str, Any]  # A line of predictions.jsonl.
-GoldAndGuess = tuple[set[str], set[str]]  # One row's labels.
+GoldAndGuess = tuple[set[Any], set[Any]]  # One row's labels, or its spans.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Mistake:
     row: Row
     predicted: Any
     size: float  # The model's confidence, or how far a value is off.
+    pieces: Sequence[tuple[str, bool]] = ()  # Its text, with whether each piece is wrong.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Findings:
     classes: Sequence[ClassScore] = ()
     matrix: Matrix | None = None
     scatter: Chart | None = None
+    unit: str = "rows"  # What a class's count is of.
 
 
 def findings(rows: Sequence[Row], task: Task) -> Findings:
@@ -54,6 +59,8 @@ def findings(rows: Sequence[Row], task: Task) -> Findings:
     if "value" in rows[0]:
         errors = (Mistake(row, row["value"], abs(row["value"] - row["gold"])) for row in rows)
         return Findings(_worst(errors), scatter=_scatter(rows))
+    if task.marked_spans(rows[0]):
+        return _of_spans(rows, task)
     wrong = (row for row in rows if not task.is_right(row))
     mistakes = _worst(Mistake(r, task.answer_of(r), task.confidence(r) or 0) for r in wrong)
     labels, classes, matrix = task.schema.labels, [], None
@@ -63,6 +70,32 @@ def findings(rows: Sequence[Row], task: Task) -> Findings:
     elif "labels" in rows[0]:
         classes = _class_scores(labels, ((set(row["gold"]), set(row["labels"])) for row in rows))
     return Findings(mistakes, _commonest(classes, LISTED_CLASSES), matrix)
+
+
+def _of_spans(rows: Sequence[Row], task: Task) -> Findings:
+    pairs = [(set(gold), set(guess)) for gold, guess in filter(None, map(task.marked_spans, rows))]
+    wrong = [(row, *pair) for row, pair in zip(rows, pairs, strict=True) if pair[0] != pair[1]]
+    worst = heapq.nlargest(MISTAKES, wrong, key=lambda each: task.confidence(each[0]) or 0)
+    mistakes = [_marked(row, gold, guess, task.confidence(row) or 0) for row, gold, guess in worst]
+    labels = sorted({span.label for gold, guess in pairs for span in gold | guess})
+    classes = _class_scores(labels, pairs, lambda span: span.label)
+    return Findings(mistakes, _commonest(classes, LISTED_CLASSES), unit="spans")
+
+
+def _marked(row: Row, gold: set[Span], guess: set[Span], size: float) -> Mistake:
+    """Only the spans that differ, and of a long text the part around the first of them."""
+    text, differing = row["text"], gold ^ guess
+    missed, made_up = ([s.shown(text) for s in sorted(own & differing)] for own in (gold, guess))
+    first = max(min(differing).start - BEFORE_A_MARK, 0)
+    wrong = {at for start, end, _ in differing for at in range(start, end)}
+    shown = enumerate(text[first : first + SHOWN_CHARACTERS], first)
+    pieces = [
+        ("".join(character for _, character in run), is_wrong)
+        for is_wrong, run in itertools.groupby(shown, lambda each: each[0] in wrong)
+    ]
+    before = [("…", False)] if first else []
+    after = [("…", False)] if len(text) > first + SHOWN_CHARACTERS else []
+    return Mistake(row | {"gold": missed}, made_up, size, before + pieces + after)
 
 
 def _scatter(rows: Sequence[Row]) -> Chart:
@@ -77,12 +110,14 @@ def _worst(mistakes: Iterable[Mistake]) -> list[Mistake]:
     return heapq.nlargest(MISTAKES, mistakes, key=lambda mistake: mistake.size)
 
 
-def _class_scores(labels: Sequence[str], pairs: Iterable[GoldAndGuess]) -> list[ClassScore]:
+def _class_scores(
+    labels: Sequence[str], pairs: Iterable[GoldAndGuess], label_of: Callable[[Any], str] = str
+) -> list[ClassScore]:
     rows, predicted, right = Counter[str](), Counter[str](), Counter[str]()
     for gold, guess in pairs:
-        rows.update(gold)
-        predicted.update(guess)
-        right.update(gold & guess)
+        rows.update(map(label_of, gold))
+        predicted.update(map(label_of, guess))
+        right.update(map(label_of, gold & guess))
     scores = []
     for name in labels:
         precision, recall = right[name] / max(predicted[name], 1), right[name] / max(rows[name], 1)

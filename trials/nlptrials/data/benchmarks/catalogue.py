@@ -12,6 +12,7 @@ from nlptrials.errors import UserError
 _GLUE = "https://dl.fbaipublicfiles.com/glue/data/"
 _SENTEVAL = "https://dl.fbaipublicfiles.com/senteval/senteval_data/"
 _SQUAD = "https://rajpurkar.github.io/SQuAD-explorer/dataset/"
+_WNUT = "https://raw.githubusercontent.com/leondz/emerging_entities_17/e52a2d2a71ac/"
 _PAIR = ("sentence1", "sentence2")
 
 
@@ -34,17 +35,23 @@ class BenchmarkSpec:
     folder: str  # Under a data root.
     rows: Mapping[str, int]  # The official size of each split.
     urls: Mapping[str, str]  # Each with its file's SHA-256.
-    hub: HubCopy
+    hub: HubCopy | None
     text: tuple[str, ...] = _PAIR  # Columns of the TSV files.
     label: str = "label"
     header: tuple[str, ...] = ()  # For labelled files that have none.
     # The splits that are scored, by the suffix of their metrics.
     dev: Mapping[str, str] = dataclasses.field(default_factory=lambda: {"": "dev"})
+    test: str | None = None  # A labelled split that is scored once, after training.
     # The splits without labels, by the name of the file that GLUE's server expects.
     submissions: Mapping[str, str] = dataclasses.field(default_factory=dict)
     with_diagnostic: bool = False  # Whether its model also writes a submission's AX.tsv.
     bounds: tuple[float, float] | None = None  # Of a regression target.
     file: str = "{}.tsv"  # A split's file, as published.
+
+    @property
+    def for_training(self) -> dict[str, str]:
+        """The splits that a run reads. The dev sets have their keys of `dev`."""
+        return {"train": "train", **self.dev} | ({"test": self.test} if self.test else {})
 
     @property
     def title(self) -> str:
@@ -63,6 +70,11 @@ def _inference(*labels: str) -> Schema:
 
 def _questions(no_answer: bool) -> Schema:
     return Schema("question_answering", pairs=True, options=answer_options(no_answer))
+
+
+def _entities(*types: str) -> Schema:
+    tags = ("O", *(f"{prefix}-{name}" for name in types for prefix in "BI"))
+    return Schema("token_classification", tags, options={"scheme": "IOB2"})
 
 
 def _glue(title: str, archive: str = "", sha256: str = "", **fields: Any) -> BenchmarkSpec:
@@ -243,6 +255,27 @@ _ALL = (
             "squad_v2", (), "rajpurkar/squad_v2", "3ffb306f725f7d2ce8394bc1873b24868140c412"
         ),
         file="{}-v2.0.json",
+    ),
+    BenchmarkSpec(
+        name="wnut17",
+        description="Rare and new named entities in social media",
+        metric="f1",
+        schema=_entities("corporation", "creative-work", "group", "location", "person", "product"),
+        folder="wnut17",
+        rows={"train": 3_394, "dev": 1_009, "test": 1_287},
+        urls={
+            _WNUT + "wnut17train.conll": (
+                "731820e13f71af324c6b55a1575ec2ce59fbaa2a0806f8f0400b98d56cd6a7a5"
+            ),
+            _WNUT + "emerging.dev.conll": (
+                "e053b752b8155113ca66e7db08af5f2f5f43ab993694e4774f1ec5bad42312d8"
+            ),
+            _WNUT + "emerging.test.annotated": (
+                "2aa79b764e56ec9264a1b30fdd9b70195bd00ff400b62edd8f399d5f13c178f0"
+            ),
+        },
+        hub=None,
+        test="test",
     ),
 )
 BENCHMARKS: Mapping[str, BenchmarkSpec] = {benchmark.name: benchmark for benchmark in _ALL}

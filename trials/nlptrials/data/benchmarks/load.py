@@ -14,7 +14,7 @@ from nlptrials.data.benchmarks.catalogue import DIAGNOSTIC, BenchmarkSpec
 from nlptrials.data.benchmarks.diagnostic import Diagnostic
 from nlptrials.data.benchmarks.edition import Edition, Warn
 from nlptrials.data.benchmarks.sources import edition_of, locate
-from nlptrials.data.examples import Answers, Corpus, Examples, Schema
+from nlptrials.data.examples import Corpus, Examples, Schema
 from nlptrials.data.user_files.folds import with_folds
 from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import RunFailed, UserError
@@ -25,7 +25,7 @@ def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
     edition = edition_of(data, cache)
     benchmark = edition.benchmark
     warnings: list[str] = []
-    others = _read(edition, {"train": "train", **benchmark.dev}, warnings.append)
+    others = _read(edition, benchmark.for_training, warnings.append)
     train, dev = others.pop("train"), others.pop("")
     if data.holdout is None and not data.folds and benchmark.dev[""] == "test":
         warnings.append(
@@ -37,6 +37,7 @@ def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
         benchmark.metric,
         train,
         dev,
+        others.pop("test", None),
         also_validation=others,
         preview=_preview(benchmark.schema, train),
         warnings=list(dict.fromkeys(warnings)),
@@ -80,7 +81,7 @@ def load_test(data: DataConfig, cache: Cache) -> dict[str, Examples]:
 def training_files(data: DataConfig, cache: Cache) -> set[Path]:
     """The files that another machine needs in `benchmark.folder` to train without a download."""
     edition = edition_of(data, cache)
-    copy = locate(edition, ["train", *edition.benchmark.dev.values()], lambda _: None)
+    copy = locate(edition, [*edition.benchmark.for_training.values()], lambda _: None)
     return {file for files in copy.values() for file in edition.needed(files)}
 
 
@@ -131,8 +132,8 @@ def _hold_out(
 
 def _preview(schema: Schema, rows: Examples) -> list[dict[str, Any]]:
     def shown(target: Any) -> Any:
-        if isinstance(target, Answers):
-            return list(target.texts)
+        if rows.gold.dtype == object:
+            return target.shown
         return schema.labels[target] if schema.labels else float(str(target))
 
     return rows.preview(map(shown, rows.gold))

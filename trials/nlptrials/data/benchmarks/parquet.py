@@ -16,6 +16,7 @@ def parquet_name(split: str) -> str:
 
 
 def read_parquet(benchmark: BenchmarkSpec, path: Path, labelled: bool) -> Examples:
+    assert benchmark.hub, "only a benchmark with a hub copy has Parquet files"
     try:
         table = pq.ParquetFile(path).read()
         if not labelled and "idx" in table.column_names:

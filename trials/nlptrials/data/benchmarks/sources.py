@@ -16,13 +16,14 @@ from nlptrials.data.benchmarks.imdb import Imdb
 from nlptrials.data.benchmarks.mrpc import Mrpc
 from nlptrials.data.benchmarks.parquet import parquet_name
 from nlptrials.data.benchmarks.squad import Squad
+from nlptrials.data.benchmarks.wnut import Wnut
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
 from nlptrials.io.cache import Cache
 from nlptrials.io.download import DownloadFailed
 from nlptrials.io.hub import dataset_file
 
-EDITIONS = {"mrpc": Mrpc, "imdb": Imdb, "squad": Squad, "squad_v2": Squad}
+EDITIONS = {"mrpc": Mrpc, "imdb": Imdb, "squad": Squad, "squad_v2": Squad, "wnut17": Wnut}
 
 
 def edition_of(data: DataConfig, cache: Cache) -> Edition:
@@ -74,10 +75,9 @@ def locate(edition: Edition, splits: Sequence[str], warn: Warn) -> Copy:
 
 def _downloaded(edition: Edition) -> Path:
     benchmark, cache = edition.benchmark, edition.cache
-    sources = {
-        " ".join(benchmark.urls.values()): _fetch_official,
-        f"{benchmark.hub.revision} {benchmark.name}": _fetch_from_hub,
-    }
+    sources = {" ".join(benchmark.urls.values()): _fetch_official}
+    if benchmark.hub:
+        sources[f"{benchmark.hub.revision} {benchmark.name}"] = _fetch_from_hub
     for key in sources:
         if folder := cache.find("benchmarks", f"download {key}"):
             return folder
@@ -102,6 +102,7 @@ def _fetch_official(edition: Edition, staging: Path) -> None:
 
 def _fetch_from_hub(edition: Edition, staging: Path) -> None:
     hub = edition.benchmark.hub
+    assert hub
     for split in edition.benchmark.rows:
         path = f"{hub.folder}/{parquet_name(split)}"
         file = dataset_file(hub.repo, path, edition.cache, hub.revision)

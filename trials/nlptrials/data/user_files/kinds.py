@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from nlptrials import plugins
 from nlptrials.config.data import Reading, read_as
-from nlptrials.data.examples import Ints
+from nlptrials.data.examples import Ints, Schema
+from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.labelling import LabelCells, Labelled
 from nlptrials.io.tables.table import Table
 
@@ -30,6 +31,11 @@ class LabelReader:
     # and returns None for a table of another kind.
     read_table: ReadTable | None = None
     several_labels: bool = False  # Whether a row may have several.
+    labels_words: bool = False  # Whether a file may have a line for each word, as CoNLL's do.
+    # For a file to predict on whose texts are in another form: the table with them as texts.
+    with_texts: Callable[[Table, Any], tuple[Table, Texts] | None] = lambda table, key: None
+    # How often each label occurs, where that is not the rows of each of `classes`.
+    counts: Callable[[Schema, NDArray[Any]], dict[str, int]] | None = None
 
 
 def reader_of(kind: str) -> LabelReader:

@@ -56,6 +56,8 @@ def audit(
 def _label_counts(schema: Schema, rows: Examples) -> dict[str, int]:
     if not schema.labels:
         return {}
+    if own := reader_of(schema.kind).counts:
+        return own(schema, rows.gold)
     counts = np.bincount(reader_of(schema.kind).classes(rows.gold)[1], minlength=len(schema.labels))
     return dict(zip(schema.labels, counts.tolist(), strict=True))
 

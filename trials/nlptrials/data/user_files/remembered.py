@@ -9,7 +9,7 @@ from nlptrials import console
 from nlptrials.config.data import Reading
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import columns
-from nlptrials.data.user_files.kinds import allows_several
+from nlptrials.data.user_files.kinds import allows_several, reader_of
 from nlptrials.data.user_files.labelled_file import read_labelled
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
@@ -39,8 +39,11 @@ def open_texts(
     path: str, schema: Schema, cache: Cache, overrides: Mapping[str, Any]
 ) -> Iterator[tuple[Table, columns.Texts]]:
     """A file to predict on, and its text columns."""
-    with open_like(path, schema, cache, overrides, texts_alone=True) as (table, keys):
-        if keys.text is not None:
+    given = {"kind": schema.kind, **overrides}
+    with open_like(path, schema, cache, given, texts_alone=True) as (table, keys):
+        if own := reader_of(schema.kind).with_texts(table, keys.text):
+            table, texts = own
+        elif keys.text is not None:
             texts = columns.find_texts(table, keys.text)
         else:
             texts = columns.guess_texts(table, [], schema.pairs)
@@ -78,12 +81,14 @@ def open_like(
         yield table, keys.model_copy(update=stale)
 
 
-def texts_in(table: Table, schema: Schema) -> columns.Texts:
-    """The text columns of a table in memory: training's, or else the likeliest."""
+def texts_in(table: Table, schema: Schema) -> tuple[Table, columns.Texts]:
+    """A table in memory, and its text columns: training's, or else the likeliest."""
     key = schema.columns.get("text")
+    if own := reader_of(schema.kind).with_texts(table, key):
+        return own
     if _keeps_text(table, key):
-        return columns.find_texts(table, key)
-    return columns.guess_texts(table, [], schema.pairs)
+        return table, columns.find_texts(table, key)
+    return table, columns.guess_texts(table, [], schema.pairs)
 
 
 def _positions(key: Any) -> list[int]:

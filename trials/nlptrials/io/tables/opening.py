@@ -12,6 +12,7 @@ from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables import archive, saved_dataset
 from nlptrials.io.tables import encoding as encodings
+from nlptrials.io.tables.conll import is_conll, read_conll
 from nlptrials.io.tables.delimited import read_delimited, read_lines
 from nlptrials.io.tables.folders import read_folder, visible_files
 from nlptrials.io.tables.json_rows import BETWEEN, read_json
@@ -120,6 +121,8 @@ def _read_text(path: Path, request: TableRequest, encoding: str) -> Table:
     if given in ("label_first", "label_last"):
         first = given == "label_first"
         return split_labels(read_lines(lines, request), first, request.layout.separator)
+    if given == "conll" or (not (given or _JSON.match(start)) and is_conll(lines, request)):
+        return read_conll(lines, request)
     guessing = not (given or request.layout.separator or _JSON.match(start))
     if given == "fasttext" or (guessing and fasttext.is_fasttext(start)):
         return fasttext.adapt(read_lines(lines, request), request)

@@ -10,6 +10,7 @@ from nlptrials.io.tables.cells import as_text, fold_name, tidy
 from nlptrials.io.tables.literals import parsed
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest
 from nlptrials.io.tables.tools.choices import settle_choices
+from nlptrials.io.tables.tools.spans import spans_in
 
 NOTE = "Label Studio's format"
 BOOKKEEPING = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement"}
@@ -125,11 +126,15 @@ def adapt_flat(table: Table, request: TableRequest) -> Table | None:
         return []
 
     lists = {at for _, cells in table.read(Remarks()) for at in own if choices(cells, at)}
+    spans = {at for _, cells in table.read(Remarks()) for at in own if spans_in(cells[at])}
+    annotation = table.column("annotationid") or 0
 
     def listed(cells: list[Any]) -> list[Any]:
         row = list(cells)
         for at in lists:
             row[at] = choices(cells, at) or ([cells[at]] if as_text(cells[at]) else None)
+        for at in spans if as_text(cells[annotation]) else ():
+            row[at] = cells[at] or []  # An annotation that marks nothing leaves the field out.
         return row
 
     found = table.mapped(listed, label_columns=own, note=NOTE)

@@ -25,6 +25,8 @@ def adapt(table: Table, request: TableRequest) -> Table | None:
         given = fold(as_text(cells[answer]))
         void = [] if given == "accept" else needs_consent
         void = [*void, answer] if given == "ignore" else void
+        if given == "accept" and spans is not None and cells[spans] is None:
+            cells = [*cells[:spans], [], *cells[spans + 1 :]]  # Nothing in it was to be marked.
         return [None if at in void else cell for at, cell in enumerate(cells)]
 
     yes_or_no = proposed[0] == label and _asks_of_one_label(table, label)

@@ -10,6 +10,9 @@ class Span(NamedTuple):
     end: int
     label: str
 
+    def shown(self, text: str) -> str:
+        return f"{text[self.start : self.end]} ({self.label})"
+
 
 def spans_in(cell: Any) -> list[Span] | None:
     """None if the cell is not a list of spans."""

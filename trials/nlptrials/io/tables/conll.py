@@ -1,0 +1,161 @@
+"""CoNLL's columns and CoNLL-U: a word on each line, and a blank line after each sentence.
+
+A row of the table is a sentence, and each of its cells is a list with an item for each word.
+"""
+
+import collections
+import dataclasses
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from nlptrials.errors import UserError
+from nlptrials.io.tables import limits
+from nlptrials.io.tables.cells import excerpt, fold_name
+from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest
+
+SAMPLE_LINES = 2000
+SEPARATORS = ("\t", " ", ",", ";", "|")
+CONLLU = ("id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+WORD_NAMES = ("token", "tokens", "word", "words", "form", "text")
+TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "nertag", "nertags", "pos", "upos")
+
+_ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
+_COMMENT = re.compile(r"#\s*(\w[\w .-]* = |new(doc|par)\b)")
+_NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # The id of a multiword token, or of an empty node.
+
+Lines = Callable[[], Iterator[str]]
+Sentence = list[tuple[int, list[str]]]  # Each word's line and cells.
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    separator: str
+    width: int
+
+    def split(self, line: str) -> list[str]:
+        if self.separator == " ":
+            return re.split("[ \t]+", line.strip(" \t\r\n"))
+        line = line.rstrip("\r\n")
+        if self.separator == "\t":
+            cells = [cell.strip(" ") for cell in line.split("\t")]
+            return cells if any(cells[self.width :]) else cells[: self.width]
+        # The word may be the separator itself, which a spreadsheet quotes.
+        word, *cells = line.rsplit(self.separator, self.width - 1)
+        quoted = re.fullmatch(r'"(.+)"', word)
+        return [quoted[1].replace('""', '"') if quoted else word, *map(str.strip, cells)]
+
+    def sentences(self, lines: Iterable[str]) -> Iterator[Sentence]:
+        sentence: Sentence = []
+        for number, line in enumerate(itertools.chain(lines, [""]), 1):
+            if not line.strip(" \t\r\n\x1a" + self.separator) or line.startswith("-DOCSTART-"):
+                if sentence:
+                    yield sentence
+                sentence = []
+                continue
+            cells = self.split(line)
+            may_comment = line.startswith("#") and not sentence
+            if not (may_comment and (len(cells) != self.width or _COMMENT.match(line))):
+                sentence.append((number, cells))
+
+
+def _columns(sample: list[str], given: str | None) -> tuple[Columns, float]:
+    """The separator and width that most lines have, and the share of the lines that have them."""
+    words = [line.strip(" \t\r\n") for line in sample if not line.startswith(("#", "-DOCSTART-"))]
+    found = []
+    for separator in [given] if given else SEPARATORS:
+        pattern = "[ \t]+" if separator == " " else re.escape(separator)
+        widths = [len(re.split(pattern, line)) for line in words if line.strip(separator)]
+        width, count = [*collections.Counter(widths).most_common(1), (1, 0)][0]
+        found.append((Columns(separator, width), count / max(len(widths), 1)))
+    return max(found, key=lambda fit: (fit[0].width > 1) * (fit[1] > 0.8))
+
+
+def is_conll(lines: Lines, request: TableRequest) -> bool:
+    """Whether the file is words in sentences, and not a table with a few blank lines."""
+    if (expected := request.layout.labels_words) is False:
+        return False
+    sample = list(itertools.islice(lines(), SAMPLE_LINES))
+    columns, share = _columns(sample, request.layout.separator)
+    if columns.width < 2 or share <= 0.8:
+        return False
+    sentences = [[cells for _, cells in each] for each in columns.sentences(sample)]
+    words = [cells for each in sentences for cells in each if len(cells) == columns.width]
+    if not words or len(words) < 1.5 * len(sentences):
+        return False
+    if _is_conllu(columns, words):
+        return True
+    if sum(any(" " in cell for cell in cells) for cells in words) > 0.05 * len(words):
+        return False
+    if (at := _entity_column(words)) and (len(sentences) > 1 or expected):
+        return any(cells[at] != "O" for cells in words) or bool(expected)
+    varied = sum(len({cells[-1] for cells in each}) > 1 for each in sentences)
+    repeats = len({cells[-1] for cells in words}) * 2 < len(words)
+    is_short = len(words) < 80 * len(sentences)
+    enough = len(sentences) > (0 if expected else 4)
+    return enough and is_short and varied * 2 > len(sentences) and repeats
+
+
+def _is_conllu(columns: Columns, words: list[list[str]]) -> bool:
+    ids = (cells[0].isdecimal() or _NOT_A_WORD.fullmatch(cells[0]) for cells in words)
+    return columns == Columns("\t", len(CONLLU)) and all(ids) and words[0][0] in ("1", "1-2", "1-3")
+
+
+def _entity_column(words: list[list[str]]) -> int | None:
+    """The last column that holds tags such as B-PER, as CoNLL-2003's does."""
+    for at in reversed(range(1, len(words[0]))):
+        if sum(bool(_ENTITY_TAG.fullmatch(cells[at])) for cells in words) > 0.8 * len(words):
+            return at
+    return None
+
+
+def read_conll(lines: Lines, request: TableRequest) -> Table:
+    sample, source = list(itertools.islice(lines(), SAMPLE_LINES)), request.source
+    columns, _ = _columns(sample, request.layout.separator)
+    limits.check_columns(source, columns.width)
+    first = [word for sentence in columns.sentences(sample) for word in sentence]
+    words = [cells for _, cells in first if len(cells) == columns.width]
+    if not words:
+        raise UserError(f"{source} has no words. Write one on each line, followed by its tag.")
+    header = request.layout.header
+    if header is None:
+        folded = list(map(fold_name, words[0]))
+        header = folded[0] in WORD_NAMES and folded[-1] in TAG_NAMES and words[0][-1].islower()
+    header_line = first[0][0] if header else None
+    is_conllu = _is_conllu(columns, words)
+    names, label = (list(CONLLU), CONLLU.index("upos")) if is_conllu else _names(words, header)
+
+    def read(remarks: Remarks) -> Iterator[Row]:
+        for sentence in columns.sentences(lines()):
+            sentence = [word for word in sentence if word[0] != header_line]
+            if odd := [word for word in sentence if len(word[1]) != columns.width]:
+                line, cells = odd[0]
+                if request.layout.bad_rows != "skip":
+                    raise UserError(
+                        f"{source}, line {line}: {excerpt(columns.separator.join(cells))} has "
+                        f"{len(cells)} column(s), and the other lines have {columns.width}. "
+                        "Correct it, or set data.bad_rows to skip."
+                    )
+                remarks.add("has the wrong number of columns, so its sentence is left out.", line)
+                continue
+            kept = [c for _, c in sentence if not (is_conllu and _NOT_A_WORD.fullmatch(c[0]))]
+            if kept:
+                yield sentence[0][0], [list(column) for column in zip(*kept, strict=True)]
+
+    form = "CoNLL-U" if is_conllu else "CoNLL's columns, with a row for each sentence"
+    notes = [] if request.layout.format else [f"{form} (data.format)"]
+    return Table(source, names, read, notes=notes, label_columns=[label] if label else [])
+
+
+def _names(words: list[list[str]], header: bool) -> tuple[list[str], int]:
+    """The columns' names, and the likeliest to hold the tags. 0 if there are only words."""
+    names = list(words[0]) if header else [""] * len(words[0])
+    words = words[header:] or words
+    label = _entity_column(words) or len(names) - 1
+    if not header:
+        numbered = len(names) > 2 and all(cells[0].isdecimal() for cells in words)
+        names[label] = "tags"
+        names[numbered] = "tokens"
+    elif fold_name(names[0]) in WORD_NAMES and "text" not in names:
+        names[0] = "tokens"
+    return names, label
