@@ -39,9 +39,19 @@ class Record:
     plugged: bool = False  # Whether `model_type` is a plug-in's family.
 
 
+def holds_adapters(folder: Path) -> bool:
+    """Whether it holds PEFT's adapters, and no whole model beside them."""
+    whole = [*folder.glob("model*.safetensors"), *folder.glob("pytorch_model*.bin")]
+    return (folder / "adapter_config.json").is_file() and not whole
+
+
 def find_model(name: str, cache: Cache, weights: bool = True) -> Path:
     """The folder of a hub name, a model folder, a run folder, a checkpoint or an export."""
     folder = model_folder(name, cache, weights=weights)
+    if adapters := next(filter(holds_adapters, (folder, folder / "model")), None):
+        from nlptrials.models.merge import merged_folder
+
+        return merged_folder(adapters, cache)
     if (folder / "config.json").is_file() or (folder / MANIFEST).is_file():
         return folder
     if (folder / "model" / "config.json").is_file():
@@ -75,7 +85,7 @@ def digest_of(folder: Path, weights: bool = True) -> str:
     return hashlib.sha256(hashes.encode()).hexdigest()
 
 
-def _read_record(folder: Path) -> Record | None:
+def read_model_record(folder: Path) -> Record | None:
     if not (folder / RECORD).is_file():
         return None
     found = read_record(folder / RECORD)
@@ -103,7 +113,7 @@ def open_source(
 ) -> Source:
     """`model_type` serves a checkpoint that states none."""
     folder = find_model(name, cache, weights=False)
-    record = _read_record(folder)
+    record = read_model_record(folder)
     source: Source
     if (folder / MANIFEST).is_file():
         source = ExportSource(name, folder, trust)
@@ -134,7 +144,12 @@ def save_model(
     from nlptrials.models.plugged import FamilyModel  # Opening an ONNX export needs no torch.
 
     folder.mkdir()
-    model.write(folder, model.saved_weights(), settings.max_seq_length)
+    if settings.lora_rank:
+        from nlptrials.models.lora import write_adapters
+
+        write_adapters(folder, model, model.saved_weights(), settings)
+    else:
+        model.write(folder, model.saved_weights(), settings.max_seq_length)
     values = settings.model_dump(exclude_none=True)
     reading = {key: values[key] for key in sorted(READING_KEYS & values.keys())}
     if isinstance(part := getattr(model, "features", None), plugins.Plugin):

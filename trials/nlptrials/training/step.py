@@ -18,6 +18,7 @@ from nlptrials.models.base import TextModel
 from nlptrials.models.bounded import Shapes
 from nlptrials.models.devices import autocast, fastest_precision
 from nlptrials.models.kernels import fastest_kernel, has_onednn
+from nlptrials.models.lora import add_adapters
 from nlptrials.models.packed import PackedModel, packed_body
 from nlptrials.models.used_rows import keep_moments_by_row, use_rows
 from nlptrials.training.few_shapes import FewShapes
@@ -81,6 +82,8 @@ class Updater(pytorch.PyTorchCallback):
         compute = choose_compute(plan, model, self.device) if self.rank == 0 else None
         self._use(context.distributed.broadcast(compute))
         self.objective = objective
+        if plan.settings.lora_rank:
+            add_adapters(model, plan.settings)
         self.words = (
             use_rows(self.body, tokens.used_ids()) if self.body and not subclassed else None
         )
