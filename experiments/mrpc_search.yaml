@@ -17,8 +17,9 @@ searcher:
   smaller_is_better: false
   max_trials: 16
   time_metric: batches
-  max_time: 345  # Three epochs. Trials may be stopped at steps 21 and 86.
-  mode: aggressive  # Saves the most. `standard` gives a quarter of the trials a slower start.
+  max_time: 345  # Three epochs. Trials may be stopped at step 86.
+  max_rungs: 2  # A third would be at step 21, where most trials still tie with the majority class.
+  mode: aggressive  # Saves the most. `standard` lets a third of the trials run to the end.
 entrypoint: python3 -m determined.launch.torch_distributed python3 -m nlptrials
 environment:
   image: pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime

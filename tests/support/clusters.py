@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import json
 import shutil
+import threading
 import time
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from nlptrials.config.document import override
 from support.tiny import SAMPLE
 
 PATIENCE = 300
+_given_up = threading.Event()  # The run has failed, so what a thread waits for will not come.
 SINGLE = {
     "data": {"train": str(SAMPLE), "text": "text", "label": "label", "validation": 0.1},
     "hyperparameters": {
@@ -77,7 +79,14 @@ class Gate:
         self.close()
         with concurrent.futures.ThreadPoolExecutor() as pool:
             future = pool.submit(run)
-            yield
+            try:
+                yield
+            except Exception:
+                _given_up.set()
+                raise
+            finally:
+                concurrent.futures.wait([future])
+                _given_up.clear()
         future.result()
 
 
@@ -92,7 +101,7 @@ def gate(tmp_path, monkeypatch):
 def until(condition):
     deadline = time.monotonic() + PATIENCE
     while not condition():
-        assert time.monotonic() < deadline, "waited too long"
+        assert time.monotonic() < deadline and not _given_up.is_set(), "waited too long"
         time.sleep(0.2)
 
 

@@ -90,3 +90,5 @@ def supervise(
             engine.cancel()
     if caught:
         raise Interrupted(caught[0])
+    if not done():
+        raise RunFailed("The workers have ended with work left. The same command resumes it.")

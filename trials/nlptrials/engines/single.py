@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 
 from nlptrials import console
+from nlptrials.analysis.report import write_report
 from nlptrials.config.experiment import Experiment
 from nlptrials.engines import local
 from nlptrials.engines.base import Exit, start_missing, supervise
@@ -38,6 +39,8 @@ def train_on(cluster: Cluster, experiment: Experiment, out: Path) -> Result:
             supervise(engine, 1, lambda _: work, _warn, done)
     result = folder.result()
     assert result
+    if not (folder.path / "report.html").exists():  # The worker was ended just before writing it.
+        write_report(folder.path)
     return result
 
 

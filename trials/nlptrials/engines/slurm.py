@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from unittest import mock
 
 import submitit
 from submitit.core.utils import FailedJobError
@@ -67,7 +68,7 @@ class SlurmEngine(RemoteEngine):
         executor = submitit.SlurmExecutor(self.folder)
         executor.update_parameters(job_name=f"{self.name}-{worker}", **self._parameters())
         try:
-            with submitit.helpers.clean_env():  # This command may itself be in a job.
+            with _outside_any_job():
                 job = executor.submit(run_task, self.assignment(worker, work), self.folder)
         except FailedJobError as error:
             raise UserError(
@@ -163,6 +164,14 @@ class SlurmEngine(RemoteEngine):
         death = f"ended as {state} (Slurm job {job}{said})"
         asked = state in ("CANCELLED", "PREEMPTED")
         return self.exit_of(worker, outcomes, Exit(death=death, asked=asked, log=log))
+
+
+@contextlib.contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """If this command is itself in a job, its workers must not inherit that job's size."""
+    kept = {k: v for k, v in os.environ.items() if k.startswith(("SLURM_CONF", "SBATCH_"))}
+    with submitit.helpers.clean_env(), mock.patch.dict(os.environ, kept):
+        yield
 
 
 def _slots_per_node(cluster: Cluster) -> int:
