@@ -1,5 +1,7 @@
 """The packing of few shapes, with the plain attention in place of a GPU's."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -94,6 +96,25 @@ def test_torch_takes_our_calls_of_its_private_kernels(attention, window, first_o
 @pytest.mark.gpu
 @pytest.mark.parametrize(("attention", "precision"), [("flash", "bf16"), ("efficient", "fp32")])
 def test_a_gpus_kernels_equal_the_plain_attention(tiny, attention, precision):
-    parts = build(tiny("bert"))[0].parts
-    windows = attention == "flash"
-    check_attention(getattr(cuda, attention), parts, torch.device("cuda"), precision, windows)
+    is_flash = attention == "flash"  # Only it is used with windows or dropout.
+    parts = dataclasses.replace(build(tiny("bert"))[0].parts, attention_dropout=0.1 * is_flash)
+    check_attention(getattr(cuda, attention), parts, torch.device("cuda"), precision, is_flash)
+
+
+@pytest.mark.parametrize(
+    ("precision", "major", "longest", "windows", "dropout", "expected"),
+    [
+        ("bf16", 9, 128, False, True, ["flash", "plain"]),
+        ("fp32", 9, 128, False, False, ["efficient", "plain"]),
+        ("fp16", 7, 128, False, True, ["plain"]),
+        ("bf16", 8, 8192, True, False, ["flash"]),
+        ("fp32", 8, 8192, True, False, []),
+    ],
+)
+def test_a_gpu_tries_only_the_kernels_that_suit_the_run(
+    monkeypatch, precision, major, longest, windows, dropout, expected
+):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (major, 0))
+    shapes = Shapes(32, longest, 128)
+    found = cuda.attentions(torch.device("cuda"), precision, shapes, windows, dropout)
+    assert [attention.__name__ for attention in found] == expected

@@ -24,7 +24,11 @@ def flash(
 def efficient(
     q: Tensor, k: Tensor, v: Tensor, queries: Bounds, keys: Bounds, rate: float, window: int | None
 ) -> Tensor:
-    """It has no windows."""
+    """It has no windows, and its dropout is not to be trusted behind bounds.
+
+    In torch's source its forward pass places the random numbers by a key length of 0, and its
+    backward pass by the real one, so the two would drop different keys.
+    """
     bounds = (queries.offsets, keys.offsets, queries.longest, keys.longest)
     attended: Tensor = torch.ops.aten._efficient_attention_forward(
         q[None], k[None], v[None], None, *bounds, rate, 0, True
@@ -33,14 +37,14 @@ def efficient(
 
 
 def attentions(
-    device: torch.device, precision: str, shapes: Shapes, windows: bool
+    device: torch.device, precision: str, shapes: Shapes, windows: bool, dropout: bool
 ) -> list[Attention]:
     """Those to try, fastest first. A CPU has none: it is fastest when it computes least."""
     if device.type != "cuda":
         return []
     usable = {
         flash: precision != "fp32" and torch.cuda.get_device_capability(device) >= (8, 0),
-        efficient: not windows,
+        efficient: not windows and not dropout,
         plain: shapes.longest <= LONGEST_FOR_PLAIN,
     }
     return [attention for attention, works in usable.items() if works]

@@ -26,7 +26,8 @@ class FewShapes:
         self.update: GraphedUpdate | None = None
         parts, body.shapes, body.replay = body.parts, None, None
         windows = any(each.window and each.window < shapes.longest - 1 for each in parts.layers)
-        for attention in cuda.attentions(body.device, precision, shapes, windows):
+        dropout = parts.attention_dropout > 0
+        for attention in cuda.attentions(body.device, precision, shapes, windows, dropout):
             try:
                 check_attention(attention, parts, body.device, precision, windows)
                 body.shapes = dataclasses.replace(shapes, attention=attention)
