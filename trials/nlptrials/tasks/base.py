@@ -236,5 +236,9 @@ class Task(Plugin, abc.ABC):
         size = rows_at_once(self.outputs)
         starts = range(size, len(logits), size) if self.outputs > MANY_OUTPUTS else []
         parts = zip(np.split(logits, starts), np.split(targets, starts), strict=True)
-        losses = [self.losses(torch.tensor(own).double(), torch.tensor(y)) for own, y in parts]
-        return float(torch.hstack(losses).mean())
+        # As floats: small tensors that outlive each part would stop its memory from being reused.
+        return sum(
+            float(self.losses(torch.tensor(own).double(), torch.tensor(gold)).mean())
+            * (len(own) / len(logits))
+            for own, gold in parts
+        )
