@@ -70,6 +70,23 @@ def test_an_end_token_in_a_text_is_read_as_transformers_reads_it_alone(config, t
     assert_pipeline_agrees(tmp_path / "run/model", TYPED)
 
 
+@pytest.mark.parametrize(
+    ("family", "form"), [("t5", "onnx"), ("bart", "onnx"), ("bart", "torchscript")]
+)
+def test_an_end_token_in_a_text_changes_no_row_of_an_export(cli, config, tmp_path, family, form):
+    name = build_unusual(tmp_path / family, family)
+    fit(config, tmp_path / "run", model_name_or_path=name, **BRIEF)
+    exported = cli("export", tmp_path / "run", "--format", form, "--out", tmp_path / "export")
+    assert exported.code == 0, exported.err
+    model, export = (
+        nlptrials.load(tmp_path / "run"),
+        nlptrials.load(tmp_path / "export", trust=True),
+    )
+    for texts in (["plain one", "was <s>20</s> now", "</s></s>"], TYPED):
+        for ours, theirs in zip(model.predict(texts), export.predict(texts), strict=True):
+            assert theirs["probabilities"] == pytest.approx(ours["probabilities"], abs=1e-5)
+
+
 def test_a_separator_in_a_context_does_not_stop_longformer(config, tmp_path):
     rows = made_questions(20)
     rows[::2] = [row | {"context": row["context"] + " <s>20</s>"} for row in rows[::2]]

@@ -127,7 +127,19 @@ class PaddedModel(TextModel):
             order = (columns_of(ids) + mask.sum(1, keepdim=True)) % length
             return self._logits(*(each.gather(1, order) for each in (ids, mask, segments)))
 
+        if self.reads_end_token and hasattr(self.network, "classification_head"):
+            return self._at_last_end_token
         return padded_on_the_left if self.pads_left else self._logits
+
+    def _at_last_end_token(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Any:
+        """Traced, transformers' own head would give a row the end token of its neighbour."""
+        network = self.network
+        shift = getattr(network, "_shift_right", None)  # BART's body does this for itself.
+        more = {"decoder_input_ids": shift(ids)} if shift else {}
+        states = network.base_model(input_ids=ids, attention_mask=mask, use_cache=False, **more)[0]
+        ends = (ids == network.config.eos_token_id).long()
+        last = ends * (ends.cumsum(1) == ends.sum(1, keepdim=True)).long()
+        return network.classification_head((states * last[:, :, None].type_as(states)).sum(1))
 
     def refusal(self, form: str, remove_padding: bool) -> str | None:
         return None if form == "transformers" else super().refusal(form, remove_padding)
