@@ -76,6 +76,14 @@ def test_predict_refuses_a_runs_files_and_may_write_beside_them(cli, home):
         assert cli("predict", "run", "new.csv", "--out", "run/mine.csv").code == 0
 
 
+def test_predict_refuses_the_file_of_label_names(cli, home):
+    rows = [{"text": row["text"], "label": n % 2} for n, row in enumerate(sample_rows()[:20])]
+    save(home, "early\nlate\n", "names.csv")
+    data = {"train": write_csv("numbers.csv", rows), "validation": 0.2, "label_names": "names.csv"}
+    nlptrials.run("own.yaml", {f"data.{key}": value for key, value in data.items()}, out="named")
+    assert "the model's data" in refusal(cli, "predict", "named", "new.csv", out="names.csv")
+
+
 def test_predict_refuses_a_read_only_file(cli, home):
     save(home, "earlier", "o.csv").chmod(0o444)
     assert "read-only" in refusal(cli, "predict", "run", "new.csv", out="o.csv")

@@ -20,7 +20,8 @@ DATA_FILES = "data_files.json"  # In a model's folder.
 
 def data_files(data: DataConfig, what: str = "which holds the model's data") -> list[Kept]:
     """The local files and folders that a `data` section reads."""
-    named = [data.train, data.validation, data.test, data.unlabeled, data.path_to_mrpc]
+    named = [data.train, data.validation, data.test, data.unlabeled]
+    named += [data.label_names, data.path_to_mrpc]
     paths = [expanded(name) for name in named if isinstance(name, str) and name]
     if data.task:
         with contextlib.suppress(UserError):  # A plug-in's benchmark reads what it likes.
