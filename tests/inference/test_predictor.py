@@ -23,7 +23,11 @@ def trained(config, tmp_path, rows, **data):
     return nlptrials.load(tmp_path / "run")
 
 
-@pytest.mark.parametrize("table", [pd.DataFrame, dict, pa.table])
+def by_index(columns):
+    return pd.DataFrame(columns, dtype=object).to_dict()
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, dict, pa.table, by_index])
 def test_a_table_gives_one_result_a_row_from_the_models_column(config, tmp_path, table):
     rows = [{"body": row["text"], "label": row["label"]} for row in sample_rows()[:40]]
     model = trained(config, tmp_path, rows, text="body")
@@ -50,6 +54,7 @@ def test_pairs_are_found_by_name_and_a_map_of_strings_is_one_row(config, tmp_pat
         (["a", 2.5], "pairs is 2.5"),
         ([{"text": 5}], "Column 'text' is 5"),
         ([{"text": ["a"], "id": [1, 2]}], "have 1 and 2 rows"),
+        ([{"text": ["a", "b"], "source": "web"}], "'text' has a list where one text belongs"),
         ([{"text": ["a"]}, ["b"]], "Leave out `pairs`"),
     ],
 )

@@ -1,5 +1,6 @@
 """What `Predictor.predict` takes: texts, pairs, or a table in memory."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -43,7 +44,8 @@ def _listed(name: str, given: Any) -> list[Any]:
     if isinstance(given, str):
         return [given]
     try:
-        rows = iter(given)
+        # DataFrame.to_dict() makes each column a map from the index to the cells.
+        rows = iter(given.values() if isinstance(given, Mapping) else given)
     except TypeError:
         raise UserError(f"{name} is {given!r}. Give a string, or a list of them.") from None
     return list(rows)
@@ -75,6 +77,12 @@ def _text_columns(table: Table, task: Task) -> list[list[str]]:
             f"Cannot find {wanted} among the columns {table.names}. "
             "Give the column itself, as predict(frame[NAME]), or two for pairs."
         ) from None
+    for _, cells in itertools.islice(table.rows(), 1):
+        if listed := [table.names[at] for part in texts for at in part if type(cells[at]) is list]:
+            raise UserError(
+                f"Column {listed[0]!r} has a list where one text belongs. For several rows, give "
+                "every column as a list, with a string in each place."
+            )
     found: list[list[str]] = [[] for _ in texts]
     for chunk in chunks(table, texts):
         for column, own in zip(found, chunk.texts, strict=True):
