@@ -8,6 +8,7 @@ from nlptrials import UserError
 from nlptrials.config.document import override
 from support.saved import delimited, labelled, read, rows_of, save
 from support.tool_exports import SINGLE
+from support.training import fit
 
 ROWS = [(text.replace(",", ""), own[0]) for text, own in SINGLE]
 IDS = [3, 17, 42, 58, *range(101, 1400, 61), 1777]
@@ -66,12 +67,27 @@ def test_numbers_that_repeat_in_a_column_of_ids_are_classes(tmp_path, column):
     assert read(numbered(tmp_path, column, IDS * 4)).schema.labels == tuple(map(str, IDS))
 
 
-def test_scattered_numbers_that_repeat_under_another_name_are_asked_about(tmp_path):
-    path = numbered(tmp_path, "department", IDS * 4)
-    with pytest.raises(UserError, match=r"ids or amounts\. Set data\.kind"):
-        read(path)
+@pytest.mark.parametrize("column", ["department", "days_open"])
+def test_init_asks_about_scattered_numbers_and_a_run_warns(cli, tiny, tmp_path, column):
+    path, question = numbered(tmp_path, column, IDS * 4), "ids or amounts. Set data.kind"
+    file = read(path)
+    assert file.schema.kind == "regression" and question in file.warnings[0]
+    init = ("init", path, f"hyperparameters.model_name_or_path={tiny('bert')}")
+    asked = cli(*init)
+    assert asked.code == 2 and question in asked.err
     for kind in ("classification", "regression"):
-        assert read(path, kind=kind).schema.kind == kind
+        answered = cli(*init, f"data.kind={kind}")
+        assert f"kind: {kind}" in answered.out and question not in answered.err
+
+
+def test_a_run_whose_regression_was_guessed_goes_on_once_that_is_stated(config, tmp_path):
+    config["data"] = {"train": str(numbered(tmp_path, "days_open", IDS * 4))}
+    guessed = fit(config, tmp_path / "run")
+    assert fit(config, tmp_path / "run", {"kind": "regression"}) == guessed
+    config["data"] = {"train": str(numbered(tmp_path, "category_id", IDS * 4))}
+    fit(config, tmp_path / "classes")
+    with pytest.raises(UserError, match="metric was accuracy"):
+        fit(config, tmp_path / "classes", {"kind": "regression"})
 
 
 @pytest.mark.parametrize(
@@ -79,7 +95,8 @@ def test_scattered_numbers_that_repeat_under_another_name_are_asked_about(tmp_pa
     [("price", IDS * 4), ("label", [*range(0, 250, 10)] * 4), ("votes", [1, 2] * 40 + IDS)],
 )
 def test_amounts_stay_scores(tmp_path, column, numbers):
-    assert read(numbered(tmp_path, column, numbers)).schema.kind == "regression"
+    file = read(numbered(tmp_path, column, numbers))
+    assert (file.schema.kind, file.doubt) == ("regression", None)
 
 
 @pytest.mark.parametrize("form", ["[{}, {}, {}]", "[{}.0, {}.0, {}.0]", "[{} {} {}]"])

@@ -43,6 +43,7 @@ def test_fasttext_lines_that_a_csv_writer_quoted_keep_their_labels(tmp_path):
 def test_a_table_whose_labels_have_fasttext_s_prefix_stays_a_table(tmp_path):
     path = save(tmp_path, "".join(f"__label__{label}\t{text}\n" for text, label in CLASSES))
     assert rows_of(path) == [(text, f"__label__{label}") for text, label in CLASSES]
+    assert any("data.format=fasttext drops" in note for note in read(path).notes)
     assert rows_of(path, format="fasttext") == CLASSES
 
 
@@ -91,6 +92,12 @@ def asked(*rows):
 def test_a_prodigy_file_of_one_label_is_labelled_by_its_answers(tmp_path):
     path = save(tmp_path, asked(("A", "accept"), ("A", "ignore"), ("A", "reject")))
     assert rows_of(path) == [("text 0", "accept"), ("text 2", "reject")]
+
+
+@pytest.mark.parametrize("commoner", ["accept", "reject"])
+def test_the_positive_label_of_a_prodigy_file_of_one_label_is_accept(tmp_path, commoner):
+    path = save(tmp_path, asked(("A", "accept"), ("A", "reject"), ("A", commoner)))
+    assert read(path).schema.positive_label == "accept"
 
 
 def test_a_rejected_label_is_not_gold_and_is_counted(tmp_path):

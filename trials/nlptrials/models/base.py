@@ -144,7 +144,9 @@ class Source(abc.ABC):
     def check(self, task: Task, settings: Hyperparameters) -> None:
         """Refuse a head or adapters that this model cannot have."""
         if settings.lora_rank:
-            raise UserError(f"LoRA needs a transformer, and {self.name} is none. Remove hyperparameters.lora_rank.")
+            raise UserError(
+                f"LoRA needs a transformer, and {self.name} is none. Remove hyperparameters.lora_rank."
+            )
         if settings.plugged_head or task.head not in self.heads:
             what = "hyperparameters.head" if settings.plugged_head else task.name
             raise UserError(f"{what} needs a transformer, and {self.name} is none. Name one.")

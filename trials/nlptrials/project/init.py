@@ -143,6 +143,8 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
     given = parse_experiment(override(overrides, {"data.train": source}), one_trial=True)
     cache = Cache.open(given.data.cache)
     train = read_train(given.data, cache)
+    if train.doubt:
+        raise UserError(train.doubt)
     beside = {f"data.{k}": v for k, v in keys_beside(source, train, given.data, cache).items()}
     given = parse_experiment(override(given.document, beside), one_trial=True)
     train = read_train(given.data, cache) if "data.label_names" in beside else train

@@ -109,6 +109,8 @@ class RunFolder:
         ours = {"hyperparameters.plugins": now.hyperparameters.plugins}
         stored = override(read_document(self.path / "experiment.yaml"), ours)
         old, new = _settings(parse_experiment(stored, one_trial=True)), _settings(now)
+        if old["data.kind"] is None and new["data.kind"] == "regression":
+            old["data.kind"] = "regression"  # The digests show whether that was the guess.
         if keys := [key for key in old | new if old.get(key) != new.get(key)]:
             listed = "; ".join(f"{k} was {old.get(k)}, and is now {new.get(k)}" for k in keys)
             raise self._refusal(f"holds a run with a different config: {listed}. Restore it")

@@ -29,6 +29,7 @@ class LabelledFile:
     notes: list[str]
     warnings: list[str]
     together: Examples | None = None  # Rows equal in this share a split. Default: their texts.
+    doubt: str | None = None  # See `Labelled`.
 
 
 def read_labelled(
@@ -107,7 +108,8 @@ def read_labelled(
         {key: dataclasses.replace(c, codes=c.codes[has_label]) for key, c in cells.items()},
         preview,
         table.notes + [f"{table.source}: {note}" for note in notes + labelled.notes],
-        table.warnings() + labelled.warnings,
+        table.warnings() + labelled.warnings + ([labelled.doubt] if labelled.doubt else []),
+        doubt=labelled.doubt,
     )
 
 

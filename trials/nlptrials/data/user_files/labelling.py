@@ -57,6 +57,7 @@ class Labelled:
     keys: dict[str, Any] = dataclasses.field(default_factory=dict)  # To read later files with.
     notes: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    doubt: str | None = None  # About the guessed kind. `init` stops to ask, and a run warns.
 
 
 def is_missing(cell: str) -> bool:
@@ -135,7 +136,10 @@ class Vocabulary:
             if len(forms) > len(set(map(self.find, forms)))
         ]
         note = f"spellings read as one label: {'; '.join(merged[:5])} (data.labels)"
-        return [note] if merged else []
+        notes = [note] if merged else []
+        if self.labels and all(name.startswith("__label__") for name in self.labels):
+            notes.append("the labels keep fastText's prefix, which data.format=fasttext drops")
+        return notes
 
     def warnings(self) -> list[str]:
         """Labels that look like typos or missing values. Setting `data.labels` silences these."""

@@ -34,6 +34,8 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
             )
     elif len(labels) == 2:
         positive = _likely_positive(labels, np.bincount(targets[cells.codes] + 1, minlength=3)[1:])
+        if keys.label is None and (cells.columns, labels) == (["answer"], ["accept", "reject"]):
+            positive = 0  # Prodigy asked whether one label applies.
         notes.append(f"f1 is that of {excerpt(labels[positive])} (data.positive_label)")
     return Labelled(
         labels,

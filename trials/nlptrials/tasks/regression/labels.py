@@ -58,24 +58,28 @@ def recognises(cells: LabelCells, keys: Reading) -> bool:
     counts_classes = whole[0] in (-1, 0, 1) and len(whole) > 0.9 * whole[-1] and whole[-1] != 100
     if len(whole) * 2 > len(cells.codes):
         return True
-    return not (counts_classes or _are_ids(whole, cells))
+    return not counts_classes and _OF_CLASSES.isdisjoint(_name_words(cells)[-1:])
 
 
-def _are_ids(whole: list[int], cells: LabelCells) -> bool:
-    """Whether numbers that repeat stand for classes. Refuses them if only their spread says so."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.columns[0]).lower())
-    if words and words[-1] in _OF_CLASSES:
-        return True
+def _name_words(cells: LabelCells) -> list[str]:
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.columns[0]).lower())
+
+
+def _doubt(numbers: list[float | None], cells: LabelCells) -> str | None:
+    """Scattered whole numbers that all repeat may be ids, unless their column names an amount."""
+    distinct = {number for number in numbers if number is not None}
+    whole = sorted(int(number) for number in distinct if number.is_integer())
+    if len(whole) < len(distinct) or len(whole) <= MOST_NUMBERED_CLASSES:
+        return None
     step = math.gcd(*(number - whole[0] for number in whole))
     scattered = (whole[-1] - whole[0]) / step > 5 * len(whole)
     all_repeat = (np.bincount(cells.codes) == 1).mean() < 0.1
-    if scattered and all_repeat and _OF_AMOUNTS.isdisjoint(words):
-        raise UserError(
-            f"{cells.source}: column {cells.columns[0]} repeats {len(whole):,} scattered whole "
-            "numbers, which could be ids or amounts. Set data.kind to classification or to "
-            "regression."
-        )
-    return False
+    if not (scattered and all_repeat and _OF_AMOUNTS.isdisjoint(_name_words(cells))):
+        return None
+    return (
+        f"{cells.source}: column {cells.columns[0]} repeats {len(whole):,} scattered whole "
+        "numbers, which could be ids or amounts. Set data.kind to classification or to regression."
+    )
 
 
 def read(cells: LabelCells, keys: Reading) -> Labelled:
@@ -93,7 +97,8 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
         numbers.append(number)
     targets = np.array([number or 0.0 for number in numbers], np.float32)
     notes = ["scores have a decimal comma (data.decimal)"] * (decimal == "comma" != keys.decimal)
-    return Labelled([], targets, numbers, notes=notes)
+    doubt = None if keys.kind else _doubt(numbers, cells)
+    return Labelled([], targets, numbers, notes=notes, doubt=doubt)
 
 
 def _decimal(texts: list[str], cells: LabelCells) -> str:
