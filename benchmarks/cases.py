@@ -21,6 +21,7 @@ class Case:
     precision: str = "fp32"  # `fastest` is the faster one on this hardware, for both sides.
     grouped: bool = False
     epochs: int = 1
+    tags: bool = False  # Whether each word has a label.
     random_bert: bool = False  # In place of `model`, so that no network is needed.
     ours: dict[str, Any] = dataclasses.field(default_factory=lambda: {"who": "run"})
     theirs: dict[str, Any] = dataclasses.field(default_factory=lambda: {"who": "trainer"})
@@ -48,6 +49,8 @@ CASES = {
     "imdb-512": Case("imdb", 24, batch=8, length=512),
     "modernbert": Case("sst2", 256, MODERNBERT),
     "minilm": Case("banking77/train.csv", 480, MINILM, batch=16),
+    "wnut17": Case("wnut17", 192, tags=True),
+    "wnut17-best": Case("wnut17", 384, tags=True, precision="fastest", grouped=True),
     "compile": _backend("compile", "sst2", 768, DISTILBERT),
     "lazy": _backend("lazy", "sst2", 3200, TINY_BERT),
 }

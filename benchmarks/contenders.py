@@ -1,6 +1,7 @@
 """One timed job in a process of its own: `python contenders.py JOB.json` prints one JSON line."""
 
 import csv
+import itertools
 import json
 import sys
 import tempfile
@@ -18,21 +19,48 @@ def read_rows(path: str) -> tuple[list[list[str]], list[str]]:
     return texts, labels
 
 
+def classified(job: Job, tokenizer: Any) -> tuple[Any, Any, Any]:
+    """The model, the rows and the collator, as run_glue.py sets them up."""
+    import transformers as hf
+
+    texts, labels = read_rows(job["train"])
+    names = sorted(set(labels))
+    padding = "max_length" if job.get("pad_to_max") else False
+    encoded = tokenizer(*texts, truncation=True, max_length=job["length"], padding=padding)
+    rows = [
+        {key: column[index] for key, column in encoded.items()} | {"label": names.index(label)}
+        for index, label in enumerate(labels)
+    ]
+    kind = hf.AutoModelForSequenceClassification
+    model = kind.from_pretrained(job["model"], num_labels=len(names))
+    return model, rows, hf.DataCollatorWithPadding(tokenizer)
+
+
+def tagged(job: Job, tokenizer: Any) -> tuple[Any, Any, Any]:
+    """The same, as run_ner.py does: a word's first token has its tag."""
+    import transformers as hf
+
+    (texts,), labels = read_rows(job["train"])
+    names, rows = sorted({tag for tags in labels for tag in tags.split()}), []
+    for text, tags in zip(texts, map(str.split, labels), strict=True):
+        row = tokenizer(
+            text.split(" "), is_split_into_words=True, truncation=True, max_length=job["length"]
+        )
+        pairs = itertools.pairwise([None, *row.word_ids()])
+        own = [-100 if word in (None, last) else names.index(tags[word]) for last, word in pairs]
+        rows.append({**row, "labels": own})
+    model = hf.AutoModelForTokenClassification.from_pretrained(job["model"], num_labels=len(names))
+    return model, rows, hf.DataCollatorForTokenClassification(tokenizer)
+
+
 def trainer(job: Job) -> float:
-    """Trainer as run_glue.py sets it up. Only its steps are timed, and it saves nothing."""
+    """Only Trainer's steps are timed, and it saves nothing."""
     import torch
     import transformers as hf
 
     torch.backends.cuda.enable_cudnn_sdp(job.get("cudnn", True))
-    texts, labels = read_rows(job["train"])
-    names = sorted(set(labels))
     tokenizer = hf.AutoTokenizer.from_pretrained(job["model"])
-    padding = "max_length" if job.get("pad_to_max") else False
-    encoded = tokenizer(*texts, truncation=True, max_length=job["length"], padding=padding)
-    rows: Any = [
-        {key: column[index] for key, column in encoded.items()} | {"label": names.index(label)}
-        for index, label in enumerate(labels)
-    ]
+    model, rows, collator = (tagged if job["tags"] else classified)(job, tokenizer)
     times = []
 
     class Clock(hf.TrainerCallback):
@@ -64,13 +92,7 @@ def trainer(job: Job) -> float:
             disable_tqdm=True,
         )
         hf.Trainer(
-            hf.AutoModelForSequenceClassification.from_pretrained(
-                job["model"], num_labels=len(names)
-            ),
-            arguments,
-            train_dataset=rows,
-            data_collator=hf.DataCollatorWithPadding(tokenizer),
-            callbacks=[Clock()],
+            model, arguments, train_dataset=rows, data_collator=collator, callbacks=[Clock()]
         ).train()
     return len(rows) * int(job["epochs"]) / (times[-1] - times[0])
 

@@ -3,6 +3,7 @@
 import csv
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from nlptrials.config.data import DataConfig
 from nlptrials.data.corpus import load_corpus
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
+from nlptrials.tasks.token_classification.tags import Tagged, tag_numbers
 
 Row = tuple[Any, ...]  # One or two texts, and a label.
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -25,7 +27,8 @@ def write_inputs(case: Case, count: int, folder: Path) -> dict[str, Any]:
     """Return what a job needs to find them."""
     rows = _rows(case, count)
     columns = ["text", "pair"][: len(rows[0]) - 1]
-    for name, chosen in {"train": rows[:count], "dev": _dev(rows[:count], rows[count:])}.items():
+    dev = rows[count:] if case.tags else _dev(rows[:count], rows[count:])
+    for name, chosen in {"train": rows[:count], "dev": dev}.items():
         with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([[*columns, "label"], *chosen])
     return {
@@ -58,11 +61,19 @@ def _rows(case: Case, count: int) -> list[Row]:
             raise
         print("MRPC is not at hand, so the rows are made-up pairs as long.", file=sys.stderr)
         return _made_up_pairs(count + 200)
+    if case.tags:
+        golds = [*corpus.train.gold, *corpus.validation.gold]
+        return [(gold.text, " ".join(_tags(gold, corpus.schema.labels))) for gold in golds]
     return [
         row
         for split in (corpus.train, corpus.validation)
         for row in zip(*(c.to_pylist() for c in split.texts), split.gold.tolist(), strict=True)
     ]
+
+
+def _tags(gold: Tagged, labels: Sequence[str]) -> list[str]:
+    numbers = {tag: number for number, tag in enumerate(labels)}
+    return [labels[number] for number in tag_numbers(gold.spans, gold.words, numbers, False)]
 
 
 def _made_up_pairs(count: int) -> list[Row]:

@@ -54,6 +54,7 @@ def our_command(job: Job, folder: Path) -> list[str]:
         "epochs": job["epochs"],
     } | job.get("settings", {})
     data = {"train": job["train"], "validation": job["dev"], "text": job["text"], "label": "label"}
+    data |= {"kind": "token_classification"} if job["tags"] else {}
     config = {"data": data | {"max_validation_rows": 8}, "hyperparameters": settings}
     (folder / "job.yaml").write_text(json.dumps(config))
     options = ["--out", str(folder / "run"), "--device", job["device"], "--json"]
@@ -94,7 +95,8 @@ def flops_per_row(job: Job) -> float:
     weights = sum(
         e.weight.numel() for e in (*layer.qkv, layer.project, layer.expand, layer.contract)
     )
-    pruned = weights - 2 * config.hidden_size**2 if parts.pooling == "first" else 0
+    reads_first = parts.pooling == "first" and not job["tags"]
+    pruned = weights - 2 * config.hidden_size**2 if reads_first else 0
     return float(6 * (tokens * weights * len(parts.layers) - (tokens - 1) * pruned))
 
 
