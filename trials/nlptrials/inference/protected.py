@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from nlptrials.config.data import DataConfig
+from nlptrials.config.data import PATH_KEYS, DataConfig
 from nlptrials.config.document import read_document
 from nlptrials.data.benchmarks import find_benchmark
 from nlptrials.data.benchmarks.edition import Edition
@@ -20,8 +20,7 @@ DATA_FILES = "data_files.json"  # In a model's folder.
 
 def data_files(data: DataConfig, what: str = "which holds the model's data") -> list[Kept]:
     """The local files and folders that a `data` section reads."""
-    named = [data.train, data.validation, data.test, data.unlabeled]
-    named += [data.label_names, data.path_to_mrpc]
+    named = [getattr(data, key) for key in PATH_KEYS if key != "root"]
     paths = [expanded(name) for name in named if isinstance(name, str) and name]
     if data.task:
         with contextlib.suppress(UserError):  # A plug-in's benchmark reads what it likes.
