@@ -9,6 +9,7 @@ from determined import core
 from nlptrials.data.examples import FINAL
 from nlptrials.errors import Interrupted, UserError
 from nlptrials.models.devices import reusing_memory
+from nlptrials.training.background import Background
 from nlptrials.training.determined.contexts import TrialContext
 from nlptrials.training.determined.controller import Controller, run_trainer
 from nlptrials.training.display import Display
@@ -44,13 +45,17 @@ def fit(
     trial = trial_class(plan)(context)
     if not hasattr(trial, "supervisor"):
         raise UserError(f"{type(trial).__name__}.__init__ must call super().__init__(context).")
+    background = Background()
     if session.distributed.rank == 0:
         trial.callbacks["nlptrials.display"] = Display(trial)
         if folder:
-            trial.callbacks["nlptrials.recorder"] = Recorder(folder, trial)
-    loop = Loop(trial, pruner)
+            trial.callbacks["nlptrials.recorder"] = Recorder(folder, trial, background)
+    loop = Loop(trial, pruner, background)
     with reusing_memory(), catching_signals() as trial.signals:
-        run_trainer(trial, context, loop.run, plan.schedule.steps, checkpoint, done)
+        try:
+            run_trainer(trial, context, loop.run, plan.schedule.steps, checkpoint, done)
+        finally:
+            background.wait()
     if number := loop.signal():
         raise Interrupted(number)
     return trial
@@ -61,8 +66,8 @@ class Loop:
     the trial and its callbacks; none of those calls back. No choice here changes the weights.
     """
 
-    def __init__(self, trial: TextTrial, pruner: Pruner | None) -> None:
-        self.trial, self.pruner = trial, pruner
+    def __init__(self, trial: TextTrial, pruner: Pruner | None, background: Background) -> None:
+        self.trial, self.pruner, self.background = trial, pruner, background
         self.schedule, self.ranks = trial.plan.schedule, trial.context.distributed
         self._stop_requested = False  # By a subclass of the trial, with `set_stop_requested`.
         self._checkpointed = time.monotonic()
@@ -81,11 +86,13 @@ class Loop:
         while not (self.history.ended_by or paused):
             if not self._validation_is_due():  # A resumed run may have one to make up first.
                 self._train()
+            self.background.check()
             if self._validation_is_due():
                 self._validate_and_prune()
             self._answer_stop_request()
             paused = controller.is_preempted() or self.signal() > 0
             if self.history.has_model and (paused or self._checkpoint_is_due()):
+                self.background.wait()  # It ends by deleting every other checkpoint.
                 controller.checkpoint()
                 self._checkpointed = time.monotonic()
 

@@ -1,6 +1,8 @@
 """On the chief, updates a run folder's model, predictions and result after each checkpoint."""
 
+import copy
 import dataclasses
+import functools
 import importlib.metadata
 import platform
 import shutil
@@ -16,6 +18,8 @@ from nlptrials.data.examples import FINAL
 from nlptrials.errors import UserError
 from nlptrials.files import link_or_copy, replacing
 from nlptrials.tasks.base import Array
+from nlptrials.training.background import Background, copy_to_host
+from nlptrials.training.determined.controller import write_state
 from nlptrials.training.folds import save_fold_logits
 from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
@@ -27,16 +31,24 @@ from nlptrials.version import __version__
 
 CURVE_POINTS = 200
 LOGITS = "validation_logits.safetensors"
+# A GPU's state goes to the host in any case. On a CPU, a copy would raise the run's peak memory.
+COPIES_STATE = ("cuda",)
 
 
 class Recorder(pytorch.PyTorchCallback):
-    def __init__(self, folder: RunFolder, trial: TextTrial) -> None:
-        self.folder, self.trial = folder, trial
+    """It is the last of our callbacks. What it leaves to the background reads only copies."""
+
+    def __init__(self, folder: RunFolder, trial: TextTrial, background: Background) -> None:
+        self.folder, self.trial, self.background = folder, trial, background
+        # A subclass's callbacks follow this one, and expect a checkpoint's files to be there.
+        self._overlaps = type(trial).build_callbacks is TextTrial.build_callbacks
+        self._state: dict[str, Any] | None = None
 
     def on_training_start(self) -> None:
         self.history = self.trial.supervisor.history  # A resumed run's is loaded by now.
         # A killed run may have written its last checkpoint, but not yet the files made from it.
-        self._publish()
+        self._publish(self.history, self._compute())
+        self._write_reports()
 
     def on_validation_end(self, metrics: dict[str, Any]) -> None:
         is_fold = self.trial.plan.corpus.fold not in (None, FINAL)
@@ -44,31 +56,62 @@ class Recorder(pytorch.PyTorchCallback):
             logits = self.trial.supervisor.scores.logits
             save_fold_logits(self.folder.path, self.history.steps, logits)
 
+    def on_checkpoint_save_start(self, checkpoint: dict[str, Any]) -> None:
+        if self._overlaps and self.trial.context.device.type in COPIES_STATE:
+            self._state = copy_to_host(checkpoint)
+            checkpoint.clear()  # Determined writes an empty file, which `_commit` replaces.
+
     def on_checkpoint_write_end(self, checkpoint_dir: str) -> None:
         if self.history.best_step == self.history.steps:
             save_logits(Path(checkpoint_dir, LOGITS), self.trial.supervisor.scores.logits)
 
     def on_checkpoint_upload_end(self, uuid: str) -> None:
-        self.folder.commit_checkpoint(uuid, self.history.steps)
-        self._publish(self.trial.supervisor.scores.logits)
+        self._write_reports()
+        state, self._state = self._state, None
+        history, logits = copy.deepcopy(self.history), self.trial.supervisor.scores.logits
+        commit = functools.partial(self._commit, uuid, state, history, self._compute(), logits)
+        if self._overlaps:
+            self.background.start(commit)
+        else:
+            commit()
 
-    def _publish(self, logits: Array | None = None) -> None:
-        history, plan, out = self.history, self.trial.plan, self.folder.path
+    def _commit(
+        self,
+        uuid: str,
+        state: dict[str, Any] | None,
+        history: History,
+        compute: dict[str, Any],
+        logits: Array,
+    ) -> None:
+        if state:
+            write_state(self.folder.checkpoints / uuid, state)
+            state.clear()
+        self.folder.commit_checkpoint(uuid, history.steps)
+        self._publish(history, compute, logits)
+
+    def _publish(
+        self, history: History, compute: dict[str, Any], logits: Array | None = None
+    ) -> None:
+        plan, out = self.trial.plan, self.folder.path
         if history.best_step == history.steps and history.best_checkpoint:
             checkpoint = self.folder.checkpoints / history.best_checkpoint
             if plan.corpus.fold in (None, FINAL):
                 _publish_model(checkpoint, out, plan)
             if plan.corpus.fold is None:
                 _publish_predictions(checkpoint, out, plan, logits)
+        self.folder.write_result(result_so_far(plan, history, compute))
+        self.folder.prune_checkpoints()
+
+    def _write_reports(self) -> None:
         if write_reports := getattr(self.trial.optimizer, "write_reports", None):
-            write_reports(out)
-        compute = dataclasses.asdict(self.trial.updater.compute) | {
+            write_reports(self.folder.path)
+
+    def _compute(self) -> dict[str, Any]:
+        return dataclasses.asdict(self.trial.updater.compute) | {
             "device": self.trial.context.device.type,
             "ranks": self.trial.context.distributed.size,
             "threads": torch.get_num_threads(),
         }
-        self.folder.write_result(result_so_far(plan, history, compute))
-        self.folder.prune_checkpoints()
 
 
 def restore_best(folder: RunFolder, plan: Plan, result: Result) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 from unittest import mock
@@ -87,17 +87,12 @@ class Controller(pytorch._PyTorchTrialController):
     def _save(self, path: Path) -> None:
         # Locally, each checkpoint would copy the whole working directory.
         no_copy = mock.patch.object(determined.util, "write_user_code")
-        try:
-            with (
-                no_copy if self.local_training else contextlib.nullcontext(),
-                self._hiding_unused_gpus(),
-            ):
-                super()._save(path)
-        except (OSError, RuntimeError, SafetensorError) as error:  # torch reports no errno.
-            raise RunFailed(
-                f"Could not write a checkpoint in {path.parent}: {error}. If the disk is full, "
-                "free some space. The same command goes on from the last whole checkpoint."
-            ) from error
+        with (
+            explaining_write(path),
+            no_copy if self.local_training else contextlib.nullcontext(),
+            self._hiding_unused_gpus(),
+        ):
+            super()._save(path)
 
     def _load(self, load_path: Path) -> None:
         try:
@@ -113,6 +108,23 @@ class Controller(pytorch._PyTorchTrialController):
                 f"The checkpoint {load_path} is damaged, or holds more than plain data: {reason} "
                 "Restore it, or start a new run."
             ) from error
+
+
+@contextlib.contextmanager
+def explaining_write(checkpoint: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:  # torch reports no errno.
+        raise RunFailed(
+            f"Could not write a checkpoint in {checkpoint.parent}: {error}. If the disk is full, "
+            "free some space. The same command goes on from the last whole checkpoint."
+        ) from error
+
+
+def write_state(checkpoint: Path, state: dict[str, Any]) -> None:
+    """Write the weights and the optimizer's state where Determined would."""
+    with explaining_write(checkpoint):
+        torch.save(state, checkpoint / "state_dict.pth")
 
 
 def run_trainer(
