@@ -89,10 +89,14 @@ def contender(name: str, folder: Path) -> Predict:
         return plain_onnx(folder / "plain.onnx")
     if name == "predictor":
         return ours(SST2_MODEL)
+    return ours(exported(name, folder))
+
+
+def exported(name: str, folder: Path) -> Path:
     if not (folder / name).exists():
         command = ["export", SST2_MODEL, "--out", str(folder / name), *EXPORTS[name].split()]
         subprocess.run([sys.executable, "-m", "nlptrials", *command], stdout=sys.stderr, check=True)
-    return ours(folder / name)
+    return folder / name
 
 
 def timed(predict: Predict, texts: list[str]) -> tuple[float, list[str]]:

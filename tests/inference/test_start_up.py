@@ -8,7 +8,7 @@ from support.tiny import ROOT, sample_rows, write_csv
 from support.training import LSTM, changed, fit, write_config
 
 EXPORT = str(ROOT / "tests/format_1/onnx")
-HEAVY = {"torch", "transformers", "determined", "sklearn", "scipy.special", "onnx"}
+HEAVY = {"torch", "transformers", "determined", "sklearn", "scipy.special", "onnx", "requests"}
 
 
 def heavy_imports(code, *commands):

@@ -1,16 +1,20 @@
 """Fetches a URL into the cache, with timeouts, retries, resumption and a checksum."""
 
+from __future__ import annotations
+
 import hashlib
 import re
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
-
-import requests
 
 from nlptrials import console
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
+
+if TYPE_CHECKING:
+    import requests  # Slow to import, and most commands download nothing.
 
 TIMEOUT_SECONDS = (10.0, 60.0)  # To connect, and between two reads.
 BACKOFF_SECONDS = (0.5, 1.0, 2.0, 4.0)
@@ -76,6 +80,8 @@ def _version(response: requests.Response) -> str:
 
 
 def _unchanged(url: str, version: str) -> bool:
+    import requests
+
     try:
         response = requests.head(
             url, headers=_AS_STORED, timeout=TIMEOUT_SECONDS, allow_redirects=True
@@ -122,6 +128,8 @@ class _Transfer:
         return self.part.stat().st_size if self.part.exists() else 0
 
     def _attempt(self) -> None:
+        import requests
+
         held = self._bytes_held() if self.sha256 or self.version.strip() else 0
         headers = {**_AS_STORED, "Range": f"bytes={held}-"} if held else _AS_STORED
         try:
