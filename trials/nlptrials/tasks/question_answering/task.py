@@ -20,6 +20,7 @@ from nlptrials.tasks.base import Array, Prediction, Task
 from nlptrials.tasks.head import TaskHead
 from nlptrials.tasks.question_answering.encoder import NO_ANSWER, WINDOW_LENGTH, QuestionEncoder
 from nlptrials.tasks.question_answering.labels import READER
+from nlptrials.tasks.question_answering.response import Answer
 from nlptrials.tasks.question_answering.scores import answer_scores
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class QuestionAnswering(Task):
         "max_windows": 256,
     }
     reader, encoder, answer = READER, QuestionEncoder, "answer"
+    response = Answer
     head = TaskHead(
         "ForQuestionAnswering", ("start_logits", "end_logits"), ("start", "end"), "qa_outputs"
     )

@@ -10,6 +10,7 @@ import numpy as np
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.tasks.base import Array, Prediction, Task
 from nlptrials.tasks.regression.labels import READER
+from nlptrials.tasks.regression.response import Value
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 class Regression(Task):
     name = reads = problem_type = "regression"
     reader, answer = READER, "value"
+    response = Value
     description = "one number for each text or pair"
     example_code = """\
 (values,) = run(tokenizer.encode_batch(texts))

@@ -1,0 +1,52 @@
+"""How a served task is asked, and how it answers, in the Hugging Face Inference API's terms."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import scipy
+from pydantic import BaseModel, PositiveInt
+
+Prediction = dict[str, Any]
+
+
+class Response(BaseModel):
+    """A request's `parameters`, which shape each row's answer. This one sends the prediction."""
+
+    texts: ClassVar[tuple[str, str]] = ("text", "text_pair")  # A row's keys in a request.
+    always_a_list: ClassVar[bool] = False  # Whether `POST /` answers one text as a batch of one.
+    needs_logits: ClassVar[bool] = False
+
+    def of(self, prediction: Prediction) -> Any:
+        return prediction
+
+
+def acceptance(prediction: Prediction) -> dict[str, bool]:
+    return {"accepted": prediction["accepted"]} if "accepted" in prediction else {}
+
+
+class LabelScores(Response):
+    """Each label and its score, the highest first."""
+
+    top_k: PositiveInt | None = None
+    function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None
+
+    always_a_list = needs_logits = True
+    own_function: ClassVar[str] = "softmax"
+
+    def own_scores(self, prediction: Prediction) -> dict[str, float]:
+        return dict(prediction["probabilities"])
+
+    def of(self, prediction: Prediction) -> list[dict[str, Any]]:
+        scores = self.own_scores(prediction)
+        if self.function_to_apply not in (None, self.own_function):
+            scores = dict(zip(scores, self._applied(prediction["logits"]), strict=True))
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)[: self.top_k]
+        first, *rest = ({"label": label, "score": scores[label]} for label in ranked)
+        return [first | acceptance(prediction), *rest]
+
+    def _applied(self, logits: list[float]) -> list[float]:
+        if self.function_to_apply == "none":
+            return logits
+        softmax = self.function_to_apply == "softmax"
+        function = scipy.special.softmax if softmax else scipy.special.expit
+        return list(map(float, function(np.array(logits))))
