@@ -22,8 +22,8 @@ HUB = {
     "intfloat/e5-small-v2": ("bert",),
     "sentence-transformers/all-MiniLM-L6-v2": ("bert",),
 }
-# Other tests cover what these need: a master's checkpoint, a package index, or more processes.
-ELSEWHERE = re.compile(r"\$best|predict best|--offline|--slots")
+# Other tests cover what these need: a cluster, a package index, a port, or more processes.
+ELSEWHERE = re.compile(r"\$best|predict best|--offline|--slots|--engine|^nlptrials (collect|serve)")
 # What a page takes for granted, from the README.
 BEFORE = {
     "export": ["run experiments/demo.yaml --out runs/demo"],

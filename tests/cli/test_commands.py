@@ -50,7 +50,7 @@ data:
 def test_every_shipped_yaml_trains(cli, tiny, benchmarks, tmp_path, monkeypatch, path):
     settings, changes = read_document(path)["hyperparameters"], []
     if name := settings.get("model_name_or_path"):
-        family = next(f for f in ("distilbert", "roberta", "xlnet", "bert") if f in name)
+        family = next((f for f in ("distilbert", "roberta", "xlnet") if f in name), "bert")
         changes.append(f"hyperparameters.model_name_or_path={tiny(family)}")
     if "teacher" in settings:
         changes.append(f"hyperparameters.teacher={tiny('bert', ('LABEL_0', 'LABEL_1'))}")
