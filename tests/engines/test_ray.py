@@ -31,7 +31,7 @@ def no_task_is_left(monkeypatch):
     yield
     import ray
 
-    with ray.init(ADDRESS):
+    with ray.init(ADDRESS, logging_level="ERROR"):
         until(lambda: ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"])
 
 

@@ -17,6 +17,7 @@ from support.tiny import SAMPLE
 PATIENCE = 300
 _given_up = threading.Event()  # The run has failed, so what a thread waits for will not come.
 SINGLE = {
+    "name": "gated",
     "data": {"train": str(SAMPLE), "text": "text", "label": "label", "validation": 0.1},
     "hyperparameters": {
         "model_type": "lstm",

@@ -25,6 +25,7 @@ class Gated(nlptrials.TextTrial):
             (gate / f"waiting-{os.getpid()}").write_text(where)
             while (gate / "closed").exists() and not self.signals:
                 time.sleep(0.1)
+            time.sleep(1.5 if self.signals else 0)  # The cluster must leave time for a long step.
         return super().train_batch(batch, epoch_idx, batch_idx)
 
     def evaluate_batch(self, batch, batch_idx=0):

@@ -86,7 +86,7 @@ CONF
 }
 
 start_ray() {
-    export RAY_USAGE_STATS_ENABLED=0 RAY_TMPDIR="$dir"
+    export RAY_USAGE_STATS_ENABLED=0 RAY_TMPDIR="$dir" RAY_worker_niceness=0
     export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH="$dir/ray.token"
     head -c 32 /dev/urandom | sha256sum | cut -c -64 >"$RAY_AUTH_TOKEN_PATH"
     # Without this, Ray learns its own address by routing towards a public one.

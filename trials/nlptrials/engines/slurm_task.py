@@ -4,13 +4,16 @@ import dataclasses
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import submitit
 
 from nlptrials.engines.group import Place
-from nlptrials.engines.worker import Assignment, serve
+from nlptrials.engines.worker import NOT_TRAINING, Assignment, Outcome, serve
 from nlptrials.files import write_record
+
+SECONDS_TO_START = 120.0
 
 
 def outcome_file(folder: Path, job: str, rank: int) -> Path:
@@ -39,7 +42,12 @@ def run_task(assignment: Assignment, folder: Path) -> None:
 
     # submitit's own handler would requeue at once, in the middle of a step.
     signal.signal(signal.SIGUSR2, time_is_up)
+    signal.signal(signal.SIGCONT, signal.SIG_DFL)  # submitit would warn of each one.
+    started = time.monotonic()
     outcome = serve(assignment, place)
+    if warned and outcome.message == NOT_TRAINING and time.monotonic() - started < SECONDS_TO_START:
+        # A requeued job would get no further.
+        outcome = Outcome("broken", "its time ran out before it could train: raise --time")
     write_record(file, {"outcome": dataclasses.asdict(outcome)})
     if outcome.kind == "stopped" and warned and place.rank == 0:
         subprocess.run(["scontrol", "requeue", job.job_id], check=False)

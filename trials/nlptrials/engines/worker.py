@@ -17,6 +17,12 @@ from nlptrials.engines.group import Broken, Group, Place
 from nlptrials.engines.storage import ENGINE, check_folder, present
 from nlptrials.errors import Interrupted, RunFailed, UserError
 
+NOT_TRAINING = "it was not training"
+
+
+class _Idle(Interrupted):
+    """A signal came while no training loop was running."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
@@ -50,8 +56,8 @@ def serve(assignment: Assignment, place: Place) -> Outcome:
         signal.signal(number, signal.SIG_IGN if place.rank else _interrupt)
     try:
         _work(assignment, place)
-    except KeyboardInterrupt:
-        return Outcome("stopped", rank=place.rank)
+    except KeyboardInterrupt as stop:
+        return Outcome("stopped", NOT_TRAINING if isinstance(stop, _Idle) else "", place.rank)
     except Broken as error:
         return Outcome("broken", str(error), place.rank)
     except UserError as error:
@@ -68,7 +74,7 @@ def serve(assignment: Assignment, place: Place) -> Outcome:
 
 def _interrupt(number: int, _: object) -> None:
     signal.signal(number, signal.SIG_IGN)
-    raise Interrupted(number)
+    raise _Idle(number)
 
 
 def _work(assignment: Assignment, place: Place) -> None:
