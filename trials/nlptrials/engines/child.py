@@ -22,7 +22,7 @@ class Child:
     """It starts with `python -m`: multiprocessing would run the user's script again."""
 
     def __init__(
-        self, work: Callable[[], None], threads: int, variables: Mapping[str, str] | None = None
+        self, work: Callable[[], object], threads: int, variables: Mapping[str, str] | None = None
     ) -> None:
         # A file with no name: nobody else can write to it, and a kill leaves nothing behind.
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
