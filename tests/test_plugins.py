@@ -169,7 +169,7 @@ def test_a_benchmark_is_listed_trained_evaluated_and_bundled(cli, config, tmp_pa
     named = changed(config | {"data": {"task": "tickets"}}, plugins=PARTS)
     result = fit(named, tmp_path / "run")
     scored = cli("evaluate", tmp_path / "run", "--task", "tickets", "--json").json
-    assert scored == {"rows": 96, "metrics": pytest.approx(result["metrics"])}
+    assert (scored["rows"], scored["metrics"]) == (96, pytest.approx(result["metrics"]))
     assert cli("init", "tickets", f"hyperparameters.plugins={PARTS}", "--json").json["data"] == {
         "task": "tickets"
     }

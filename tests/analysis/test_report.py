@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import nlptrials
 from nlptrials.analysis.report import charts
-from nlptrials.analysis.report.predictions import findings
+from nlptrials.analysis.report.predictions import Confusion, findings
 from nlptrials.data.examples import Schema
 from nlptrials.tasks import task_for
 from support.tiny import sample_rows, write_csv
@@ -24,7 +24,7 @@ TARGETS = {
 PARTS = {
     "classification": ["Confusion matrix", "Each class", "Most confident mistakes", "<img src=a>"],
     "multi_label": ["Each class", "Most confident mistakes", "<img src=a>"],
-    "regression": ["Predicted against true", "Largest errors"],
+    "regression": ["Predicted against true", "Largest errors", "constant baseline"],
 }
 
 
@@ -61,6 +61,12 @@ def test_a_run_of_any_kind_gets_one_inert_page(config, tmp_path, cli, kind):
         f"{table[key][metric]:.4f}" for table in tables for key in ("metrics", "test_metrics")
     ]
     wanted = [*PARTS[kind], *scores, "TF-IDF baseline", "Loss", "learning_rate", "rows_per_second"]
+    wanted += [
+        "Predictions on the test rows",
+        "{:.4f} to {:.4f}".format(*result["intervals"][metric]),
+    ]
+    wanted += ["Reliability", "Precision against coverage"] * (kind != "regression")
+    assert ("majority baseline" in page.text) == (kind != "regression")
     assert [part for part in wanted if part not in page.text] == []
     # compare works from the saved predictions, and must arrive at the run's own score.
     line = cli("compare", out, out, "--json").json["runs"][1]
@@ -95,12 +101,13 @@ def test_class_scores_confusions_and_mistakes():
     assert [mistake.size for mistake in found.mistakes] == [9, 7, 5, 2, 1]
 
 
-def test_rare_classes_are_pooled_in_the_matrix_and_no_row_is_lost():
-    names = [json.dumps(n) for n in range(500)]
-    rows = [{"gold": name, "label": "499"} for name in [*names, "499"]]
-    matrix = findings(rows, classifier(names, lambda _: None)).matrix
-    assert len(matrix.counts) == 17 and "499" in matrix.names
-    assert sum(map(sum, matrix.counts)) == 501
+def test_many_classes_get_their_worst_confusions_and_weakest_classes_first():
+    names = [json.dumps(n) for n in range(77)]
+    pairs = [*zip(names, names, strict=True), *[("70", "3")] * 3, ("5", "70")]
+    rows = [{"gold": gold, "label": label} for gold, label in pairs]
+    found = findings(rows, classifier(names, lambda _: None))
+    assert found.matrix is None and found.classes[0].name == "70"
+    assert found.confusions == [Confusion("70", "3", 3, 0.75), Confusion("5", "70", 1, 0.5)]
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -91,9 +91,11 @@ def test_the_test_split_is_the_headline_and_evaluate_repeats_it(cli, config, tmp
     assert output.out.split()[:2] == ["test", "validation"]
     assert "on cpu" in output.err
     assert "so the run uses 1" in output.err
-    expected = json.loads((tmp_path / "run/result.json").read_text())["test_metrics"]
+    result = json.loads((tmp_path / "run/result.json").read_text())
     found = cli("evaluate", tmp_path / "run", "--data", test, "--json").json
-    assert found == {"rows": 240, "metrics": pytest.approx(expected)}
+    assert found.keys() == {"rows", "metrics", "intervals", "confidence"}
+    assert (found["rows"], found["metrics"]) == (240, pytest.approx(result["test_metrics"]))
+    assert found["intervals"]["accuracy"] == result["intervals"]["accuracy"]
     assert (
         cli("evaluate", tmp_path / "run", "--data", test, "--limit", 7, "--json").json["rows"] == 7
     )

@@ -29,10 +29,10 @@ def test_an_onnx_export_predicts_without_torch(tmp_path):
     assert len(out.read_text().splitlines()) == 6
 
 
-def test_evaluating_an_onnx_export_imports_torch_only_for_the_loss(tmp_path):
+def test_evaluating_an_onnx_export_imports_only_for_the_loss_and_the_intervals(tmp_path):
     rows = [row for row in sample_rows() if row["label"] in ("billing", "delivery")]
     file = write_csv(tmp_path / "rows.csv", rows[:20])
-    assert heavy_imports("", ["evaluate", EXPORT, "--data", file]) <= {"torch"}
+    assert heavy_imports("", ["evaluate", EXPORT, "--data", file]) <= {"torch", "scipy.special"}
 
 
 def test_init_and_compare_import_no_framework(config, tiny, tmp_path):

@@ -62,7 +62,7 @@ def test_many_rows_pairs_and_a_named_model_get_a_plain_fine_tuning(cli, written,
         cli("init", file, "--json").json,
     ):
         settings = document["hyperparameters"]
-        assert settings.keys() - plain.keys() == {"epochs", "global_batch_size"}
+        assert settings.keys() - plain.keys() == {"epochs", "global_batch_size", "calibrate"}
         assert settings.items() >= plain.items() and "folds" not in document["data"]
 
 

@@ -102,7 +102,7 @@ def test_the_commands_work_on_the_folder_and_say_out_of_fold(folded, tmp_path, c
     report = (out / "report.html").read_text()
     assert "out of fold" in report and "fold 3: 9 rows" in report
     card = (out / "model/README.md").read_text()
-    assert "were not validated" in card and "## Out-of-fold scores" in card
+    assert "were not validated" in card and "These are the out-of-fold scores" in card
     assert "27 rows, out of fold" in cli("compare", out, out).out
     assert cli("predict", out, "--text", "my parcel").code == 0
 

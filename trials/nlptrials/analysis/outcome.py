@@ -7,18 +7,24 @@ from typing import Any
 
 from nlptrials import console
 from nlptrials.analysis.baselines import score_baselines
-from nlptrials.analysis.held_out import finish_model, held_out_logits, teacher_logits
+from nlptrials.analysis.held_out import held_out_logits, teacher_logits
+from nlptrials.analysis.intervals import intervals
+from nlptrials.analysis.trust import confidence_figures, trust_warnings
 from nlptrials.config.searcher import beats
-from nlptrials.data.examples import Corpus
+from nlptrials.data.examples import Corpus, Examples, Schema
 from nlptrials.distillation.teacher import Teacher, measure
+from nlptrials.files import read_record
 from nlptrials.inference.predictor import Predictor, open_predictor
 from nlptrials.models.devices import choose_device
+from nlptrials.models.folder import RECORD
+from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Task, joined_metrics
 from nlptrials.training.plan import Plan
 from nlptrials.training.predictions import write_predictions
 from nlptrials.training.probe import Probe
 from nlptrials.training.result import Result
-from nlptrials.training.saved import BASELINES
+from nlptrials.training.saved import baseline_titles
+from nlptrials.training.scores_text import add_to_card
 
 
 def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], Array]:
@@ -37,7 +43,6 @@ def add_extras(
 
     `baselines` are those scores, if they are known already.
     """
-    finish_model(plan, out, result)
     result = replace(result, baselines=baselines or score_baselines(plan.corpus, plan.task))
     if plan.distillation:
         compared = _side_by_side(plan, plan.distillation.teacher, out / "model", device)
@@ -46,17 +51,34 @@ def add_extras(
         predictor = open_predictor(str(out / "model"), device, plan.cache)
         metrics, logits = score_test(plan.corpus, predictor)
         write_predictions(out / "test_predictions.jsonl", plan.corpus.test, logits, predictor.task)
+        outside = plan.corpus.out_of_scope and predictor.logits(plan.corpus.out_of_scope)
         result = replace(result, test_metrics=metrics)
+        result = _with_trust(result, predictor.task, logits, plan.corpus.test, outside)
+    else:
+        task = task_for(Schema(**read_record(out / "model" / RECORD)["schema"]))
+        result = _with_trust(result, task, held_out_logits(plan, out), plan.corpus.validation)
+    add_to_card(out / "model", result)
     if plan.settings.probe and result.steps:
         baselines = {**(result.baselines or {}), "probe": _score_probe(plan, result, device)}
         result = replace(result, baselines=baselines)
     found = [*_one_answer(out / "predictions.jsonl", plan.task, result), *_unbeaten(result)]
+    found += trust_warnings(result.confidence, result.headline_split)
     if plan.distillation and plan.corpus.folds:
         found.append(
             "If the teacher trained on these rows, that flatters the out-of-fold scores. "
             "Compare teacher and student on data.test."
         )
     return replace(result, warnings=[*plan.corpus.warnings, *found])
+
+
+def _with_trust(
+    result: Result, task: Task, logits: Array, rows: Examples, out_of_scope: Array | None = None
+) -> Result:
+    return replace(
+        result,
+        intervals=intervals(task, logits, rows.gold, rows.groups),
+        confidence=confidence_figures(task, logits, rows, out_of_scope),
+    )
 
 
 def say_new_warnings(plan: Plan, result: Result) -> None:
@@ -106,7 +128,8 @@ def _one_answer(predictions: Path, task: Task, result: Result) -> list[str]:
         return []
     return [
         f"Every {result.scored_on} row gets the same prediction, {answers.pop()}, as in the "
-        "majority baseline. The learning rate may be too high, or training too short."
+        f"{baseline_titles(result.schema)['majority']}. The learning rate may be too high, or "
+        "training too short."
     ]
 
 
@@ -117,7 +140,7 @@ def _unbeaten(result: Result) -> list[str]:
     if result.distillation:
         advice = "more text for the teacher to label (data.unlabeled), or a higher augment"
     return [
-        f"The model does not beat the {BASELINES[name]}: {metric} is "
+        f"The model does not beat the {baseline_titles(result.schema)[name]}: {metric} is "
         f"{ours:.4f} against {scores[key][metric]:.4f}. Try {advice}."
         for name, scores in (result.baselines or {}).items()
         if name != "probe"  # It competed for best model on the validation rows.

@@ -6,6 +6,7 @@ from nlptrials import plugins
 from nlptrials.cli import options
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import UserError
+from nlptrials.training.scores_text import confidence_lines, interval_text
 
 
 def command(
@@ -25,13 +26,20 @@ def command(
         raise UserError("Give either --task TASK (a benchmark) or --data FILE (your own rows).")
     settings = options.data_keys(overrides)
     plugins.load(plugin or ())
+    from nlptrials.analysis.trust import evaluate
     from nlptrials.inference.evaluation import read_evaluation_set
     from nlptrials.inference.predictor import load
 
     predictor = functools.cache(lambda: load(model, device, precision=precision, trust=trust))
     evaluation = read_evaluation_set(task, data, settings, limit, predictor)
-    rows, metrics = len(evaluation.splits[""]), evaluation.metrics(predictor())
+    found = evaluate(predictor(), evaluation)
     if json:
-        print_json({"rows": rows, "metrics": metrics})
-    else:
-        print_table(["rows", str(rows)], metrics.items())
+        print_json(found)
+        return
+    lines = [
+        (name, score, interval_text(found["intervals"].get(name)))
+        for name, score in found["metrics"].items()
+    ]
+    print_table(["rows", str(found["rows"]), "95% interval"], lines)
+    if said := confidence_lines(found.get("confidence"), "scored"):
+        print("", *said, sep="\n")

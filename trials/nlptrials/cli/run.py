@@ -9,7 +9,8 @@ from nlptrials.cli.options import Config, Device, Json, Overrides
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import Interrupted
 from nlptrials.training.result import Result
-from nlptrials.training.saved import BASELINES
+from nlptrials.training.saved import baseline_titles
+from nlptrials.training.scores_text import confidence_lines, interval_text
 
 
 def command(
@@ -77,7 +78,7 @@ def summarise(result: Result, out: str | None) -> None:
     columns = {"test": result.test_metrics} if result.test_metrics else {}
     columns["out of fold" if result.folds else "validation"] = result.metrics
     for name, scores in (result.baselines or {}).items():
-        columns[BASELINES[name] + where] = scores[key]
+        columns[baseline_titles(result.schema)[name] + where] = scores[key]
     names = sorted(result.metrics, key=lambda name: name != result.metric)
     rows = [[name, *(column.get(name) for column in columns.values())] for name in names]
     print_table(["", *columns], rows)
@@ -85,6 +86,10 @@ def summarise(result: Result, out: str | None) -> None:
         _compare_with_teacher(result.distillation, result.metric, result.scored_on)
     if out:
         print(f"\n{_rows_scored(result)}")
+        if ends := interval_text((result.intervals or {}).get(result.metric)):
+            print(f"The 95% interval of the {result.headline_split} {result.metric} is {ends}.")
+        for line in confidence_lines(result.confidence, result.headline_split):
+            print(line)
         which = (
             f"The final model, of all {result.rows['train']:,} rows"
             if result.folds

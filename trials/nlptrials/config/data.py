@@ -71,6 +71,7 @@ class Reading(Layout):
     positive_label: str | None = None
     label_separator: Annotated[str, Field(min_length=1)] | None = None
     decimal: Literal["point", "comma"] | None = None
+    out_of_scope: list[str] | None = None
 
     @property
     def labels_words(self) -> bool | None:
@@ -88,6 +89,13 @@ class Reading(Layout):
         if isinstance(value, list):
             return [cls._booleans_are_names(item) for item in value]
         return str(value).lower() if isinstance(value, bool) else value
+
+    @field_validator("out_of_scope", mode="before")
+    @classmethod
+    def _one_name_or_more(cls, names: Any) -> Any:
+        if isinstance(names, bool):
+            raise ValueError("name the test file's labels that the model lacks, such as [other]")
+        return [names] if isinstance(names, str | int) else names
 
     @field_validator("text", "label", mode="before")
     @classmethod
@@ -153,6 +161,8 @@ class DataConfig(Reading):
             if getattr(self, key) is not None:
                 source = "data.task" if self.task else "data.train"
                 raise ValueError(f"data.{key} has no effect with {source}. Remove it")
+        if self.out_of_scope and not isinstance(self.test, str):
+            raise ValueError("data.out_of_scope names labels of a test file. Name one in data.test")
         if self.folds and isinstance(self.validation, str):
             raise ValueError(
                 "data.folds scores the training rows, and leaves no use for a validation file. "

@@ -77,6 +77,9 @@ class Hyperparameters(Section):
     checkpoint_interval: PositiveInt | None = None
     patience: PositiveInt | None = None
 
+    calibrate: bool | None = None
+    target_precision: Annotated[float, Field(gt=0, lt=1)] | None = None
+
     teacher: str | None = None
     loss: str | None = None
     temperature: Annotated[float, Field(gt=0, le=HUGE)] | None = None

@@ -78,6 +78,7 @@ class Examples:
     # Classification: int64 [rows]. Regression: float32 [rows]. Multi-label: bool [rows, labels].
     # Questions and tags: objects [rows], such as Answers.
     targets: NDArray[Any] | None = None
+    groups: Ints | None = None  # [rows] Rows of one number are not independent of each other.
 
     @classmethod
     def of(cls, *columns: Sequence[str], targets: NDArray[Any] | None = None) -> "Examples":
@@ -88,7 +89,8 @@ class Examples:
 
     def take(self, rows: NDArray[np.int64]) -> "Examples":
         targets = None if self.targets is None else self.targets[rows]
-        return Examples(tuple(column.take(rows) for column in self.texts), targets)
+        groups = None if self.groups is None else self.groups[rows]
+        return Examples(tuple(column.take(rows) for column in self.texts), targets, groups)
 
     def head(self, count: int | None) -> "Examples":
         return self.take(np.arange(len(self))[:count])
@@ -179,6 +181,7 @@ class Corpus:
     also_validation: Mapping[str, Examples] = dataclasses.field(default_factory=dict)
     also_test: Mapping[str, Examples] = dataclasses.field(default_factory=dict)
     unlabeled: Examples | None = None  # For a teacher to label.
+    out_of_scope: Examples | None = None  # The test file's rows that no label fits.
     preview: Sequence[Mapping[str, Any]] = ()  # The train file's first five rows, as read.
     notes: Sequence[str] = ()  # Each guess made in reading, with the key that overrides it.
     warnings: Sequence[str] = ()
@@ -197,7 +200,8 @@ class Corpus:
         return {"train": self.train, **validation, **test}
 
     def _unlabeled(self) -> dict[str, Examples]:
-        return {} if self.unlabeled is None else {"unlabeled": self.unlabeled}
+        sets = {"unlabeled": self.unlabeled, "out_of_scope": self.out_of_scope}
+        return {name: rows for name, rows in sets.items() if rows is not None}
 
     def rows(self) -> dict[str, int]:
         splits = {"train": self.train, "validation": self.validation} | self.splits()

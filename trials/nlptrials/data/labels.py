@@ -1,5 +1,6 @@
 """Matches a model's labels with a data set's, by name and never by position."""
 
+import dataclasses
 import re
 
 import numpy as np
@@ -53,7 +54,7 @@ def relabel(examples: Examples, data: Schema, model: Schema) -> Examples:
     if not order or targets.dtype == object:  # Objects hold their labels' names.
         return examples
     if targets.ndim == 1:
-        return Examples(examples.texts, np.array(order)[targets])
+        return dataclasses.replace(examples, targets=np.array(order)[targets])
     wide = np.zeros((len(targets), len(model.labels)), targets.dtype)
     wide[:, order] = targets
-    return Examples(examples.texts, wide)
+    return dataclasses.replace(examples, targets=wide)

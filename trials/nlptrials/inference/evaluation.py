@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nlptrials.config.data import DataConfig
+from nlptrials.config.data import DataConfig, Reading
 from nlptrials.data.benchmarks import load_dev
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.plugged import is_plugged
 from nlptrials.data.user_files import load_scored
+from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
 from nlptrials.inference.predictor import Predictor
 from nlptrials.io.cache import Cache
 from nlptrials.tasks.base import joined_metrics
@@ -21,6 +22,7 @@ class EvaluationSet:
 
     schema: Schema
     splits: Mapping[str, Examples]
+    out_of_scope: Examples | None = None
 
     def metrics(self, predictor: Predictor) -> dict[str, float]:
         scored = {name: predictor.score(rows, self.schema) for name, rows in self.splits.items()}
@@ -35,13 +37,20 @@ def read_evaluation_set(
     model: Callable[[], Predictor],
 ) -> EvaluationSet:
     """`settings` are `data` keys. Only a file needs the model, which remembers its columns."""
-    cache = Cache.open()
+    cache, outside = Cache.open(), None
     if file is not None:
         schema, examples = load_scored(file, model().schema, cache, settings)
+        keys = Reading.parse("data", {"out_of_scope": settings.get("out_of_scope")})
+        if keys.out_of_scope:
+            check_out_of_scope(keys.out_of_scope, model().schema)
+            schema, examples, outside = split_out_of_scope(
+                file, schema, examples, keys.out_of_scope
+            )
         splits = {"": examples}
     elif is_plugged(task):
         corpus = load_corpus(DataConfig.parse("data", {**settings, "task": task}), cache)
         schema, splits = corpus.schema, {"": corpus.validation}
     else:
         schema, splits = load_dev(DataConfig.parse("data", {**settings, "task": task}), cache)
-    return EvaluationSet(schema, {name: rows.head(limit) for name, rows in splits.items()})
+    splits = {name: rows.head(limit) for name, rows in splits.items()}
+    return EvaluationSet(schema, splits, outside and outside.head(limit))

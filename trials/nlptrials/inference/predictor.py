@@ -24,7 +24,7 @@ from nlptrials.plugins import find as find_plugin
 from nlptrials.plugins import load as load_plugins
 from nlptrials.plugins import modules_of as plugins_of
 from nlptrials.tasks import task_for
-from nlptrials.tasks.base import Array, Prediction
+from nlptrials.tasks.base import Array, Prediction, Task
 from nlptrials.tasks.outputs import in_row_order
 
 if TYPE_CHECKING:
@@ -111,12 +111,17 @@ class Predictor:
 
     def score(self, examples: Examples, schema: Schema) -> dict[str, float]:
         """Metrics on rows whose targets follow `schema`. Labels are matched by name."""
+        task, rows = self.matched(examples, schema)
+        return task.metrics(self.logits(rows), rows.gold)
+
+    def matched(self, examples: Examples, schema: Schema) -> tuple[Task, Examples]:
+        """The task that scores such rows, and the rows with the model's numbers as targets."""
         order, positive = match_labels(self.schema, schema), self.schema.positive_label
         if schema.positive_label:
             positive = self.schema.labels[order[list(schema.labels).index(schema.positive_label)]]
         options = {**schema.options, **self.schema.options}
         task = task_for(dataclasses.replace(self.schema, positive_label=positive, options=options))
-        return task.metrics(self.logits(examples), relabel(examples, schema, self.schema).gold)
+        return task, relabel(examples, schema, self.schema)
 
 
 def _with_plugins(kind: type[Predictor], plugins: list[str]) -> Predictor:

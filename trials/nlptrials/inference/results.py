@@ -121,7 +121,8 @@ def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iter
     separator = task.schema.columns.get("label_separator", "|")
     fraction = re.compile(r"-?\d+,\d{1,2}")
     commas = not is_workbook and any(map(fraction.fullmatch, itertools.chain(*table.sample)))
-    wanted = {"prediction": True, "confidence": not task.gives_value, "logits": logits}
+    wanted = {"prediction": True, "confidence": not task.gives_value}
+    wanted |= {"accepted": task.abstains, "logits": logits}
     added = [name for name in wanted if wanted[name]]
 
     def shown(value: Any) -> Any:
@@ -137,6 +138,7 @@ def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iter
             results = {
                 "prediction": shown(task.written_answer(prediction)),
                 "confidence": shown(task.confidence(prediction)),
+                "accepted": prediction.get("accepted"),
                 "logits": prediction.get("logits"),
             }
             write_row([*cells, *(results[name] for name in added)])

@@ -104,14 +104,15 @@ class TextModel(nn.Module, abc.ABC):
         )
         return [to_device(table.astype(np.int64), self.device) for table in tables]
 
-    def saved_weights(self) -> dict[str, Tensor]:
-        """On the CPU, with the output scale folded into the last layer."""
+    def saved_weights(self, temperature: float = 1.0) -> dict[str, Tensor]:
+        """On the CPU, with the output scale and the temperature folded into the last layer."""
+        scale, shift = self.scale / temperature, self.shift / temperature
         weights = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
         last = next(name for name, module in self.named_modules() if module is self.output_layer)
-        if (self.scale, self.shift) != (1.0, 0.0):
-            weights[f"{last}.weight"] = weights[f"{last}.weight"] * self.scale
+        if (scale, shift) != (1.0, 0.0):
+            weights[f"{last}.weight"] = weights[f"{last}.weight"] * scale
             if self.output_layer.bias is not None:
-                weights[f"{last}.bias"] = weights[f"{last}.bias"] * self.scale + self.shift
+                weights[f"{last}.bias"] = weights[f"{last}.bias"] * scale + shift
         return weights
 
 
@@ -145,7 +146,8 @@ class Source(abc.ABC):
         """Refuse a head or adapters that this model cannot have."""
         if settings.lora_rank:
             raise UserError(
-                f"LoRA needs a transformer, and {self.name} is none. Remove hyperparameters.lora_rank."
+                f"LoRA needs a transformer, and {self.name} is none. "
+                "Remove hyperparameters.lora_rank."
             )
         if settings.plugged_head or task.head not in self.heads:
             what = "hyperparameters.head" if settings.plugged_head else task.name

@@ -21,6 +21,7 @@ from nlptrials.models.exported import FILES, MANIFEST, ExportSource
 from nlptrials.models.source import HEAD_FILE, Source
 from nlptrials.models.spec import FamilySpec, family_of
 from nlptrials.models.words import read_tokenizer
+from nlptrials.tasks import task_for
 
 if TYPE_CHECKING:
     from nlptrials.models.base import TextModel
@@ -144,12 +145,13 @@ def save_model(
     from nlptrials.models.plugged import FamilyModel  # Opening an ONNX export needs no torch.
 
     folder.mkdir()
+    weights = model.saved_weights(task_for(schema).calibration_temperature or 1.0)
     if settings.lora_rank:
         from nlptrials.models.lora import write_adapters
 
-        write_adapters(folder, model, model.saved_weights(), settings)
+        write_adapters(folder, model, weights, settings)
     else:
-        model.write(folder, model.saved_weights(), settings.max_seq_length)
+        model.write(folder, weights, settings.max_seq_length)
     values = settings.model_dump(exclude_none=True)
     reading = {key: values[key] for key in sorted(READING_KEYS & values.keys())}
     if isinstance(part := getattr(model, "features", None), plugins.Plugin):

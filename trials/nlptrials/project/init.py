@@ -76,6 +76,7 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
         draft.set("data.task", source)
         corpus = load_corpus(DataConfig(task=source), Cache.open())
         _fit_training(draft, len(corpus.train), corpus.metric)
+        _calibrate(draft, corpus.schema.kind)
     elif os.path.exists(source) or re.search(r"[./\\]", source) or source == STDIN:
         stem = re.sub(r"(\.\w{1,7})?(\.gz)?$", "", Path(display_name(source)).name, count=1)
         draft.set("name", re.sub(r"[^\w.-]+", "-", stem).strip("-.") or "experiment")
@@ -126,6 +127,13 @@ def _fit_benchmark(draft: Draft, name: str) -> None:
     draft.set("hyperparameters.max_seq_length", DEFAULTS.max_seq_length, cut)
     _prefer_task_length(draft, benchmark.schema.kind)
     _fit_training(draft, benchmark.rows["train"], benchmark.metric)
+    _calibrate(draft, benchmark.schema.kind)
+
+
+def _calibrate(draft: Draft, kind: str) -> None:
+    if "calibrate" in task_class(kind).confidence_keys:
+        comment = "Fits the probabilities to held-out rows. Add target_precision to abstain."
+        draft.set("hyperparameters.calibrate", True, comment)
 
 
 def _prefer_task_length(draft: Draft, kind: str) -> None:
@@ -163,6 +171,7 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
     corpus = split_corpus(train, DataConfig.parse("data", keys), cache)
     corpus.say_remarks()
     recipe = _fit_recipe(draft, corpus, given.hyperparameters, cache)
+    _calibrate(draft, schema.kind)
     if recipe and recipe.folds and "validation" not in given.document["data"]:
         _use_folds(draft, train, keys, cache)
     if corpus.metric == "f1_macro":

@@ -7,12 +7,12 @@ pooled rows, and the final model trains up to that step.
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from nlptrials.console import muted
-from nlptrials.data.examples import FINAL
+from nlptrials.data.examples import FINAL, Schema
 from nlptrials.engines import local
 from nlptrials.errors import RunFailed, UserError
 from nlptrials.models.devices import choose_device
@@ -29,6 +29,7 @@ from nlptrials.training.probe import Probe
 from nlptrials.training.recorder import result_so_far
 from nlptrials.training.result import Result
 from nlptrials.training.run_folder import RunFolder
+from nlptrials.training.saved import trial_folder
 
 
 def folds_of(job: Job, trial: Trial) -> list[Trial]:
@@ -65,9 +66,16 @@ def train_part(job: Job, trial: Trial) -> dict[str, str]:
     if plan.schedule.steps == 0 and trial.fold != FINAL:
         _fit_probe(plan, trial.fold, folder, job.device)
     else:
-        part = Part(trial.fold, trial.stop_step)
+        schema = _pooled_schema(job, trial) if trial.fold == FINAL else None
+        part = Part(trial.fold, trial.stop_step, schema=schema)
         local.train(experiment, folder, device=job.device, slots=job.slots, part=part, extras=False)
     return plan.corpus.digests()
+
+
+def _pooled_schema(job: Job, final: Trial) -> Schema:
+    result = RunFolder(trial_folder(job.out, final.number)).result()
+    assert result and result.schema
+    return Schema(**result.schema)
 
 
 def _fit_probe(plan: Plan, fold: int, folder: Path, device: str) -> None:
@@ -97,12 +105,13 @@ def pool(job: Job, trial: Trial) -> str | None:
         return in_row_order(held_out, [load_fold_logits(folder, step) for folder in folders])
 
     def scores(logits: Array) -> dict[str, float]:
-        return plan.task.tuned(logits, rows.gold).metrics(logits, rows.gold)
+        task, logits = plan.task.held_out(plan.settings, logits, rows)
+        return task.metrics(logits, rows.gold)
 
     curve = {step: scores(pooled(step)) for step in steps}
     best = min(steps, key=lambda step: job.sign * curve[step][job.metric])  # The earliest of a tie.
-    logits, out = pooled(best), job.folder_of(trial)
-    task, numbers = plan.task.tuned(logits, rows.gold), folds.of_rows[folds.of_rows > 0]
+    task, logits = plan.task.held_out(plan.settings, pooled(best), rows)
+    out, numbers = job.folder_of(trial), folds.of_rows[folds.of_rows > 0]
     write_predictions(out / "predictions.jsonl", rows, logits, task, folds=numbers)
     each = [
         sizes | {"metrics": task.metrics(logits[numbers == n], rows.gold[numbers == n])}
@@ -114,6 +123,7 @@ def pool(job: Job, trial: Trial) -> str | None:
         best_step=best,
         metrics=curve[best],
         history=[{"step": step, "metrics": metrics} for step, metrics in curve.items()],
+        schema=asdict(task.schema),
         folds=each,
     )
     RunFolder(out).write_result(result)

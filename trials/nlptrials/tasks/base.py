@@ -21,6 +21,7 @@ from nlptrials.plugins import Plugin
 from nlptrials.tasks.head import TaskHead
 from nlptrials.tasks.outputs import MANY_OUTPUTS, ragged, rows_at_once
 from nlptrials.tasks.outputs import Array as Array
+from nlptrials.tasks.ranges import metric_range
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
 
 Prediction = dict[str, Any]
 ClassWeights = str | Mapping[str, float]
+Scorer = Callable[[Array], float]  # A metric on any choice of rows.
+
+CONFIDENCE_KEYS = ("calibrate", "target_precision")
 
 
 def joined_metrics(splits: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
@@ -55,6 +59,7 @@ class Task(Plugin, abc.ABC):
     example_code: ClassVar[str] = "print(run(tokenizer.encode_batch(texts)))"
     own_loss: ClassVar[str] = "cross_entropy"  # Against gold labels.
     teacher_losses: ClassVar[tuple[str, ...]] = ("mse", "kl_div", "cross_entropy")
+    confidence_keys: ClassVar[tuple[str, ...]] = ()  # Those of CONFIDENCE_KEYS that it takes.
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -64,6 +69,9 @@ class Task(Plugin, abc.ABC):
         nearest = next(vars(c) for c in cls.__mro__ if vars(c).keys() & {"predictions", "answer"})
         if "answer" not in nearest:
             cls.answer = None
+        deciding = {"predictions", "losses", "confidence_keys"}
+        if "confidence_keys" not in next(vars(c) for c in cls.__mro__ if vars(c).keys() & deciding):
+            cls.confidence_keys = ()
 
     @classmethod
     def schema_of(cls, config: Any) -> Schema | None:
@@ -113,9 +121,16 @@ class Task(Plugin, abc.ABC):
     def metric(self, name: str, logits: Array, targets: Array) -> float:
         """One metric, computed over the whole set at once and not averaged over batches."""
 
-    def scorer(self, name: str, logits: Array, targets: Array) -> Callable[[Array], float]:
+    def scorer(self, name: str, logits: Array, targets: Array) -> Scorer:
         """The metric on any choice of these rows, for a bootstrap to call many times."""
         return lambda rows: self.metric(name, logits[rows], targets[rows])
+
+    def scorers(self, logits: Array, targets: Array) -> dict[str, Scorer]:
+        return {name: self.scorer(name, logits, targets) for name in self.metric_names}
+
+    def metric_range(self, name: str) -> tuple[float, float]:
+        """The least and the most that a metric can be. Its interval stays between them."""
+        return metric_range(name)
 
     def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
         return {name: self.metric(name, logits, targets) for name in self.metric_names}
@@ -191,12 +206,35 @@ class Task(Plugin, abc.ABC):
         schema = self.schema
         return {"kind": schema.kind, "labels": schema.labels, "thresholds": schema.thresholds}
 
+    def readme_code(self) -> str:
+        return self.example_code
+
     def confidence(self, prediction: Prediction) -> float | None:
         return None
 
     def tuned(self, logits: Array, targets: Array) -> Self:
         """This task, with its decision rule fitted to validation rows."""
         return self
+
+    def held_out(
+        self, settings: Hyperparameters, logits: Array, rows: Examples
+    ) -> tuple[Self, Array]:
+        """This task with all that it fits to held-out rows, and their logits once calibrated."""
+        return self.tuned(logits, rows.gold), logits
+
+    @property
+    def calibration_temperature(self) -> float | None:
+        """A model in training gives logits that have yet to be divided by it. A saved one never."""
+        return self.schema.options.get("calibration_temperature")
+
+    def calibrated(self, logits: Array) -> Array:
+        temperature = self.calibration_temperature
+        return logits / temperature if temperature else logits
+
+    @property
+    def abstains(self) -> bool:
+        """Whether each of its predictions says if it is `accepted`."""
+        return "min_confidence" in self.schema.options
 
     def output_scale(self, targets: Array) -> tuple[float, float]:
         """The factor and shift to apply to the network's outputs, so they reach the targets."""
@@ -231,14 +269,16 @@ class Task(Plugin, abc.ABC):
         raise NotImplementedError
 
     def _mean_loss(self, logits: Array, targets: Array) -> float:
+        return float(self._row_losses(logits, targets).mean())
+
+    def _row_losses(self, logits: Array, targets: Array) -> Tensor:
         import torch
 
         size = rows_at_once(self.outputs)
         starts = range(size, len(logits), size) if self.outputs > MANY_OUTPUTS else []
         parts = zip(np.split(logits, starts), np.split(targets, starts), strict=True)
-        # As floats: small tensors that outlive each part would stop its memory from being reused.
-        return sum(
-            float(self.losses(torch.tensor(own).double(), torch.tensor(gold)).mean())
-            * (len(own) / len(logits))
-            for own, gold in parts
-        )
+        # In place: small tensors that outlive each part would stop its memory from being reused.
+        losses = torch.empty(len(logits), dtype=torch.float64)
+        for place, (own, gold) in zip(losses.tensor_split(list(starts)), parts, strict=True):
+            place[:] = self.losses(torch.tensor(own).double(), torch.tensor(gold))
+        return losses

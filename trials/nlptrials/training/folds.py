@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nlptrials import console
 from nlptrials.config.experiment import Experiment
-from nlptrials.data.examples import FINAL, Corpus
+from nlptrials.data.examples import FINAL, Corpus, Schema
 from nlptrials.files import replacing
 from nlptrials.tasks.base import Array
 from nlptrials.training.plan import Plan, prepare
@@ -23,6 +23,7 @@ class Part:
     fold: int  # From 1, or FINAL.
     stop_step: int | None = None  # Where the final model stops: at the folds' best step.
     max_rows: int | None = None  # On each side, for a test run.
+    schema: Schema | None = None  # The final model's, with what was fitted out of fold.
 
 
 def prepare_part(experiment: Experiment, part: Part | None) -> Plan:
@@ -41,7 +42,8 @@ def prepare_part(experiment: Experiment, part: Part | None) -> Plan:
 def _rows_of(corpus: Corpus, part: Part) -> Corpus:
     assert corpus.folds
     if part.fold == FINAL:
-        return dataclasses.replace(corpus, validation=corpus.train.head(CHECKED_ROWS), fold=FINAL)
+        schema, checked = part.schema or corpus.schema, corpus.train.head(CHECKED_ROWS)
+        return dataclasses.replace(corpus, schema=schema, validation=checked, fold=FINAL)
     train, held_out = (
         corpus.train.take(rows[: part.max_rows]) for rows in corpus.folds.split(part.fold)
     )

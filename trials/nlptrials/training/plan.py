@@ -18,7 +18,7 @@ from nlptrials.io.cache import Cache
 from nlptrials.models.base import Source
 from nlptrials.models.folder import digest_of, find_tokenizer
 from nlptrials.tasks import TASKS, Task, task_for
-from nlptrials.tasks.base import Array
+from nlptrials.tasks.base import CONFIDENCE_KEYS, Array
 from nlptrials.training.metric import choose_metric
 from nlptrials.training.pooling import settle_pooling
 from nlptrials.training.schedule import Schedule, make_schedule
@@ -145,6 +145,9 @@ def _plugged_defaults(settings: Hyperparameters, source: Source) -> dict[str, An
 def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:
     source.check(task, settings)
     task.check(settings)
+    for key in CONFIDENCE_KEYS:
+        if getattr(settings, key) and key not in task.confidence_keys:
+            raise UserError(f"hyperparameters.{key} has no use in {task.name}. Remove it.")
     plugged_loss = settings.plugged_loss
     if plugged_loss and settings.class_weights:
         raise UserError(f"The loss {settings.loss} takes no class_weights. Remove one of the two.")

@@ -43,6 +43,8 @@ def write_predictions(
             for index, texts in enumerate(part.tuples()):
                 row = {"row": start + index, **named(texts)}
                 row |= {"gold": gold[index], **predictions[index]}
+                if part.groups is not None and "group" in task.schema.columns:
+                    row["group"] = int(part.groups[index])
                 if folds is not None:
                     row["fold"] = int(folds[start + index])
                 row = _brief(row) if many else row | {"logits": logits[start + index].tolist()}

@@ -84,17 +84,18 @@ class Probe:
         return self.logits(self.features[held_out], self.fit(train))
 
     def test_metrics(self) -> dict[str, float]:
-        """Its scores on the test rows, with any thresholds tuned on held-out rows."""
+        """Its scores on the test rows. Any temperature or threshold comes from held-out rows."""
         corpus, head = self.plan.corpus, self.fit()
         assert corpus.test is not None
         if folds := corpus.folds:
             splits = [folds.split(number) for number in folds.numbers]
             logits = np.concatenate([self.held_out_logits(*split) for split in splits])
-            gold = corpus.train.gold[np.concatenate([held_out for _, held_out in splits])]
+            rows = corpus.train.take(np.concatenate([held_out for _, held_out in splits]))
         else:
-            logits, gold = self.logits(self.embed(corpus.validation), head), corpus.validation.gold
-        task = self.plan.task.tuned(logits, gold)
-        return task.metrics(self.logits(self.embed(corpus.test), head), corpus.test.gold)
+            logits, rows = self.logits(self.embed(corpus.validation), head), corpus.validation
+        task, _ = self.plan.task.held_out(self.plan.settings, logits, rows)
+        tested = task.calibrated(self.logits(self.embed(corpus.test), head))
+        return task.metrics(tested, corpus.test.gold)
 
     def fitted_model(self) -> PooledModel:
         weight, bias = self.fit()
@@ -142,9 +143,9 @@ def _fit(
         loss = plan.task.losses(logits, targets, label_weights).sum() / model.scale**2
         distance = change.square().sum() + BIAS_SHARE * shift.square().sum()
         total = loss + PENALTY / plan.task.outputs * distance
-        total.backward()  # type: ignore[no-untyped-call]
+        total.backward()
         return total
 
-    optimizer.step(objective)  # type: ignore[no-untyped-call]
+    optimizer.step(objective)
     unscaled = change.detach() / spread
     return weight + unscaled, bias + shift.detach() - unscaled @ centre

@@ -26,6 +26,7 @@ from nlptrials.training.plan import Plan
 from nlptrials.training.predictions import load_logits, save_logits, write_predictions
 from nlptrials.training.result import Result
 from nlptrials.training.run_folder import RunFolder
+from nlptrials.training.scores_text import add_to_card
 from nlptrials.training.trial import TextTrial
 from nlptrials.version import __version__
 
@@ -125,6 +126,7 @@ def restore_best(folder: RunFolder, plan: Plan, result: Result) -> None:
                 f"{result.best_step:,}. Restore it, or train again with another --out."
             )
         _publish_model(checkpoint, out, plan)
+        add_to_card(out / "model", result)
         console.say(f"Published {out / 'model'} again, from the checkpoint.")
     if checkpoint and not (out / "predictions.jsonl").exists():
         _publish_predictions(checkpoint, out, plan)
@@ -151,8 +153,9 @@ def _publish_predictions(
     saved, rows = checkpoint / LOGITS, plan.corpus.validation
     if logits is None:
         logits = load_logits(saved, f"Restore it, or delete {checkpoint} to train from the start.")
-    task = plan.task.tuned(logits, rows.gold)
-    write_predictions(out / "predictions.jsonl", rows, logits, task, saved)
+    task, logits = plan.task.held_out(plan.settings, logits, rows)
+    same_logits = None if task.calibration_temperature else saved
+    write_predictions(out / "predictions.jsonl", rows, logits, task, same_logits)
 
 
 def result_so_far(plan: Plan, history: History, compute: dict[str, Any] | None = None) -> Result:

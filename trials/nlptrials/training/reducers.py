@@ -9,6 +9,7 @@ import torch
 from determined import pytorch
 from torch import Tensor
 
+from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Task, joined_metrics
 from nlptrials.tasks.outputs import flat, in_row_order
@@ -40,9 +41,9 @@ class LossReducer(pytorch.MetricReducer):
 class ScoreReducer(pytorch.MetricReducer):
     """Scores each validation set whole, with each row once."""
 
-    def __init__(self, task: Task, splits: dict[str, Examples]) -> None:
-        self.task, self.splits = task, splits
-        self.logits: Array = np.zeros(0)  # Of the main set, at the last validation.
+    def __init__(self, task: Task, splits: dict[str, Examples], settings: Hyperparameters) -> None:
+        self.task, self.splits, self.settings = task, splits, settings
+        self.logits: Array = np.zeros(0)  # Of the main set, at the last validation. Uncalibrated.
         self.complete = self.finite = True
         self.reset()
 
@@ -71,8 +72,11 @@ class ScoreReducer(pytorch.MetricReducer):
             for split in self.splits
         }
         self.logits = logits[""]
-        self.task = self.task.tuned(self.logits, self.splits[""].gold)
-        scored = {s: self.task.metrics(logits[s], rows.gold) for s, rows in self.splits.items()}
+        self.task = self.task.held_out(self.settings, self.logits, self.splits[""])[0]
+        scored = {
+            split: self.task.metrics(self.task.calibrated(logits[split]), rows.gold)
+            for split, rows in self.splits.items()
+        }
         return joined_metrics(scored)
 
 

@@ -42,12 +42,18 @@ class Result:
     baselines: dict[str, Any] | None = None
     distillation: dict[str, Any] | None = None
     test_metrics: dict[str, float] | None = None
+    intervals: dict[str, list[float]] | None = None  # These two are of the headline split.
+    confidence: dict[str, Any] | None = None
     error: str | None = None
 
     @property
     def scored_on(self) -> str:
         """What `metrics` are, as a message names them."""
         return "out-of-fold" if self.folds else "validation"
+
+    @property
+    def headline_split(self) -> str:
+        return "test" if self.test_metrics else self.scored_on
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Self:

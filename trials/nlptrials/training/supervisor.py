@@ -31,7 +31,7 @@ class Supervisor(pytorch.PyTorchCallback):
         self.history = History()
         self.losses = LossReducer()
         splits = {"": plan.corpus.validation, **plan.corpus.also_validation}
-        self.scores = ScoreReducer(plan.task, splits)
+        self.scores = ScoreReducer(plan.task, splits, plan.settings)
         self.extras = context.wrap_reducer(reduce_extras, for_training=False)
         context.wrap_reducer(self.losses, "loss", for_validation=False)
         context.wrap_reducer(self.scores, for_training=False)
@@ -82,7 +82,8 @@ class Supervisor(pytorch.PyTorchCallback):
         held_out = self.plan.corpus.fold != FINAL
         metrics = self.history.metrics_at(self.history.steps) if held_out else {}
         folder = Path(checkpoint_dir) / "model"
-        save_model(folder, self.model, self.scores.task.schema, self.plan.settings, metrics)
+        task = self.scores.task if held_out else self.plan.task  # Which the folds have fitted.
+        save_model(folder, self.model, task.schema, self.plan.settings, metrics)
         save_data_files(folder, data_files(self.plan.experiment.data))
 
     def on_checkpoint_upload_end(self, uuid: str) -> None:

@@ -5,18 +5,25 @@ from typing import Any
 
 import jinja2
 
+from nlptrials.analysis.report.confidence import confidence_charts
 from nlptrials.analysis.report.curves import Record, scored_on, training_charts, trial_charts
 from nlptrials.analysis.report.predictions import Findings, findings
 from nlptrials.config.document import read_document
 from nlptrials.data.examples import Schema
 from nlptrials.files import read_record, write_text
 from nlptrials.tasks import task_for
-from nlptrials.training.saved import BASELINES, read_predictions
+from nlptrials.training.saved import baseline_titles, read_predictions
+from nlptrials.training.scores_text import confidence_lines, interval_text
+
+TEST_PREDICTIONS = "test_predictions.jsonl"
 
 
 def write_report(folder: Path) -> None:
     """Write `report.html` beside the `result.json` of a run or a search."""
     result = read_record(folder / "result.json")
+    tested = bool(result.get("test_metrics"))
+    headline = "test" if tested else scored_on(result)
+    shows_test = tested and (folder / TEST_PREDICTIONS).exists()
     text = _template().render(
         result=result,
         name=result.get("name") or folder.resolve().name,
@@ -33,7 +40,12 @@ def write_report(folder: Path) -> None:
         distillation=result.get("distillation"),
         training_charts=list(training_charts(result)),
         trial_charts=trial_charts(result, folder) if "search" in result else [],
-        findings=_findings(folder, result),
+        headline=headline,
+        intervals=result.get("intervals") or {},
+        confidence_lines=confidence_lines(result.get("confidence"), headline),
+        confidence_charts=list(confidence_charts(result.get("confidence"))),
+        shown_rows="test" if shows_test else scored_on(result),
+        findings=_findings(folder, result, TEST_PREDICTIONS if shows_test else "predictions.jsonl"),
         sections=_sections(folder, result),
     )
     write_text(folder / "report.html", text.encode(errors="replace").decode())
@@ -47,6 +59,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
     )
     templates.filters.update(score=_score, setting=_setting, clip=_clip, count="{:,}".format)
+    templates.filters.update(interval=interval_text)
     return templates.get_template("report.html")
 
 
@@ -84,18 +97,22 @@ def _scores(result: Record) -> dict[str, Record]:
             lines["teacher"] = result["distillation"]["teacher"]["metrics"]
         for name, baseline in (result.get("baselines") or {}).items():
             if baseline.get(key):
-                lines[BASELINES.get(name, name)] = baseline[key]
+                lines[baseline_titles(result.get("schema")).get(name, name)] = baseline[key]
         for fold in result.get("folds", ()) if key == "metrics" else ():
             lines[f"fold {fold['fold']}: {fold['rows']['validation']:,} rows"] = fold["metrics"]
         columns = sorted(result[key], key=lambda name: name != result["metric"])
-        tables[split] = {"columns": columns, "lines": lines}
+        tables[split] = {
+            "columns": columns,
+            "lines": lines,
+            "with_intervals": None if tables else model,
+        }
     return tables
 
 
-def _findings(folder: Path, result: Record) -> Findings | None:
-    if not (folder / "predictions.jsonl").exists():
+def _findings(folder: Path, result: Record, name: str) -> Findings | None:
+    if not (folder / name).exists():
         return None
-    return findings(read_predictions(folder), task_for(Schema(**result["schema"])))
+    return findings(read_predictions(folder, name), task_for(Schema(**result["schema"])))
 
 
 def _sections(folder: Path, result: Record) -> dict[str, Record]:

@@ -8,7 +8,7 @@ from typing import Any
 from nlptrials.analysis.report import charts
 from nlptrials.analysis.report.charts import Axis, Chart, Point, Series, chart, finite
 from nlptrials.files import read_record
-from nlptrials.training.saved import BASELINES, trial_folder
+from nlptrials.training.saved import baseline_titles, trial_folder
 
 CURVE_POINTS = 300
 TRIAL_STYLES = {"failed": "failed", "stopped": "stopped", "completed": "completed", "best": "kept"}
@@ -42,7 +42,8 @@ def training_charts(result: Record) -> Iterator[Chart]:
         for name, baseline in (result.get("baselines") or {}).items():
             value = baseline["metrics"].get(metric)
             if line := finite([(0, value), (result["steps"], value)]):
-                series.append(Series(line, f"baseline {name}", BASELINES.get(name, name)))
+                title = baseline_titles(result.get("schema")).get(name, name)
+                series.append(Series(line, f"baseline {name}", title))
         yield _over_steps(f"{scored_on(result).capitalize()} {metric}", metric, series)
     train = finite((entry["step"], entry["loss"]) for entry in steps)
     if (losses := _history(result, "loss")) or train:

@@ -12,7 +12,8 @@ from nlptrials.io.tables.tools.spans import Span
 from nlptrials.tasks import Task
 
 MISTAKES = 15
-MATRIX_CLASSES = 16
+MATRIX_CLASSES = 16  # With more, the worst confusions take the matrix's place.
+CONFUSIONS = 15
 LISTED_CLASSES = 200
 SCATTER_POINTS = 1500
 BEFORE_A_MARK, SHOWN_CHARACTERS = 150, 400
@@ -42,7 +43,14 @@ class Mistake:
 class Matrix:
     names: Sequence[str]
     counts: Sequence[Sequence[int]]  # [true, predicted]
-    others: int  # Classes pooled into a last row and column.
+
+
+@dataclasses.dataclass(frozen=True)
+class Confusion:
+    gold: str
+    predicted: str
+    rows: int
+    share: float  # Of the rows of the true class.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Findings:
     matrix: Matrix | None = None
     scatter: Chart | None = None
     unit: str = "rows"  # What a class's count is of.
+    confusions: Sequence[Confusion] = ()
 
 
 def findings(rows: Sequence[Row], task: Task) -> Findings:
@@ -63,13 +72,20 @@ def findings(rows: Sequence[Row], task: Task) -> Findings:
         return _of_spans(rows, task)
     wrong = (row for row in rows if not task.is_right(row))
     mistakes = _worst(Mistake(r, task.answer_of(r), task.confidence(r) or 0) for r in wrong)
-    labels, classes, matrix = task.schema.labels, [], None
+    labels, classes, matrix, confusions = task.schema.labels, [], None, []
     if "label" in rows[0]:
         classes = _class_scores(labels, (({row["gold"]}, {row["label"]}) for row in rows))
-        matrix = _matrix(rows, classes)
+        cells = Counter((row["gold"], row["label"]) for row in rows)
+        if len(labels) <= MATRIX_CLASSES:
+            matrix = Matrix(labels, [[cells[gold, guess] for guess in labels] for gold in labels])
+        else:
+            confusions = _confusions(cells, Counter(row["gold"] for row in rows))
     elif "labels" in rows[0]:
         classes = _class_scores(labels, ((set(row["gold"]), set(row["labels"])) for row in rows))
-    return Findings(mistakes, _commonest(classes, LISTED_CLASSES), matrix)
+    classes = _commonest(classes, LISTED_CLASSES)
+    if len(classes) > MATRIX_CLASSES:  # The weakest come first, and those with no rows last.
+        classes.sort(key=lambda score: (not score.rows, score.f1))
+    return Findings(mistakes, classes, matrix, confusions=confusions)
 
 
 def _of_spans(rows: Sequence[Row], task: Task) -> Findings:
@@ -131,10 +147,10 @@ def _commonest(classes: Sequence[ClassScore], most: int) -> list[ClassScore]:
     return [score for score in classes if score in kept]
 
 
-def _matrix(rows: Sequence[Row], classes: Sequence[ClassScore]) -> Matrix:
-    names = [score.name for score in _commonest(classes, MATRIX_CLASSES)]
-    index, others = {name: i for i, name in enumerate(names)}, len(classes) - len(names)
-    pooled = len(names)
-    cells = Counter((index.get(r["gold"], pooled), index.get(r["label"], pooled)) for r in rows)
-    size = range(pooled + bool(others))
-    return Matrix(names, [[cells[gold, guess] for guess in size] for gold in size], others)
+def _confusions(cells: Counter[tuple[str, str]], sizes: Counter[str]) -> list[Confusion]:
+    wrong = (
+        Confusion(gold, guess, rows, rows / sizes[gold])
+        for (gold, guess), rows in cells.items()
+        if gold != guess
+    )
+    return heapq.nlargest(CONFUSIONS, wrong, key=lambda each: (each.rows, each.share))

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Column, Reading
-from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.examples import Examples, Hashes, Ints, Schema
 from nlptrials.data.user_files import columns
 from nlptrials.data.user_files.kinds import candidates
-from nlptrials.data.user_files.labelling import LabelCells
+from nlptrials.data.user_files.labelling import LabelCells, spelled
 from nlptrials.data.user_files.rows import no_rows, read_columns
+from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import UserError
-from nlptrials.io.tables.cells import is_blank, listing
+from nlptrials.io.tables.cells import fold, is_blank, listing
 from nlptrials.io.tables.table import Table
 from nlptrials.io.tables.tools.spans import spans_in
 
@@ -29,7 +30,25 @@ class LabelledFile:
     notes: list[str]
     warnings: list[str]
     together: Examples | None = None  # Rows equal in this share a split. Default: their texts.
+    has_label: NDArray[np.bool_] | None = None  # Whether each row of the table is an example.
     doubt: str | None = None  # See `Labelled`.
+
+    def units(self, hashes: Hashes) -> Ints:
+        """Numbers the sets of rows that belong together. `hashes` are those of the texts."""
+        groups = _groups(self.extras["group"]) if "group" in self.extras else None
+        return units_of(hashes if self.together is None else self.together.text_hashes(), groups)
+
+    def grouped(self) -> Examples:
+        """The examples, with their `groups` if the file has any."""
+        if "group" not in self.extras and self.together is None:
+            return self.examples
+        return dataclasses.replace(self.examples, groups=self.units(self.examples.text_hashes()))
+
+
+def _groups(cells: LabelCells) -> Ints:
+    numbers: dict[str, int] = {"": -1}
+    names = (fold(spelled(cell)) for (cell,) in cells.values)
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])[cells.codes]
 
 
 def read_labelled(

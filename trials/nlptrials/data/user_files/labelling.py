@@ -125,7 +125,8 @@ class Vocabulary:
         if (index := self.find(name)) is None:
             raise UserError(
                 f"{self.cells.place(value)}: label {excerpt(name)} is not among the training "
-                f"labels ({listing(self.labels)}). Fix the row or add it to data.labels."
+                f"labels ({listing(self.labels)}). Fix the row or add it to data.labels. In a "
+                "test file, data.out_of_scope can name it."
             )
         return index
 

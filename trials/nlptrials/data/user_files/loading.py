@@ -6,19 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import DataConfig, Reading
-from nlptrials.data.examples import Corpus, Hashes, Ints
+from nlptrials.data.examples import Corpus, Hashes, Ints, Schema
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.columns import wanted_names
 from nlptrials.data.user_files.folds import with_folds
 from nlptrials.data.user_files.kinds import allows_several, reader_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
-from nlptrials.data.user_files.labelling import LabelCells, spelled
 from nlptrials.data.user_files.leaks import audit
-from nlptrials.data.user_files.remembered import open_like
+from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
+from nlptrials.data.user_files.remembered import group_in, open_like
 from nlptrials.data.user_files.times import read_times
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
-from nlptrials.io.tables.cells import fold, listing
+from nlptrials.io.tables.cells import listing
 from nlptrials.io.tables.opening import open_table
 
 DEFAULT_VALIDATION = 0.15
@@ -58,22 +58,28 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
     every = train.examples.text_hashes()
     sides = _sides(train, every, shares, data, notes, warnings)
     side_of = {"train": splits.TRAIN} | {name: side for side, name in enumerate(shares)}
-    rows, hashes = {}, {}
+    rows, hashes, examples, outside = {}, {}, train.grouped(), None
     for name in ("train", "validation", "test"):
         if isinstance(path := sources.get(name), str):
             other = read_like(train, path, name, data, cache)
-            rows[name], hashes[name] = other.examples, other.examples.text_hashes()
+            rows[name] = other.grouped()
+            if name == "test" and data.out_of_scope:
+                _, rows[name], outside = split_out_of_scope(
+                    other.source, other.schema, rows[name], data.out_of_scope
+                )
+            hashes[name] = rows[name].text_hashes()
             notes += other.notes
             warnings += other.warnings
         elif name in side_of:
             own = np.flatnonzero(sides == side_of[name])
-            rows[name], hashes[name] = train.examples.take(own), every[own]
+            rows[name], hashes[name] = examples.take(own), every[own]
     corpus = Corpus(
-        train.schema,
+        _remembering_group(train.schema, data),
         reader_of(train.schema.kind).metric(train.examples.gold),
         rows["train"],
         rows.get("validation", rows["train"]),
         rows.get("test"),
+        out_of_scope=outside,
         preview=train.preview,
         notes=list(dict.fromkeys(notes)),
         warnings=warnings + audit(train.schema, rows, hashes).warnings,
@@ -85,7 +91,13 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
         times, form = read_times(train.extras["time"], data.time_format)
         times, said = times[own], [*corpus.notes, *_time_notes(form, data)]
         corpus = dataclasses.replace(corpus, notes=list(dict.fromkeys(said)))
-    return with_folds(corpus, data, _units(train, every)[own], times)
+    return with_folds(corpus, data, train.units(every)[own], times)
+
+
+def _remembering_group(schema: Schema, data: DataConfig) -> Schema:
+    if data.group is None:
+        return schema
+    return dataclasses.replace(schema, columns={**schema.columns, "group": data.group})
 
 
 def read_like(
@@ -96,8 +108,11 @@ def read_like(
     given = data.model_dump(include=shared, exclude_none=True)
     given |= {"kind": schema.kind, "positive_label": schema.positive_label}
     given |= {"labels": list(schema.labels)} if schema.labels else {}
+    if split == "test" and data.out_of_scope:
+        check_out_of_scope(data.out_of_scope, schema)
+        given |= {"labels": [*schema.labels, *data.out_of_scope], "positive_label": None}
     with open_like(path, schema, cache, given, split=split) as (table, keys):
-        return read_labelled(table, keys, {}, schema.pairs)
+        return read_labelled(table, keys, group_in(table, data.group), schema.pairs)
 
 
 def _sides(
@@ -115,7 +130,7 @@ def _sides(
             keys and not data.folds
         )
         return np.full(len(hashes), splits.TRAIN)
-    units = _units(train, hashes)
+    units = train.units(hashes)
     classes = reader_of(train.schema.kind).classes(train.examples.gold)
     if "time" in train.extras:
         times, form = read_times(train.extras["time"], data.time_format)
@@ -144,20 +159,8 @@ def _sides(
     return sides
 
 
-def _units(train: LabelledFile, hashes: Hashes) -> Ints:
-    groups = _groups(train.extras["group"]) if "group" in train.extras else None
-    linked = hashes if train.together is None else train.together.text_hashes()
-    return splits.units_of(linked, groups)
-
-
 def _time_notes(form: str, data: DataConfig) -> list[str]:
     return [] if data.time_format else [f"each time is read as {form} (data.time_format)"]
-
-
-def _groups(cells: LabelCells) -> Ints:
-    numbers: dict[str, int] = {"": -1}
-    names = (fold(spelled(cell)) for (cell,) in cells.values)
-    return np.array([numbers.setdefault(name, len(numbers)) for name in names])[cells.codes]
 
 
 def _time_warnings(times: NDArray[np.float64], in_train: NDArray[np.bool_]) -> list[str]:

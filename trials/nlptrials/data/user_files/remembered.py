@@ -24,14 +24,22 @@ def load_scored(
 ) -> tuple[Schema, Examples]:
     """A file to score a model on, with the file's own label names."""
     given = {"kind": schema.kind, "positive_label": None, **overrides}
+    asked = {"group": given.pop("group")} if "group" in given else {}
     with open_like(path, schema, cache, given) as (table, keys):
-        file = read_labelled(table, keys, {}, schema.pairs)
+        group = asked or group_in(table, schema.columns.get("group"))
+        file = read_labelled(table, keys, {} if None in group.values() else group, schema.pairs)
     # The model's own positive label wins over one guessed from this file.
     own = bool(schema.positive_label) and "positive_label" not in overrides
     console.say(*(note for note in file.notes if "data.positive_label" not in note or not own))
     console.warn(*file.warnings)
     found = dataclasses.replace(file.schema, positive_label=None) if own else file.schema
-    return found, file.examples
+    return found, file.grouped()
+
+
+def group_in(table: Table, column: Any) -> dict[str, str]:
+    """Training's `data.group`, if a later file has a column of that name."""
+    there = isinstance(column, str) and fold_name(column) in map(fold_name, table.names)
+    return {"group": column} if there else {}
 
 
 @contextlib.contextmanager
@@ -63,7 +71,8 @@ def open_like(
     split: str | None = None,
 ) -> Iterator[tuple[Table, Reading]]:
     """The table, and the training file's `data` keys. Columns that it lacks are left unset."""
-    keys = Reading.parse("data", {**schema.columns, **overrides})
+    remembered = {key: value for key, value in schema.columns.items() if key != "group"}
+    keys = Reading.parse("data", {**remembered, **overrides})
     wanted = columns.wanted_names(keys.text, keys.label)
     several = None if texts_alone else allows_several(keys)
     with open_table(path, keys, cache, wanted, texts_alone, several, split) as table:

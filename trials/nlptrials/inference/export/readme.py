@@ -89,5 +89,5 @@ def readme(source: Predictor, manifest: Manifest) -> str:
             fields=fields, load=load, device=manifest.device
         ),
         texts=PAIRS if source.schema.pairs else TEXTS,
-        code=source.task.example_code,
+        code=source.task.readme_code(),
     )

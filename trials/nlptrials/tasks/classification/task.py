@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 
 from nlptrials.data.examples import Examples
-from nlptrials.tasks.base import Array, Prediction, Task
+from nlptrials.tasks.base import CONFIDENCE_KEYS, Array, Prediction, Scorer, Task
 from nlptrials.tasks.classification.labels import READER
+from nlptrials.tasks.confident import ConfidentTask
 from nlptrials.tasks.counts import Counts
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 UNSEEN = 1e-9  # A baseline's probability for a label that it has not seen.
 
 
-class Classification(Task):
+class Classification(ConfidentTask):
     name = reads = "classification"
     problem_type = "single_label_classification"
     reader, answer = READER, "label"
@@ -28,6 +30,13 @@ class Classification(Task):
 (logits,) = run(tokenizer.encode_batch(texts))
 for row in logits:
     print(task["labels"][row.index(max(row))])"""
+    abstaining_code = """\
+(logits,) = run(tokenizer.encode_batch(texts))
+for row in logits:
+    confidence = 1 / sum(math.exp(logit - max(row)) for logit in row)
+    accepted = task["min_confidence"] is not None and confidence >= task["min_confidence"]
+    print(task["labels"][row.index(max(row))], "accepted" if accepted else "not accepted")"""
+    confidence_keys = CONFIDENCE_KEYS
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -48,26 +57,40 @@ for row in logits:
 
     def metric(self, name: str, logits: Array, targets: Array) -> float:
         if name in ("loss", "perplexity"):
-            loss = self._mean_loss(logits, targets)
-            return loss if name == "loss" else math.exp(min(loss, 700))  # JSON has no infinity.
-        chosen, labels = logits.argmax(1), list(self.schema.labels)
-        if name == "accuracy":
-            return float((chosen == targets).mean())
-        columns = (targets[chosen == targets], chosen, targets)
-        table = np.stack([np.bincount(column, minlength=self.outputs) for column in columns])
-        if name == "f1":
-            return float(Counts(*table).f1()[labels.index(self.schema.positive_label or labels[1])])
-        counts = Counts(*table[:, table.any(0)])  # A class that never occurs has no F1 to average.
-        return counts.mcc() if name == "mcc" else counts.average_f1(name.removeprefix("f1_"))
+            return _of_loss(name, self._mean_loss(logits, targets))
+        return _of_choices(self, name, logits.argmax(1), targets)
+
+    def scorer(self, name: str, logits: Array, targets: Array) -> Scorer:
+        if type(self).metric is not Classification.metric:  # A plug-in's has to be called.
+            return super().scorer(name, logits, targets)
+        if name in ("loss", "perplexity"):
+            losses = self._row_losses(logits, targets).numpy()
+            return lambda rows: _of_loss(name, float(losses[rows].mean()))
+        chosen = logits.argmax(1)
+        return lambda rows: _of_choices(self, name, chosen[rows], targets[rows])
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         labels = self.schema.labels
         odds = np.exp(logits.astype(float) - logits.max(1, keepdims=True))
         found = zip(logits.argmax(1), (odds / odds.sum(1, keepdims=True)).tolist(), strict=True)
-        return [
+        predictions = [
             {"label": labels[chosen], "probabilities": dict(zip(labels, row, strict=True))}
             for chosen, row in found
         ]
+        return self.with_accepted(predictions, logits) if self.abstains else predictions
+
+    def confidences(self, logits: Array) -> Array:
+        chances: Array = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+        return chances
+
+    def are_right(self, logits: Array, targets: Array) -> Array:
+        right: Array = logits.argmax(1) == targets
+        return right
+
+    def smoothed_loss(self, logits: Array, targets: Array, smoothing: float) -> float:
+        gold = logits[np.arange(len(targets)), targets]
+        expected = (1 - smoothing) * gold + smoothing * logits.mean(1)
+        return float((scipy.special.logsumexp(logits, 1) - expected).mean())
 
     def confidence(self, prediction: Prediction) -> float | None:
         chance: float | None = prediction.get("probabilities", {}).get(prediction.get("label"))
@@ -96,6 +119,22 @@ for row in logits:
         counts = np.bincount(targets, minlength=self.outputs)
         weights: Array = len(targets) / (np.count_nonzero(counts) * np.maximum(counts, 1))
         return weights
+
+
+def _of_choices(task: Task, name: str, chosen: Array, targets: Array) -> float:
+    if name == "accuracy":
+        return float((chosen == targets).mean())
+    columns = (targets[chosen == targets], chosen, targets)
+    table = np.stack([np.bincount(column, minlength=task.outputs) for column in columns])
+    if name == "f1":
+        labels = list(task.schema.labels)
+        return float(Counts(*table).f1()[labels.index(task.schema.positive_label or labels[1])])
+    counts = Counts(*table[:, table.any(0)])  # A class that never occurs has no F1 to average.
+    return counts.mcc() if name == "mcc" else counts.average_f1(name.removeprefix("f1_"))
+
+
+def _of_loss(name: str, loss: float) -> float:
+    return loss if name == "loss" else math.exp(min(loss, 700))  # JSON has no infinity.
 
 
 PLUGINS = [Classification]

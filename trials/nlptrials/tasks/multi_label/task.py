@@ -11,7 +11,9 @@ import numpy as np
 import scipy
 
 from nlptrials.data.examples import Examples
-from nlptrials.tasks.base import Array, ClassWeights, Prediction, Task
+from nlptrials.tasks.base import CONFIDENCE_KEYS, Array, ClassWeights, Prediction, Scorer, Task
+from nlptrials.tasks.confidence import Graded
+from nlptrials.tasks.confident import ConfidentTask
 from nlptrials.tasks.counts import Counts
 from nlptrials.tasks.multi_label.labels import READER
 
@@ -23,7 +25,7 @@ THRESHOLDS = sorted((step / 20 for step in range(1, 20)), key=lambda value: abs(
 FEWEST_POSITIVES_TO_TUNE = 3
 
 
-class MultiLabel(Task):
+class MultiLabel(ConfidentTask):
     name = reads = "multi_label"
     problem_type = "multi_label_classification"
     reader, answer = READER, "labels"
@@ -33,6 +35,16 @@ class MultiLabel(Task):
 for row in logits:
     scored = zip(task["labels"], row, task["thresholds"] or [0.5] * len(row))
     print([label for label, logit, least in scored if 1 / (1 + math.exp(-logit)) >= least])"""
+    abstaining_code = """\
+(logits,) = run(tokenizer.encode_batch(texts))
+for row in logits:
+    chances = [1 / (1 + math.exp(-logit)) for logit in row]
+    chosen = [chance >= least for chance, least in zip(chances, task["thresholds"])]
+    confidence = min(chance if yes else 1 - chance for chance, yes in zip(chances, chosen))
+    accepted = task["min_confidence"] is not None and confidence >= task["min_confidence"]
+    labels = [label for label, yes in zip(task["labels"], chosen) if yes]
+    print(labels, "accepted" if accepted else "not accepted")"""
+    confidence_keys = CONFIDENCE_KEYS
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -72,6 +84,41 @@ for row in logits:
             return float((chosen == targets).all(1).mean())
         return _counts(chosen, targets).average_f1(name.removeprefix("f1_"))
 
+    def scorer(self, name: str, logits: Array, targets: Array) -> Scorer:
+        if type(self).metric is not MultiLabel.metric:  # A plug-in's has to be called.
+            return super().scorer(name, logits, targets)
+        if name == "loss":
+            losses = self._row_losses(logits, targets).numpy()
+            return lambda rows: float(losses[rows].mean())
+        if name == "accuracy":
+            right = self.are_right(logits, targets)
+            return lambda rows: float(right[rows].mean())
+        chosen = self._chosen(logits)
+        tables = [scipy.sparse.csr_array(each.T) for each in (chosen & targets, chosen, targets)]
+
+        def f1(rows: Array) -> float:
+            times = np.bincount(rows, minlength=len(targets))
+            return Counts(*(table @ times for table in tables)).average_f1(name.removeprefix("f1_"))
+
+        return f1
+
+    def confidences(self, logits: Array) -> Array:
+        signed = np.where(self._chosen(logits), logits, -logits)
+        chances: Array = scipy.special.expit(signed.min(1))
+        return chances
+
+    def are_right(self, logits: Array, targets: Array) -> Array:
+        return np.asarray((self._chosen(logits) == targets).all(1))
+
+    def probabilities(self, logits: Array, targets: Array) -> Graded:
+        """Each label's own, as a row's confidence is not the chance that all of it is right."""
+        return Graded(scipy.special.expit(logits).ravel(), targets.ravel())
+
+    def smoothed_loss(self, logits: Array, targets: Array, smoothing: float) -> float:
+        smoothing /= self.outputs  # Each row holds that many decisions.
+        expected = (1 - smoothing) * targets + smoothing / 2
+        return float((np.logaddexp(0, logits) - expected * logits).mean())
+
     def tuned(self, logits: Array, targets: Array) -> Self:
         probabilities = scipy.special.expit(logits.astype(float))
         f1 = [_counts(probabilities >= threshold, targets).f1() for threshold in THRESHOLDS]
@@ -81,10 +128,11 @@ for row in logits:
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         probabilities = scipy.special.expit(logits.astype(float)).tolist()
-        return [
+        predictions = [
             {"labels": labels, "probabilities": dict(zip(self.schema.labels, row, strict=True))}
             for labels, row in zip(self.gold(self._chosen(logits)), probabilities, strict=True)
         ]
+        return self.with_accepted(predictions, logits) if self.abstains else predictions
 
     def confidence(self, prediction: Prediction) -> float:
         """The probability of the least certain of its yes-or-no decisions."""

@@ -146,9 +146,13 @@ class TokenClassification(Task):
     def scorer(self, name: str, logits: Array, targets: Array) -> Callable[[Array], float]:
         return self._matches(logits, targets).scorer(self._measures[name])
 
+    def scorers(self, logits: Array, targets: Array) -> dict[str, Callable[[Array], float]]:
+        matches = self._matches(logits, targets)
+        return {name: matches.scorer(measure) for name, measure in self._measures.items()}
+
     def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
-        matches, rows = self._matches(logits, targets), np.arange(len(targets))
-        return {name: matches.scorer(measure)(rows) for name, measure in self._measures.items()}
+        rows = np.arange(len(targets))
+        return {name: scorer(rows) for name, scorer in self.scorers(logits, targets).items()}
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         golds, found = [None] * len(rows) if rows.targets is None else rows.targets, []

@@ -1,0 +1,72 @@
+"""Intervals, against textbook ones and against a known truth."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from nlptrials.analysis.intervals import Units, interval, intervals
+from nlptrials.data.examples import Schema
+from nlptrials.tasks import Classification, task_for
+
+BINARY = task_for(Schema("classification", ["no", "yes"]))
+
+
+def accuracy_interval(right, groups=None):
+    return interval(lambda rows: right[rows].mean(), Units(len(right), groups), (0, 1))
+
+
+@pytest.mark.parametrize(
+    ("right", "rows"), [(69, 72), (72, 72), (0, 40), (794, 872), (27000, 30000)]
+)
+def test_an_accuracy_gets_wilsons_interval(right, rows):
+    low, high = stats.binomtest(right, rows).proportion_ci(method="wilson")
+    found = accuracy_interval(np.arange(rows) < right)
+    assert found == pytest.approx([low, high], abs=0.08 * (high - low))
+
+
+def test_copies_within_a_group_add_no_certainty():
+    right = np.arange(60) < 45
+    copies, groups = np.tile(right, 9), np.tile(np.arange(60) * 2, 9)
+    assert accuracy_interval(copies, groups) == pytest.approx(accuracy_interval(right))
+    assert np.ptp(accuracy_interval(copies)) < np.ptp(accuracy_interval(right)) / 2.5
+
+
+def test_a_perfect_f1_rests_on_its_positives_alone():
+    targets = (np.arange(400) < 12).astype(int)
+    found = intervals(BINARY, np.eye(2)[targets], targets)
+    assert found["accuracy"][0] > 0.98 and found["f1"][0] < 0.8 and found["f1"][1] == 1
+
+
+def test_a_correlation_gets_about_fishers_interval():
+    random = np.random.default_rng(0)
+    targets = random.normal(size=400)
+    values = targets + random.normal(size=400)
+    found = intervals(task_for(Schema("regression")), values[:, None], targets)["pearson"]
+    assert found == pytest.approx(stats.pearsonr(values, targets).confidence_interval(), abs=0.01)
+
+
+def test_one_row_or_one_group_gets_no_interval():
+    assert intervals(BINARY, np.eye(2)[:1], np.array([0])) == {}
+    assert intervals(BINARY, np.eye(2), np.array([0, 0]), np.array([3, 3])) == {}
+
+
+@pytest.mark.parametrize("kind", ["classification", "multi_label"])
+def test_a_scorer_gives_the_metric_of_the_rows_that_are_drawn(kind):
+    random, task = np.random.default_rng(0), task_for(Schema(kind, list("ab")))
+    logits, rows = random.normal(size=(50, 2)), random.integers(50, size=50)
+    targets = random.random((50, 2)) < 0.4 if kind == "multi_label" else random.integers(2, size=50)
+    found = {name: scorer(rows) for name, scorer in task.scorers(logits, targets).items()}
+    assert found == pytest.approx(task.metrics(logits[rows], targets[rows]))
+
+
+def test_a_plug_ins_own_metric_gets_an_interval():
+    class Margin(Classification):
+        name, metric_names = "margin", ("margin",)
+
+        def metric(self, name, logits, targets):
+            return float(logits[:, 0].mean())
+
+    logits = np.random.default_rng(0).normal(-3, 1, (200, 2))
+    found = intervals(Margin(Schema("margin", list("ab"))), logits, np.zeros(200, int))["margin"]
+    expected = stats.ttest_1samp(logits[:, 0], 0).confidence_interval()
+    assert found == pytest.approx(expected, abs=0.02)

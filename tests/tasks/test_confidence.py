@@ -1,0 +1,96 @@
+"""Temperatures and thresholds, on made-up logits whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from sklearn.calibration import calibration_curve
+
+from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.examples import Examples, Schema
+from nlptrials.tasks import Classification, task_for
+from nlptrials.tasks.confidence import Graded, rows_needed
+
+LABELS = list("abcde")
+
+
+def calibrated(kind, rows):
+    """Logits, and targets that are drawn with just their probabilities."""
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 2, (rows, len(LABELS)))
+    if kind == "multi_label":
+        return logits, random.random(logits.shape) < special.expit(logits)
+    return logits, (logits + random.gumbel(size=logits.shape)).argmax(1)
+
+
+def held_out(kind, logits, targets, **settings):
+    rows = Examples.of([""] * len(targets), targets=targets)
+    return task_for(Schema(kind, LABELS)).held_out(Hyperparameters(**settings), logits, rows)
+
+
+@pytest.mark.parametrize("kind", ["classification", "multi_label"])
+@pytest.mark.parametrize("factor", [0.2, 3])
+def test_the_temperature_undoes_a_known_scaling(kind, factor):
+    logits, targets = calibrated(kind, 4000)
+    task, found = held_out(kind, logits * factor, targets, calibrate=True)
+    assert task.calibration_temperature == pytest.approx(factor, rel=0.05)
+    np.testing.assert_allclose(found, logits, rtol=0.05)
+    assert task.probabilities(found, targets).calibration_error() < 0.03
+    assert task.probabilities(logits * factor, targets).calibration_error() > 0.1
+
+
+def test_ten_rows_that_are_all_right_claim_no_certainty():
+    targets = np.arange(10) % 5
+    task, logits = held_out("classification", np.eye(5)[targets], targets, calibrate=True)
+    assert 0.8 < task.confidences(logits).mean() < 0.95
+
+
+def test_the_bins_are_scikit_learns():
+    random = np.random.default_rng(0)
+    confidence, right = random.random(300), random.random(300) < 0.7
+    bins = Graded(confidence, right).reliability()
+    found = [[each[key] for each in bins] for key in ("right", "confidence")]
+    np.testing.assert_allclose(found, calibration_curve(right, confidence, n_bins=15))
+
+
+def test_the_threshold_is_the_lowest_that_passes_a_binomial_test():
+    random = np.random.default_rng(1)
+    confidence = np.linspace(1, 0.5, 300)
+    right = random.random(300) < confidence
+    passing = [
+        n
+        for n in range(1, 301)
+        if stats.binomtest(int(right[:n].sum()), n, 0.8, alternative="greater").pvalue <= 0.05
+    ]
+    assert (confidence >= Graded(confidence, right).threshold(0.8)).sum() == max(passing) < 300
+
+
+def test_few_rows_or_few_groups_show_no_high_precision():
+    def threshold(rows, groups=None):
+        return Graded(np.full(rows, 0.99), np.ones(rows, bool)).threshold(0.95, groups)
+
+    assert rows_needed(0.95) == 59  # 0.95 ** 59 is the first power below 0.05.
+    assert threshold(58) is None and threshold(59) <= 0.99
+    assert threshold(200, np.arange(200) // 10) is None
+
+
+@pytest.mark.parametrize("kind", ["classification", "multi_label"])
+def test_a_row_is_accepted_if_its_confidence_reaches_the_threshold(kind):
+    logits, targets = calibrated(kind, 2000)
+    task, _ = held_out(kind, logits, targets, target_precision=0.5 + 0.3 * (kind[0] == "c"))
+    predictions, least = task.predictions(logits, None), task.schema.options["min_confidence"]
+    accepted = [each["accepted"] for each in predictions]
+    assert accepted == [task.confidence(each) >= least for each in predictions]
+    assert 0 < sum(accepted) < 2000
+
+
+def test_a_subclass_with_predictions_of_its_own_takes_neither_setting():
+    class Renamed(Classification):
+        name = "renamed"
+
+    class Ordinal(Classification):
+        name = "ordinal"
+
+        def predictions(self, logits, rows):
+            return [{"rank": rank} for rank in (logits > 0).sum(1)]
+
+    assert Renamed.confidence_keys and not Ordinal.confidence_keys

@@ -1,0 +1,92 @@
+"""95% intervals for a model's scores. docs/trust.md has the method, and how often they hold."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import scipy
+
+from nlptrials.data.examples import Ints
+from nlptrials.tasks.base import Array, Scorer, Task
+
+LEVEL = 0.95
+RESAMPLES = 500  # They estimate a spread, which takes far fewer than a quantile does.
+MOST_ROWS = 10_000  # In one resample. The spread of a larger set is scaled from it.
+MOST_TRIED_ALONE = 500
+
+
+class Units:
+    """What is drawn whole: each group of rows, or else each row."""
+
+    def __init__(self, rows: int, groups: Ints | None = None) -> None:
+        self.rows = np.arange(rows) if groups is None else np.argsort(groups, kind="stable")
+        self.sizes = np.unique(self.rows if groups is None else groups, return_counts=True)[1]
+        self.ends = self.sizes.cumsum()
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def rows_of(self, units: Ints) -> Ints:
+        if len(self) == len(self.rows):
+            return units
+        sizes = self.sizes[units]
+        return self.rows[
+            np.repeat(self.ends[units] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+        ]
+
+    def resamples(self, size: int) -> Iterator[Ints]:
+        random = np.random.default_rng(0)
+        return (self.rows_of(random.integers(len(self), size=size)) for _ in range(RESAMPLES))
+
+
+def intervals(
+    task: Task, logits: Array, targets: Array, groups: Ints | None = None
+) -> dict[str, list[float]]:
+    """For each of the task's metrics. One row, or one group, shows no spread and gets none."""
+    units = Units(len(targets), groups)
+    scorers = task.scorers(logits, targets) if len(units) > 1 else {}
+    found = {name: interval(scorers[name], units, task.metric_range(name)) for name in scorers}
+    return {name: ends for name, ends in found.items() if np.isfinite(ends).all()}
+
+
+@np.errstate(all="ignore")
+def interval(scorer: Scorer, units: Units, limits: tuple[float, float]) -> list[float]:
+    """The bootstrap gives the score's spread, and the score's limits give the interval's shape.
+
+    The bootstrap's own percentiles are too narrow near a limit, where few rows are wrong.
+    """
+    score, (least, most) = scorer(np.arange(len(units.rows))), limits
+    size = min(len(units), max(MOST_ROWS * len(units) // len(units.rows), 100))
+    draws = np.array([scorer(rows) for rows in units.resamples(size)])
+    scale = math.sqrt(size / (len(units) - 1))
+    t = float(scipy.special.stdtrit(len(units) - 1, (1 + LEVEL) / 2))
+    if math.isfinite(most - least):
+        share, variance = (
+            (score - least) / (most - least),
+            (draws.std() * scale / (most - least)) ** 2,
+        )
+        if 0 < share < 1 and variance > 1e-20:
+            trials = share * (1 - share) / variance
+        else:
+            trials = _telling_units(scorer, units, score)
+        low, high = (least + end * (most - least) for end in _wilson(share, trials, t))
+    elif draws.min() > least > -math.inf:
+        factor = np.exp(t * np.log(draws - least).std() * scale)
+        low, high = least + (score - least) / factor, least + (score - least) * factor
+    else:
+        low, high = max(score - t * draws.std() * scale, least), score + t * draws.std() * scale
+    return [float(min(low, score)), float(max(high, score))]
+
+
+def _wilson(share: float, trials: float, t: float) -> tuple[float, float]:
+    """Wilson's interval, for a share of that many independent trials."""
+    centre = share * trials + t**2 / 2
+    half = t * math.sqrt(max(share * (1 - share), 0) * trials + t**2 / 4)
+    return max((centre - half) / (trials + t**2), 0), min((centre + half) / (trials + t**2), 1)
+
+
+def _telling_units(scorer: Scorer, units: Units, score: float) -> float:
+    """How many units a score with no spread rests on. For a perfect F1, only the positives."""
+    tried = np.random.default_rng(0).permutation(len(units))[:MOST_TRIED_ALONE, None]
+    share = np.mean([scorer(units.rows_of(unit)) == score for unit in tried])
+    return float(len(units) * (share or 1))

@@ -1,0 +1,98 @@
+"""How far a model's scores and its confidence can be trusted, on one set of labelled rows."""
+
+from typing import Any
+
+import numpy as np
+
+from nlptrials.analysis.intervals import Units, interval, intervals
+from nlptrials.data.examples import Examples
+from nlptrials.inference.evaluation import EvaluationSet
+from nlptrials.inference.predictor import Predictor
+from nlptrials.tasks.base import Array, Task, joined_metrics
+from nlptrials.tasks.confidence import Graded, rows_needed
+from nlptrials.tasks.confident import ConfidentTask
+
+Figures = dict[str, Any]
+
+
+def evaluate(predictor: Predictor, evaluation: EvaluationSet) -> Figures:
+    """What `nlptrials evaluate` prints. The intervals and confidence are of the main split."""
+    schema, outside = evaluation.schema, evaluation.out_of_scope
+    task, rows = predictor.matched(evaluation.splits[""], schema)
+    logits = predictor.logits(rows)
+    others = {name: predictor.score(own, schema) for name, own in evaluation.splits.items() if name}
+    confidence = confidence_figures(task, logits, rows, outside and predictor.logits(outside))
+    return {
+        "rows": len(rows),
+        "metrics": joined_metrics({"": task.metrics(logits, rows.gold), **others}),
+        "intervals": intervals(task, logits, rows.gold, rows.groups),
+        **({"confidence": confidence} if confidence else {}),
+    }
+
+
+def confidence_figures(
+    task: Task, logits: Array, rows: Examples, out_of_scope: Array | None = None
+) -> Figures | None:
+    """result.json's `confidence`. `out_of_scope` are the logits of rows that no label fits."""
+    if not (isinstance(task, ConfidentTask) and task.confidence_keys):
+        return None
+    graded, probabilities = task.graded(logits, rows.gold), task.probabilities(logits, rows.gold)
+    reliability = probabilities.reliability()
+    figures: Figures = {
+        "temperature": task.calibration_temperature,
+        "mean": float(graded.confidence.mean()),
+        "calibration_error": probabilities.calibration_error(),
+    }
+    if task.abstains:
+        figures |= {key: task.schema.options[key] for key in ("target_precision", "min_confidence")}
+        figures |= _accepted(task, graded, rows)
+    if out_of_scope is not None:
+        figures["out_of_scope"] = _out_of_scope(task, graded, out_of_scope)
+    return figures | {"reliability": reliability, "curve": graded.precision_curve()}
+
+
+def _accepted(task: ConfidentTask, graded: Graded, rows: Examples) -> Figures:
+    accepted = task.accepts(graded.confidence)
+    right = graded.right[accepted]
+    units = Units(len(right), None if rows.groups is None else rows.groups[accepted])
+    return {
+        "coverage": float(accepted.mean()),
+        "precision": float(right.mean()) if len(right) else None,
+        "precision_interval": (
+            interval(lambda drawn: right[drawn].mean(), units, (0, 1)) if len(units) > 1 else None
+        ),
+    }
+
+
+def _out_of_scope(task: ConfidentTask, graded: Graded, logits: Array) -> Figures:
+    from sklearn.metrics import roc_auc_score
+
+    confidences = task.confidences(logits.astype(float))
+    both = np.concatenate([graded.confidence, confidences])
+    in_scope = np.arange(len(both)) < len(graded.confidence)
+    figures = {"rows": len(logits), "auroc": float(roc_auc_score(in_scope, both))}
+    if not task.abstains:
+        return figures
+    accepted = task.accepts(both)
+    right = (graded.right & accepted[in_scope]).sum()
+    return figures | {
+        "accepted": float(accepted[~in_scope].mean()),
+        "precision": float(right / accepted.sum()) if accepted.any() else None,
+    }
+
+
+def trust_warnings(figures: Figures | None, split: str) -> list[str]:
+    if not figures or not (target := figures.get("target_precision")):
+        return []
+    if figures["min_confidence"] is None:
+        return [
+            f"target_precision {target:g} cannot be met, so no row is accepted: no threshold "
+            f"clears it on the held-out rows, which takes at least {rows_needed(target):,} that "
+            "are all right. Lower it, label more rows, or hold more out with data.folds."
+        ]
+    if (ends := figures["precision_interval"]) and ends[1] < target:
+        return [
+            f"target_precision {target:g} is not met on the {split} rows: the precision of those "
+            f"accepted is {figures['precision']:.4f}. They may differ from the training rows."
+        ]
+    return []

@@ -1,0 +1,93 @@
+"""The statistics of confidence: a temperature, a threshold, and how well each holds."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import numpy as np
+import scipy
+
+from nlptrials.data.examples import Ints
+from nlptrials.tasks.outputs import Array
+
+MOST_TEMPERATURE = 50.0  # And its inverse is the least.
+BINS = 15
+CURVE_POINTS = 50
+# The chance that a threshold whose precision is below the target passes its test.
+# docs/trust.md has the simulation behind it.
+RISK = 0.05
+
+
+def fit_temperature(loss: Callable[[float], float]) -> float:
+    """The temperature with the least loss."""
+    limit = math.log(MOST_TEMPERATURE)
+    found = scipy.optimize.minimize_scalar(
+        lambda power: loss(math.exp(power)), bounds=(-limit, limit), options={"xatol": 1e-3}
+    )
+    return float(f"{math.exp(found.x):.3g}")
+
+
+def rows_needed(target: float) -> int:
+    """The fewest rows that can show a precision to be above the target."""
+    return math.ceil(math.log(RISK, target))
+
+
+@dataclasses.dataclass(frozen=True)
+class Graded:
+    """Some answers. Each is [answers]."""
+
+    confidence: Array
+    right: Array
+
+    def reliability(self) -> list[dict[str, float]]:
+        """The answers in bins of equal width, by their confidence."""
+        bins = np.minimum(self.confidence * BINS, BINS - 1).astype(int)
+        sums = (np.bincount(bins, values, BINS) for values in (None, self.confidence, self.right))
+        return [
+            {"count": int(count), "confidence": float(sure / count), "right": float(right / count)}
+            for count, sure, right in zip(*sums, strict=True)
+            if count
+        ]
+
+    def calibration_error(self) -> float:
+        """The mean gap between a bin's confidence and its share of right answers."""
+        gaps = (b["count"] * abs(b["confidence"] - b["right"]) for b in self.reliability())
+        return sum(gaps) / len(self.right)
+
+    def precision_curve(self) -> list[dict[str, float]]:
+        levels, accepted, right = self._surest_first()
+        points = np.unique(np.linspace(len(levels) - 1, 0, CURVE_POINTS, endpoint=False).round())
+        return [
+            {
+                "min_confidence": float(levels[at]),
+                "coverage": float(accepted[at] / len(self.right)),
+                "precision": float(right[at] / accepted[at]),
+            }
+            for at in points.astype(int)
+        ]
+
+    def threshold(
+        self, target: float, groups: Ints | None = None, risk: float = RISK
+    ) -> float | None:
+        """The lowest at which a one-sided binomial test finds the precision above the target."""
+        levels, accepted, right = self._surest_first()
+        accepted, right = (counts / self._design_effect(groups) for counts in (accepted, right))
+        p_values = scipy.special.betainc(np.maximum(right, 1e-9), accepted - right + 1, target)
+        if not len(passing := np.flatnonzero(p_values <= risk)):
+            return None
+        # Half way to the next level, so that rounding moves no row across it.
+        return float(np.mean(levels[passing[-1] : passing[-1] + 2]) - 1e-9)
+
+    def _surest_first(self) -> tuple[Array, Array, Array]:
+        """Each level of confidence, how many answers reach it, and how many of those are right."""
+        levels, places = np.unique(-self.confidence, return_inverse=True)
+        return -levels, np.bincount(places).cumsum(), np.bincount(places, self.right).cumsum()
+
+    def _design_effect(self, groups: Ints | None) -> float:
+        """How many rows are worth one independent row, when a group's rows fail together."""
+        if groups is None:
+            return 1.0
+        errors = self.right - self.right.mean()
+        if not errors.any():  # Nothing shows how alike they are, so each group counts once.
+            return len(groups) / len(np.unique(groups))
+        return max(float(np.square(np.bincount(groups, errors)).sum() / (errors @ errors)), 1.0)
