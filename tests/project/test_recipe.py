@@ -37,7 +37,7 @@ def topics(count, rows):
     ("counts", "model", "fine_tunes", "folds"),
     [
         (topics(3, 10), E5, False, True),
-        (topics(2, 64), E5, True, True),
+        (topics(2, 64), E5, False, True),
         (topics(6, 64), E5, True, False),
         (topics(77, 10), INTENTS, False, True),
         (topics(77, 60), INTENTS, True, False),

@@ -19,8 +19,8 @@ E5_PREFIX = "query: "
 FEW_ROWS = 3000
 FEW_PER_LABEL = 100  # A larger file has few labels too, if its labels have fewer rows than this.
 MANY_LABELS = 40
-FEWEST_TO_FINE_TUNE = 25  # Rows for each label.
-MOST_TO_FOLD = 200  # Rows in all. Each fold is fine-tuned, which takes five times as long.
+FINE_TUNING_ROWS = 200  # With fewer, or fewer for each label, it adds nothing to the probe.
+FINE_TUNING_PER_LABEL = 25
 EPOCHS = 4
 LEARNING_RATE = 1e-4
 
@@ -47,7 +47,7 @@ def few_label_recipe(corpus: Corpus, english: bool, asked: Hyperparameters) -> R
         settings.append(("prefix", E5_PREFIX, "E5 was trained with it."))
     settings.append(("pooling", "mean", None))
     size = f"{per_label:,.0f} rows a label" if schema.labels else f"{rows:,} rows"
-    fine_tunes = per_label >= FEWEST_TO_FINE_TUNE
+    fine_tunes = rows >= FINE_TUNING_ROWS and per_label >= FINE_TUNING_PER_LABEL
     if fine_tunes:
         settings += [
             ("probe", True, f"With {size}, a head is fitted on the frozen encoder first."),
@@ -64,7 +64,8 @@ def few_label_recipe(corpus: Corpus, english: bool, asked: Hyperparameters) -> R
     imbalanced = corpus.metric == "f1_macro" or corpus.train.gold.ndim == 2
     if imbalanced and not asked.plugged_loss:
         settings.append(("class_weights", "balanced", "Or the probe would ignore rare labels."))
-    return Recipe(model, reason, not fine_tunes or rows <= MOST_TO_FOLD, settings)
+    # Folds cost a probe almost nothing, and would make fine-tuning five times as long.
+    return Recipe(model, reason, folds=not fine_tunes, settings=settings)
 
 
 def _suits_encoder(schema: Schema) -> bool:
