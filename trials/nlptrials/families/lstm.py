@@ -18,11 +18,12 @@ from nlptrials.config.hyperparameters import EMBEDDING_WORDS, Hyperparameters
 from nlptrials.data.examples import Ints
 from nlptrials.data.tokens import Batch, offsets_of
 from nlptrials.errors import UserError
-from nlptrials.models.base import Graph, NewModel, Source, TextModel, read_weights
+from nlptrials.models.base import Graph, TextModel, read_weights
 from nlptrials.models.devices import to_device
 from nlptrials.models.exported import ExportSource
 from nlptrials.models.kernels import dropout
 from nlptrials.models.memory import refuse_too_many_weights
+from nlptrials.models.source import NewModel, Source
 from nlptrials.models.spec import FamilySpec
 from nlptrials.models.traceable import columns_of
 from nlptrials.models.vectors import Vectors, read_vectors

@@ -10,9 +10,9 @@ from tokenizers import Tokenizer
 from transformers import CONFIG_MAPPING, AutoConfig, AutoTokenizer, PreTrainedConfig
 
 from nlptrials.errors import UserError, first_line
-from nlptrials.models.base import IncompleteCheckpoint
 from nlptrials.models.memory import is_out_of_memory
 from nlptrials.models.padded import quiet_transformers
+from nlptrials.models.source import IncompleteCheckpoint
 
 
 @contextlib.contextmanager

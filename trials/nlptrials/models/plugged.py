@@ -14,9 +14,10 @@ from nlptrials import plugins
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
-from nlptrials.models.base import Graph, Source, TextModel, read_weights
+from nlptrials.models.base import Graph, TextModel, read_weights
 from nlptrials.models.devices import to_device
 from nlptrials.models.source import HEAD_FILE as HEAD_FILE
+from nlptrials.models.source import Source
 from nlptrials.models.spec import FamilySpec
 from nlptrials.models.words import mask_token_of
 from nlptrials.tasks import Task

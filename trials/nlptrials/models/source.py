@@ -35,6 +35,7 @@ class Source(abc.ABC):
     """A model's tokenizer and description. No weights are read until `build`."""
 
     backends: ClassVar[tuple[str, ...]] = ("eager",)
+    heads: ClassVar[tuple[TaskHead, ...]] = (TaskHead(),)  # Those that `check` lets it have.
     can_pool: ClassVar[bool] = False  # Whether it takes `pooling`, and so a probe.
 
     name: str
@@ -59,8 +60,11 @@ class Source(abc.ABC):
     def check(self, task: Task, settings: Hyperparameters) -> None:
         """Refuse a head or adapters that this model cannot have."""
         if settings.lora_rank:
-            raise UserError(f"{self.name} is no transformer. Remove hyperparameters.lora_rank.")
-        if settings.plugged_head or task.head != TaskHead():
+            raise UserError(
+                f"LoRA needs a transformer, and {self.name} is none. "
+                "Remove hyperparameters.lora_rank."
+            )
+        if settings.plugged_head or task.head not in self.heads:
             what = "hyperparameters.head" if settings.plugged_head else task.name
             raise UserError(f"{what} needs a transformer, and {self.name} is none. Name one.")
 

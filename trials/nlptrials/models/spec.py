@@ -12,8 +12,8 @@ from nlptrials import plugins
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
-    from nlptrials.models.base import NewModel, Source
     from nlptrials.models.parts import EncoderParts
+    from nlptrials.models.source import NewModel, Source
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,8 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
 from nlptrials.data.labels import find_label, match_labels
 from nlptrials.errors import UserError
-from nlptrials.models.base import Source, TextModel
+from nlptrials.models.base import TextModel
+from nlptrials.models.source import Source
 from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Task
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from nlptrials.models.base import NEVER
 from nlptrials.models.encoder import Packing
 from nlptrials.models.parts import EncoderParts
+from nlptrials.tasks.outputs import NEVER
 
 
 def columns_of(ids: Tensor) -> Tensor:

@@ -14,13 +14,14 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
 from nlptrials.models import checkpoint, mean_layer
-from nlptrials.models.base import Source, TextModel
+from nlptrials.models.base import TextModel
 from nlptrials.models.lora import import_peft
 from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel, made
 from nlptrials.models.pooled import PooledModel
 from nlptrials.models.prefix import with_prefix
+from nlptrials.models.source import Source
 from nlptrials.models.spec import family_of
 from nlptrials.tasks import TASKS, Task
 from nlptrials.tasks.head import TaskHead

@@ -15,8 +15,8 @@ from nlptrials.data.examples import Corpus, Examples
 from nlptrials.distillation.setup import DISTILLATION_DEFAULTS, Distillation
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
-from nlptrials.models.base import Source
 from nlptrials.models.folder import digest_of, find_tokenizer
+from nlptrials.models.source import Source
 from nlptrials.tasks import TASKS, Task, task_for
 from nlptrials.tasks.base import CONFIDENCE_KEYS, Array
 from nlptrials.training.metric import choose_metric

@@ -8,7 +8,7 @@ from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
-from nlptrials.models.base import Source
+from nlptrials.models.source import Source
 
 POOLING_KEYS = ("pooling", "probe", "names_as_rows")
 # A probe is fine-tuned if any of these is given, as each would do nothing otherwise.

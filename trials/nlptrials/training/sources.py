@@ -11,8 +11,8 @@ from nlptrials.data.examples import Examples
 from nlptrials.distillation.teacher import Teacher
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
-from nlptrials.models.base import IncompleteCheckpoint, NewModel, Source
 from nlptrials.models.folder import find_tokenizer, open_source
+from nlptrials.models.source import IncompleteCheckpoint, NewModel, Source
 from nlptrials.models.spec import FamilySpec, default_family, families, family_of
 
 
