@@ -12,7 +12,7 @@ from nlptrials.version import __version__
 
 COMMANDS = (
     *("run", "check", "init", "evaluate", "predict", "export", "compare"),
-    *("bundle", "collect", "list"),
+    *("serve", "bundle", "collect", "list"),
 )
 
 app = typer.Typer(

@@ -22,6 +22,7 @@ from nlptrials.tasks.head import TaskHead
 from nlptrials.tasks.outputs import MANY_OUTPUTS, ragged, rows_at_once
 from nlptrials.tasks.outputs import Array as Array
 from nlptrials.tasks.ranges import metric_range
+from nlptrials.tasks.response import Response
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -53,6 +54,7 @@ class Task(Plugin, abc.ABC):
     encoder: ClassVar[type[TextEncoder]] = TextEncoder
     reader: ClassVar[LabelReader]
     head: ClassVar[TaskHead] = TaskHead()
+    response: ClassVar[type[Response]] = Response  # How a server answers.
     answer: ClassVar[str | None] = None  # The field of a prediction that holds its answer.
     normalises_text: ClassVar[bool] = True  # Not if predictions count the text's characters.
     # For an export's README. `run` takes encodings, and gives each of the model's outputs.
@@ -69,6 +71,9 @@ class Task(Plugin, abc.ABC):
         nearest = next(vars(c) for c in cls.__mro__ if vars(c).keys() & {"predictions", "answer"})
         if "answer" not in nearest:
             cls.answer = None
+        nearest = next(vars(c) for c in cls.__mro__ if vars(c).keys() & {"predictions", "response"})
+        if "response" not in nearest:
+            cls.response = Response
         deciding = {"predictions", "losses", "confidence_keys"}
         if "confidence_keys" not in next(vars(c) for c in cls.__mro__ if vars(c).keys() & deciding):
             cls.confidence_keys = ()

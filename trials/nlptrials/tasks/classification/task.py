@@ -14,6 +14,7 @@ from nlptrials.tasks.base import CONFIDENCE_KEYS, Array, Prediction, Scorer, Tas
 from nlptrials.tasks.classification.labels import READER
 from nlptrials.tasks.confident import ConfidentTask
 from nlptrials.tasks.counts import Counts
+from nlptrials.tasks.response import LabelScores
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,6 +27,7 @@ class Classification(ConfidentTask):
     problem_type = "single_label_classification"
     reader, answer = READER, "label"
     description = "one label for each text or pair"
+    response = LabelScores
     example_code = """\
 (logits,) = run(tokenizer.encode_batch(texts))
 for row in logits:

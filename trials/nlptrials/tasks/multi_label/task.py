@@ -16,6 +16,7 @@ from nlptrials.tasks.confidence import Graded
 from nlptrials.tasks.confident import ConfidentTask
 from nlptrials.tasks.counts import Counts
 from nlptrials.tasks.multi_label.labels import READER
+from nlptrials.tasks.multi_label.response import ChosenLabels
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,6 +31,7 @@ class MultiLabel(ConfidentTask):
     problem_type = "multi_label_classification"
     reader, answer = READER, "labels"
     description = "any number of labels for each text or pair"
+    response = ChosenLabels
     example_code = """\
 (logits,) = run(tokenizer.encode_batch(texts))
 for row in logits:

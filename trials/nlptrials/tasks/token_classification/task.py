@@ -23,6 +23,7 @@ from nlptrials.tasks.token_classification.decoding import Decoded, Decoder
 from nlptrials.tasks.token_classification.encoder import NO_WORD, WordEncoder
 from nlptrials.tasks.token_classification.example import EXAMPLE_CODE
 from nlptrials.tasks.token_classification.labels import KIND, READER
+from nlptrials.tasks.token_classification.response import Entities
 from nlptrials.tasks.token_classification.tags import (
     ANY_SCHEME,
     OUTSIDE,
@@ -48,6 +49,7 @@ class TokenClassification(Task):
 
     name = reads = KIND
     description = "the entities in a text, or a tag for each of its words"
+    response = Entities
     defaults: ClassVar[Mapping[str, Any]] = {
         "max_seq_length": 256,
         "truncation": "windows",

@@ -1,0 +1,47 @@
+"""`nlptrials serve`"""
+
+import importlib.util
+import os
+from typing import Annotated
+
+from typer import Option
+
+from nlptrials.cli.options import Device, Model, Plugins, Precision, Trust
+from nlptrials.errors import UserError
+from nlptrials.serving.limits import KEY_VARIABLE, Limits
+
+LIBRARIES = ("starlette", "uvicorn", "prometheus_client")
+
+
+def command(
+    model: Model,
+    host: Annotated[str, Option("--host", metavar="H", help="The address.")] = "127.0.0.1",
+    port: Annotated[
+        int, Option("--port", metavar="N", min=0, max=65535, help="0 takes any free port.")
+    ] = 8000,
+    max_body_bytes: Annotated[
+        int, Option(metavar="N", min=1, help="A larger request gets 413.")
+    ] = Limits.max_body_bytes,
+    max_texts: Annotated[
+        int, Option(metavar="N", min=1, help="A request with more texts gets 422.")
+    ] = Limits.max_texts,
+    max_queue: Annotated[
+        int, Option(metavar="N", min=1, help="While so many requests wait, others get 429.")
+    ] = Limits.max_queue,
+    device: Device = "auto",
+    precision: Precision = None,
+    trust: Trust = False,
+    plugin: Plugins = None,
+) -> None:
+    """Answer requests over HTTP. Set NLPTRIALS_API_KEY to require a key."""
+    if missing := [name for name in LIBRARIES if importlib.util.find_spec(name) is None]:
+        raise UserError(f"Serving needs {', '.join(missing)}: pip install 'nlptrials[serve]'.")
+    from nlptrials.inference.predictor import load
+    from nlptrials.serving.app import Service
+    from nlptrials.serving.server import bound, serve
+
+    key = os.environ.get(KEY_VARIABLE, "").strip()  # A secret's file often ends with a newline.
+    limits = Limits(max_body_bytes, max_texts, max_queue)
+    with bound(host, port) as listener:
+        predictor = load(model, device, precision=precision, trust=trust, plugins=plugin or ())
+        serve(Service(predictor, model, limits, key), listener)
