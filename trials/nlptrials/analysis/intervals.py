@@ -30,9 +30,9 @@ class Units:
         if len(self) == len(self.rows):
             return units
         sizes = self.sizes[units]
-        return self.rows[
-            np.repeat(self.ends[units] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
-        ]
+        places = np.repeat(self.ends[units] - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+        rows: Ints = self.rows[places]
+        return rows
 
     def resamples(self, size: int) -> Iterator[Ints]:
         random = np.random.default_rng(0)

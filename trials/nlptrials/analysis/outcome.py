@@ -51,7 +51,7 @@ def add_extras(
         predictor = open_predictor(str(out / "model"), device, plan.cache)
         metrics, logits = score_test(plan.corpus, predictor)
         write_predictions(out / "test_predictions.jsonl", plan.corpus.test, logits, predictor.task)
-        outside = plan.corpus.out_of_scope and predictor.logits(plan.corpus.out_of_scope)
+        outside = predictor.logits(plan.corpus.out_of_scope) if plan.corpus.out_of_scope else None
         result = replace(result, test_metrics=metrics)
         result = _with_trust(result, predictor.task, logits, plan.corpus.test, outside)
     else:

@@ -21,7 +21,9 @@ def evaluate(predictor: Predictor, evaluation: EvaluationSet) -> Figures:
     task, rows = predictor.matched(evaluation.splits[""], schema)
     logits = predictor.logits(rows)
     others = {name: predictor.score(own, schema) for name, own in evaluation.splits.items() if name}
-    confidence = confidence_figures(task, logits, rows, outside and predictor.logits(outside))
+    confidence = confidence_figures(
+        task, logits, rows, predictor.logits(outside) if outside else None
+    )
     return {
         "rows": len(rows),
         "metrics": joined_metrics({"": task.metrics(logits, rows.gold), **others}),

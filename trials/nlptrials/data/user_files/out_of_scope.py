@@ -27,7 +27,8 @@ def split_out_of_scope(
     source: str, schema: Schema, rows: Examples, names: Sequence[str]
 ) -> tuple[Schema, Examples, Examples]:
     """A file's schema without those labels, its other rows, and the rows that have them."""
-    outside = np.isin(np.arange(len(schema.labels)), [find_label(schema, name) for name in names])
+    named = {find_label(schema, name) for name in names}
+    outside = np.array([index in named for index in range(len(schema.labels))])
     is_outside = outside[rows.gold]
     if is_outside.all() or not is_outside.any():
         raise UserError(
