@@ -50,7 +50,6 @@ CASES = {
     "modernbert": Case("sst2", 256, MODERNBERT),
     "minilm": Case("banking77/train.csv", 480, MINILM, batch=16),
     "wnut17": Case("wnut17", 192, tags=True),
-    "wnut17-best": Case("wnut17", 384, tags=True, precision="fastest", grouped=True),
     "compile": _backend("compile", "sst2", 768, DISTILBERT),
     "lazy": _backend("lazy", "sst2", 3200, TINY_BERT),
 }

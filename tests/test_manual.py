@@ -19,6 +19,7 @@ HUB = {
     ),
     "google-bert/bert-base-uncased": ("bert",),
     "google/bert_uncased_L-2_H-128_A-2": ("bert",),
+    "FacebookAI/roberta-base": ("roberta",),
     "intfloat/e5-small-v2": ("bert",),
     "sentence-transformers/all-MiniLM-L6-v2": ("bert",),
 }

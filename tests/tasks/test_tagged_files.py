@@ -109,6 +109,9 @@ FORMS = {
     "spaces": conll(SENTENCES, "  "),
     "commas": conll(SENTENCES, ",", ",\n"),
     "bars": conll(SENTENCES, "|"),
+    "tag first": conll([[word[::-1] for word in sentence] for sentence in SENTENCES]),
+    "quoted": conll([[map(json.dumps, word) for word in sentence] for sentence in SENTENCES]),
+    "quoted commas": conll([[map(json.dumps, word) for word in s] for s in SENTENCES], ","),
     "a lone tab": conll(SENTENCES, between="\t\n"),
     "windows": "\ufeff" + conll(SENTENCES, between="\n\n").replace("\n", "\r\n").rstrip(),
     "utf-16": conll(SENTENCES).encode("utf-16"),
@@ -186,7 +189,20 @@ def test_types_without_prefixes_are_entities_where_most_words_are_o(read):
     assert [gold.shown for gold in file.examples.gold] == [["New York (LOC)"], ["Ann (PER)"]]
 
 
+def test_labels_decide_between_plain_tags_and_entities(read):
+    few, many = "a\tO\nb\tX\nc\tX\n\nd\tO\ne\tY\n", "a\tO\nb\tO\nc\tX\n\nd\tO\ne\tY\n"
+    assert read(few, format="conll", labels=["B-X", "B-Y"]).examples.gold[0].shown == ["b c (X)"]
+    assert read(many, format="conll", labels=list("OXY")).schema.options == {"scheme": "plain"}
+
+
+def test_an_empty_conllu_column_is_refused(read):
+    with pytest.raises(UserError, match="line 3: the tag '_' is CoNLL's mark of an empty column"):
+        read(UD, label="feats")
+
+
 def test_classes_stay_classes(read):
+    unspaced = [[(f"这个很好{n}{m}", "ab"[m % 2]) for m in range(5)] for n in range(8)]
+    assert read(conll(unspaced)).schema.kind == "classification"
     groups = [[(f"w{n}{m}", "ab"[n % 2]) for m in range(5)] for n in range(8)]
     assert read(conll(groups)).schema.kind == "classification"
     words = read(conll(SENTENCES[1:]), kind="classification", text=0, label=1)

@@ -69,6 +69,20 @@ def test_a_text_gets_the_same_logits_alone_in_a_batch_and_exported(
         torch.testing.assert_close(ours, expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("family", [*FAMILIES, "electra", "modernbert"])
+def test_token_logits_equal_transformers(tiny, tagging, tmp_path, family):
+    fit(tagging, tmp_path, epochs=0.1, model_name_or_path=tiny(family, initializer_range=0.2))
+    network = transformers.AutoModelForTokenClassification.from_pretrained(tmp_path / "model")
+    inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")(
+        TEXT, return_tensors="pt"
+    )
+    found = torch.tensor(
+        nlptrials.load(tmp_path).predict([TEXT, TEXT * 2], logits=True)[0]["logits"]
+    )
+    firsts = [inputs.char_to_token(int(start)) for start in found[:, 0]]
+    torch.testing.assert_close(found[:, 2:], network(**inputs).logits[0, firsts], atol=1e-4, rtol=0)
+
+
 def test_the_bilstm_reads_both_sides_of_each_word(tagging, tmp_path):
     fit(tagging, tmp_path, epochs=0.1, **LSTM)
     predictor = nlptrials.load(tmp_path)

@@ -14,7 +14,8 @@ from nlptrials.io.tables import limits
 from nlptrials.io.tables.cells import excerpt, fold_name
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest
 
-SAMPLE_LINES = 2000
+SAMPLE_CHARACTERS = 50_000
+LONGEST_SENTENCES = 80  # In words, on average.
 SEPARATORS = ("\t", " ", ",", ";", "|")
 CONLLU = ("id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 WORD_NAMES = ("token", "tokens", "word", "words", "form", "text")
@@ -22,6 +23,7 @@ TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "nertag", "nertags", "pos"
 
 _ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
 _COMMENT = re.compile(r"#\s*(\w[\w .-]* = |new(doc|par)\b)")
+_QUOTED = re.compile(r'".+"')
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # The id of a multiword token, or of an empty node.
 
 Lines = Callable[[], Iterator[str]]
@@ -34,6 +36,11 @@ class Columns:
     width: int
 
     def split(self, line: str) -> list[str]:
+        """A word keeps its quotes, unless every cell has them, as R writes a table."""
+        cells = self._cells(line)
+        return list(map(_unquoted, cells)) if all(map(_QUOTED.fullmatch, cells)) else cells
+
+    def _cells(self, line: str) -> list[str]:
         if self.separator == " ":
             return re.split("[ \t]+", line.strip(" \t\r\n"))
         line = line.rstrip("\r\n")
@@ -42,8 +49,8 @@ class Columns:
             return cells if any(cells[self.width :]) else cells[: self.width]
         # The word may be the separator itself, which a spreadsheet quotes.
         word, *cells = line.rsplit(self.separator, self.width - 1)
-        quoted = re.fullmatch(r'"(.+)"', word)
-        return [quoted[1].replace('""', '"') if quoted else word, *map(str.strip, cells)]
+        only_word = not any(map(_QUOTED.fullmatch, cells))
+        return [_unquoted(word) if only_word else word, *map(str.strip, cells)]
 
     def sentences(self, lines: Iterable[str]) -> Iterator[Sentence]:
         sentence: Sentence = []
@@ -57,6 +64,19 @@ class Columns:
             may_comment = line.startswith("#") and not sentence
             if not (may_comment and (len(cells) != self.width or _COMMENT.match(line))):
                 sentence.append((number, cells))
+
+
+def _unquoted(cell: str) -> str:
+    return re.sub(r'["\\]"', '"', cell[1:-1]) if _QUOTED.fullmatch(cell) else cell
+
+
+def _sample(lines: Lines) -> list[str]:
+    sample, size = [], 0
+    for line in lines():
+        sample.append(line)
+        if (size := size + len(line)) > SAMPLE_CHARACTERS:
+            break
+    return sample
 
 
 def _columns(sample: list[str], given: str | None) -> tuple[Columns, float]:
@@ -75,7 +95,7 @@ def is_conll(lines: Lines, request: TableRequest) -> bool:
     """Whether the file is words in sentences, and not a table with a few blank lines."""
     if (expected := request.layout.labels_words) is False:
         return False
-    sample = list(itertools.islice(lines(), SAMPLE_LINES))
+    sample = _sample(lines)
     columns, share = _columns(sample, request.layout.separator)
     if columns.width < 2 or share <= 0.8:
         return False
@@ -85,32 +105,34 @@ def is_conll(lines: Lines, request: TableRequest) -> bool:
         return False
     if _is_conllu(columns, words):
         return True
-    if sum(any(" " in cell for cell in cells) for cells in words) > 0.05 * len(words):
+    spaced = sum(any(" " in cell for cell in cells) for cells in words) / len(words)
+    if (at := _entity_column(words)) is not None and spaced < 0.3:
+        return bool(expected) or (len(sentences) > 1 and any(cells[at] != "O" for cells in words))
+    if spaced > 0.05:
         return False
-    if (at := _entity_column(words)) and (len(sentences) > 1 or expected):
-        return any(cells[at] != "O" for cells in words) or bool(expected)
     varied = sum(len({cells[-1] for cells in each}) > 1 for each in sentences)
-    repeats = len({cells[-1] for cells in words}) * 2 < len(words)
-    is_short = len(words) < 80 * len(sentences)
-    enough = len(sentences) > (0 if expected else 4)
-    return enough and is_short and varied * 2 > len(sentences) and repeats
+    if varied * 2 <= len(sentences) or len(words) > LONGEST_SENTENCES * len(sentences):
+        return False
+    # Sentences repeat their words and their tags. Texts with no spaces, as in Chinese, do not.
+    distinct = max(len({cells[at] for cells in words}) for at in (0, -1))
+    return bool(expected) or (len(sentences) > 4 and distinct < 0.9 * len(words))
 
 
 def _is_conllu(columns: Columns, words: list[list[str]]) -> bool:
     ids = (cells[0].isdecimal() or _NOT_A_WORD.fullmatch(cells[0]) for cells in words)
-    return columns == Columns("\t", len(CONLLU)) and all(ids) and words[0][0] in ("1", "1-2", "1-3")
+    return columns == Columns("\t", len(CONLLU)) and all(ids) and words[0][0].split("-")[0] == "1"
 
 
 def _entity_column(words: list[list[str]]) -> int | None:
     """The last column that holds tags such as B-PER, as CoNLL-2003's does."""
-    for at in reversed(range(1, len(words[0]))):
+    for at in reversed(range(len(words[0]))):
         if sum(bool(_ENTITY_TAG.fullmatch(cells[at])) for cells in words) > 0.8 * len(words):
             return at
     return None
 
 
 def read_conll(lines: Lines, request: TableRequest) -> Table:
-    sample, source = list(itertools.islice(lines(), SAMPLE_LINES)), request.source
+    sample, source = _sample(lines), request.source
     columns, _ = _columns(sample, request.layout.separator)
     limits.check_columns(source, columns.width)
     first = [word for sentence in columns.sentences(sample) for word in sentence]
@@ -144,18 +166,21 @@ def read_conll(lines: Lines, request: TableRequest) -> Table:
 
     form = "CoNLL-U" if is_conllu else "CoNLL's columns, with a row for each sentence"
     notes = [] if request.layout.format else [f"{form} (data.format)"]
-    return Table(source, names, read, notes=notes, label_columns=[label] if label else [])
+    return Table(
+        source, names, read, notes=notes, label_columns=[label] if columns.width > 1 else []
+    )
 
 
 def _names(words: list[list[str]], header: bool) -> tuple[list[str], int]:
-    """The columns' names, and the likeliest to hold the tags. 0 if there are only words."""
+    """The columns' names, and the likeliest to hold the tags."""
     names = list(words[0]) if header else [""] * len(words[0])
     words = words[header:] or words
-    label = _entity_column(words) or len(names) - 1
+    if (label := _entity_column(words)) is None:
+        label = len(names) - 1
     if not header:
         numbered = len(names) > 2 and all(cells[0].isdecimal() for cells in words)
         names[label] = "tags"
-        names[numbered] = "tokens"
+        names[1 if numbered or (label == 0 and len(names) > 1) else 0] = "tokens"
     elif fold_name(names[0]) in WORD_NAMES and "text" not in names:
         names[0] = "tokens"
     return names, label

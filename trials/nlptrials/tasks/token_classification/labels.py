@@ -21,7 +21,14 @@ from nlptrials.io.tables.table import Table
 from nlptrials.io.tables.tools.spans import spans_in
 from nlptrials.tasks.token_classification.marked_texts import read_spans
 from nlptrials.tasks.token_classification.tagged_words import flat_list, read_tags, words_in
-from nlptrials.tasks.token_classification.tags import IOB2, PLAIN, Tagged, iob2_tags, types_of
+from nlptrials.tasks.token_classification.tags import (
+    IOB2,
+    OUTSIDE,
+    PLAIN,
+    Tagged,
+    iob2_tags,
+    types_of,
+)
 from nlptrials.tasks.token_classification.words import joined
 
 KIND = "token_classification"
@@ -55,6 +62,8 @@ def read_table(table: Table, keys: Reading, others: dict[str, list[int]]) -> Lab
     notes += [
         f"the {k} is column {v!r} (data.{k})" for k, v in named.items() if getattr(keys, k) is None
     ]
+    if plain and OUTSIDE in labels and not keys.labels:
+        notes.append("O is a tag like any other. For entities, list B- tags in data.labels")
     remembered = named | keys.model_dump(include={"encoding"}, exclude_none=True)
     remembered |= {"label_names": names_of(keys)} if keys.label_names else {}
     options = {"scheme": PLAIN if plain else IOB2}

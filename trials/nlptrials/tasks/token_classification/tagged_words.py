@@ -68,9 +68,11 @@ def read_tags(table: Table, cells: Cells, keys: Reading) -> tuple[dict[int, Tagg
 
 def _are_plain(counts: collections.Counter[str], labels: Sequence[str] | None) -> bool:
     """O is also a part of speech, so with no prefixes it must be most words' tag."""
-    if labels and any(len(tag) > 1 and is_prefixed(tag) for tag in labels):
+    if labels and all(tag == OUTSIDE or is_prefixed(tag) for tag in labels):
         return False
     prefixed = sum(count for tag, count in counts.items() if is_prefixed(tag))
+    if labels and OUTSIDE in labels and prefixed * 2 <= counts.total() - counts[OUTSIDE]:
+        return True
     return (prefixed + counts[OUTSIDE]) * 2 <= counts.total()
 
 
@@ -78,6 +80,8 @@ def _odd_tags(
     counts: collections.Counter[str], plain: bool, names: list[str] | None
 ) -> dict[str, str]:
     """Tags that cannot be meant, each with what to do about it."""
+    if set(counts) == {"_"}:
+        return {"_": "is CoNLL's mark of an empty column. Set data.label to another."}
     if names or all(map(str.isdecimal, counts)):
         advice = (
             "is a number with no name, so it may or may not start an entity. Set "

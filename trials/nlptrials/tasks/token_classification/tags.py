@@ -17,7 +17,7 @@ UNTYPED = "entity"  # The type of the bare tags B and I.
 # A schema's `scheme`. Another's model may start an entity with I-, as IOB1 does.
 PLAIN, IOB2, ANY_SCHEME = "plain", "IOB2", "any"
 
-_PREFIXED = re.compile(r"([BIESLUM])[-_](.+)|([BIES])")
+_PREFIXED = re.compile(r"([BIESLUM])[-_](.+)|([BIESM])")
 _SAME_PREFIX = {"L": "E", "U": "S", "M": "I"}  # BILOU and BMES are BIOES by other letters.
 
 
