@@ -146,6 +146,16 @@ def test_accepted_is_passed_on(tiny, tmp_path, kind, accepted):
         assert (answer if kind == "answer" else answer[0])["accepted"] is accepted
 
 
+def test_only_a_prediction_that_is_sure_enough_is_accepted(tiny):
+    predictor = nlptrials.load(classifier(tiny))
+    sure = [max(row["probabilities"].values()) for row in predictor.predict(TEXTS)]
+    options = {"min_confidence": sum(sure) / len(sure)}
+    predictor.task.schema = dataclasses.replace(predictor.schema, options=options)
+    with running(predictor) as server:
+        found = [client(server).text_classification(text)[0]["accepted"] for text in TEXTS]
+    assert found == [each > options["min_confidence"] for each in sure]
+
+
 def test_a_plug_in_with_predictions_of_its_own_is_served_as_it_predicts(tiny):
     class Lengths(Classification):
         def predictions(self, logits, rows):

@@ -61,8 +61,8 @@ class ExportSource(Source):
         if self.manifest.form != "onnx" and not trust:
             raise UserError(
                 f"{name} is a {self.manifest.form} export: a program, which runs as it is opened. "
-                "If you trust its maker, give `evaluate` or `predict` --trust. Anything else "
-                "takes the run that it was made from."
+                "If you trust its maker, give `evaluate`, `predict` or `serve` --trust. Anything "
+                "else takes the run that it was made from."
             )
         self.name, self.tokenizer = name, read_tokenizer(folder)
         self.mask_token = mask_token_of(self.tokenizer)
