@@ -96,3 +96,35 @@ def test_the_same_rows_in_another_order_are_paired(tmp_path, cli):
     lines = (b / "predictions.jsonl").read_text().splitlines(keepends=True)
     (b / "predictions.jsonl").write_text("".join(reversed(lines)))
     assert cli("compare", a, b, "--json").json["runs"][1]["interval"] == [0, 0]
+
+
+def test_a_margin_is_answered_by_the_exit_code(tmp_path, cli):
+    # b loses 8 rows of 400: a fall of 0.02, with an interval that reaches about 0.035.
+    a, b = write_run(tmp_path / "a", first(300)), write_run(tmp_path / "b", first(292))
+    assert cli("compare", a, b, "--margin", 0.04, "--json").json["runs"][1]["no_worse"]
+    failed = cli("compare", a, b, "--margin", 0.03)
+    assert failed.code == 3 and "may be worse" in failed.out
+    assert cli("compare", a, b, "--margin", 0, "--metric", "loss").code == 3
+    assert cli("compare", b, a, "--margin", 0, "--metric", "loss").code == 0
+    assert cli("compare", a, b, "--margin", "nan").code == 2
+    assert "needs at least 3,000" in cli("compare", a, a, "--margin", 0.001).err
+
+
+def test_the_classes_that_got_worse_are_listed(tmp_path, cli):
+    # a calls every row by its name, and b calls half of the `yes` rows `no`.
+    a = write_run(tmp_path / "a", first(ROWS))
+    b = write_run(tmp_path / "b", np.arange(ROWS) % 4 != 1, labels=("yes", "no"))
+    yes, no = cli("compare", a, b, "--json").json["runs"][1]["worse_classes"]
+    assert (yes["label"], yes["support"], yes["verdict"]) == ("yes", 200, "worse")
+    assert (yes["reference_f1"], yes["f1"], no["f1"]) == pytest.approx((1, 2 / 3, 0.8))
+    assert cli("compare", b, a, "--json").json["runs"][1]["worse_classes"] == []
+    assert "Classes whose F1 is lower" in cli("compare", a, b).out
+
+
+def test_a_gain_in_one_group_alone_is_noise(tmp_path, cli):
+    a, b = write_run(tmp_path / "a", first(300)), write_run(tmp_path / "b", first(320))
+    lines = map(json.loads, (a / "predictions.jsonl").read_text().splitlines())
+    grouped = (json.dumps(line | {"group": row // 20}) for row, line in enumerate(lines))
+    (a / "predictions.jsonl").write_text("\n".join(grouped))
+    found = cli("compare", a, b, "--json").json
+    assert (found["groups"], found["runs"][1]["verdict"]) == (20, "noise")

@@ -103,7 +103,8 @@ def test_the_commands_work_on_the_folder_and_say_out_of_fold(folded, tmp_path, c
     assert "out of fold" in report and "fold 3: 9 rows" in report
     card = (out / "model/README.md").read_text()
     assert "were not validated" in card and "These are the out-of-fold scores" in card
-    assert "27 rows, out of fold" in cli("compare", out, out).out
+    assert "9 test rows" in cli("compare", out, out).out
+    assert "27 rows, out of fold" in cli("compare", out, out, "--split", "validation").out
     assert cli("predict", out, "--text", "my parcel").code == 0
 
 

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 import nlptrials
 from nlptrials.analysis import baselines
-from nlptrials.analysis.compare import read_run
+from nlptrials.analysis.compare.runs import read_runs
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.tasks import outputs, task_for
 from nlptrials.training.predictions import read_with_logits, write_predictions
@@ -66,6 +66,6 @@ def test_a_run_of_many_classes_is_reported_and_compared(config, tmp_path, monkey
     assert list(result["baselines"]) == ["majority"]
     assert (tmp_path / "out/predictions.jsonl").stat().st_size < 6 * 1000
     assert len(read_with_logits(tmp_path / "out")[0]["logits"]) == 1001
-    seeds = read_run(tmp_path / "out").seeds
-    losses = [seed.task.metric("loss", seed.logits, seed.targets) for seed in seeds]
+    seeds = read_runs([tmp_path / "out"], "validation").runs[0].seeds
+    losses = [seed.task.metric("loss", seed.logits, seed.rows.gold) for seed in seeds]
     assert pytest.approx(result["metrics"]["loss"]) in losses

@@ -4,10 +4,9 @@ from typing import Any
 
 from nlptrials import console
 from nlptrials.cli.options import Config, Json, Overrides
-from nlptrials.cli.output import print_json, print_table
+from nlptrials.cli.output import print_json, print_table, shortened
 
 LABELS_SHOWN = 30
-PREVIEW_CHARACTERS = 70
 
 
 def command(config: Config, overrides: Overrides = None, json: Json = False) -> None:
@@ -32,7 +31,7 @@ def _show(found: dict[str, Any]) -> None:
         rows = {split: count for split, count in rows.items() if split != "validation"}
     print(f"{found['kind']}: {found['steps']:,} steps, and {found['metric']} picks the model.\n")
     preview = found["preview"]
-    print_table(list(preview[0]), [list(map(_short, row.values())) for row in preview])
+    print_table(list(preview[0]), [list(map(shortened, row.values())) for row in preview])
     print()
     counts = [["rows", *(f"{count:,}" for count in rows.values())]]
     for label in list(found["labels"])[:LABELS_SHOWN]:
@@ -53,9 +52,3 @@ def _show(found: dict[str, Any]) -> None:
         f"Empty texts: {found['empty_texts']:,}. Duplicates: {found['duplicates']:,}. "
         f"Conflicting labels: {found['conflicts']:,}. In two splits: {found['overlap']:,}."
     )
-
-
-def _short(value: Any) -> Any:
-    text = ", ".join(value) if isinstance(value, list) else value
-    is_long = isinstance(text, str) and len(text) > PREVIEW_CHARACTERS
-    return text[:PREVIEW_CHARACTERS] + "..." if is_long else text

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+PREVIEW_CHARACTERS = 70
+
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False))
@@ -16,6 +18,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def shortened(value: Any) -> Any:
+    text = ", ".join(value) if isinstance(value, list) else value
+    is_long = isinstance(text, str) and len(text) > PREVIEW_CHARACTERS
+    return text[:PREVIEW_CHARACTERS] + "..." if is_long else text
 
 
 def _cell(value: Any) -> str:

@@ -72,7 +72,7 @@ def result_writer(
 def _json(destination: Destination, table: Table, texts: Texts) -> Iterator[Write]:
     whole = {parts[0] for parts in texts if len(parts) == 1}
     kept = [at for at in range(len(table.names)) if at not in whole]
-    others = dict(zip(_unused(table.names[at] or str(at) for at in kept), kept, strict=True))
+    others = dict(zip(unused_names(table.names[at] or str(at) for at in kept), kept, strict=True))
     is_array = destination.suffix == ".json" if destination.output else destination.one_document
     numbers = itertools.count()
 
@@ -102,7 +102,7 @@ def _dumped(record: dict[str, Any], encoding: str | None) -> str:
     return line if line.isascii() else line.translate(_BREAKS)
 
 
-def _unused(names: Iterable[str], taken: Iterable[str] = ()) -> Iterator[str]:
+def unused_names(names: Iterable[str], taken: Iterable[str] = ()) -> Iterator[str]:
     """Each name, with a number after it if it is taken or came earlier."""
     used = set(map(fold, taken))
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
@@ -116,22 +116,10 @@ def _unused(names: Iterable[str], taken: Iterable[str] = ()) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iterator[Write]:
-    path = output.path
-    is_workbook = path.suffix.lower() == ".xlsx"
-    separator = task.schema.columns.get("label_separator", "|")
-    fraction = re.compile(r"-?\d+,\d{1,2}")
-    commas = not is_workbook and any(map(fraction.fullmatch, itertools.chain(*table.sample)))
+    shown = cell_format(output, table, task)
     wanted = {"prediction": True, "confidence": not task.gives_value}
     wanted |= {"accepted": task.abstains, "logits": logits}
     added = [name for name in wanted if wanted[name]]
-
-    def shown(value: Any) -> Any:
-        if isinstance(value, list):
-            return separator.join(value)
-        if not isinstance(value, float):
-            return value
-        rounded = float(f"{value:.6g}")
-        return str(rounded).replace(".", ",") if commas else rounded
 
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
         for (_, cells), prediction in zip(chunk.rows, predictions, strict=True):
@@ -143,12 +131,38 @@ def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iter
             }
             write_row([*cells, *(results[name] for name in added)])
 
+    with sheet_writer(output, table, task) as write_row:
+        if any(table.names):
+            write_row([*table.names, *unused_names(added, table.names)])
+        yield write
+
+
+def cell_format(output: Output, table: Table, task: Task) -> Callable[[Any], Any]:
+    """Writes an answer or a score as the table writes its own lists and numbers."""
+    is_workbook = output.path.suffix.lower() == ".xlsx"
+    separator = task.schema.columns.get("label_separator", "|")
+    fraction = re.compile(r"-?\d+,\d{1,2}")
+    commas = not is_workbook and any(map(fraction.fullmatch, itertools.chain(*table.sample)))
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, list):
+            return separator.join(value)
+        if not isinstance(value, float):
+            return value
+        rounded = float(f"{value:.6g}")
+        return str(rounded).replace(".", ",") if commas else rounded
+
+    return shown
+
+
+@contextlib.contextmanager
+def sheet_writer(output: Output, table: Table, task: Task) -> Iterator[Callable[[list[Any]], None]]:
+    """Writes rows of cells, in the table's own dialect where the format has one."""
+    is_workbook = output.path.suffix.lower() == ".xlsx"
     with output.writing() as draft:
-        dialect = None if is_workbook else _dialect(table, path, task)
+        dialect = None if is_workbook else _dialect(table, output.path, task)
         with delimited_writer(draft, dialect) if dialect else workbook_writer(draft) as write_row:
-            if any(table.names):
-                write_row([*table.names, *_unused(added, table.names)])
-            yield write
+            yield write_row
 
 
 def _dialect(table: Table, path: Path, task: Task) -> Dialect:

@@ -40,11 +40,11 @@ def few_label_recipe(corpus: Corpus, english: bool, asked: Hyperparameters) -> R
     few = rows < FEW_ROWS or per_label < FEW_PER_LABEL
     if not (few and _suits_encoder(schema) and _allows_encoder(asked)):
         return None
-    model, reason = _encoder(schema, english)
+    model, reason = choose_encoder(schema, english)
     model = asked.model_name_or_path or model
     settings: list[tuple[str, Any, str | None]] = []
-    if re.match(r"intfloat/(multilingual-)?e5-", model):
-        settings.append(("prefix", E5_PREFIX, "E5 was trained with it."))
+    if prefix := prefix_of(model):
+        settings.append(("prefix", prefix, "E5 was trained with it."))
     settings.append(("pooling", "mean", None))
     size = f"{per_label:,.0f} rows a label" if schema.labels else f"{rows:,} rows"
     fine_tunes = rows >= FINE_TUNING_ROWS and per_label >= FINE_TUNING_PER_LABEL
@@ -77,10 +77,10 @@ def _allows_encoder(asked: Hyperparameters) -> bool:
     other_parts = asked.plugged_head or asked.tokenizer_name or asked.backend == "lazy"
     if other_parts or asked.model_type or asked.pooling == "first":
         return False
-    return asked.model_name_or_path is None or _is_encoder(asked.model_name_or_path)
+    return asked.model_name_or_path is None or is_encoder(asked.model_name_or_path)
 
 
-def _is_encoder(name: str) -> bool:
+def is_encoder(name: str) -> bool:
     """Whether a model is known to give sentence embeddings, without asking the hub."""
     folder = Path(name).expanduser()
     for record in (folder / "nlptrials.json", folder / "model" / "nlptrials.json"):
@@ -90,7 +90,11 @@ def _is_encoder(name: str) -> bool:
     return bool(known) or (folder / "modules.json").is_file()
 
 
-def _encoder(schema: Schema, english: bool) -> tuple[str, str]:
+def prefix_of(model: str) -> str | None:
+    return E5_PREFIX if re.match(r"intfloat/(multilingual-)?e5-", model) else None
+
+
+def choose_encoder(schema: Schema, english: bool) -> tuple[str, str]:
     if not english:
         return MULTILINGUAL_ENCODER, "Few rows, not all in English: a multilingual encoder."
     if len(schema.labels) >= MANY_LABELS:

@@ -73,9 +73,9 @@ def logits_beside(predictions: Path) -> Path:
     return predictions.with_suffix(".safetensors")
 
 
-def read_with_logits(folder: Path) -> list[Prediction]:
+def read_with_logits(folder: Path, name: str = "predictions.jsonl") -> list[Prediction]:
     """The lines of a run's predictions.jsonl, each with its logits, wherever those are kept."""
-    rows, path = read_predictions(folder), logits_beside(folder / "predictions.jsonl")
+    rows, path = read_predictions(folder, name), logits_beside(folder / name)
     if not rows or "logits" in rows[0]:
         return rows
     logits = load_logits(path, "Restore it, or repeat the run in another folder.")

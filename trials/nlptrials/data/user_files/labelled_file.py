@@ -129,6 +129,7 @@ def read_labelled(
         table.notes + [f"{table.source}: {note}" for note in notes + labelled.notes],
         table.warnings() + labelled.warnings + ([labelled.doubt] if labelled.doubt else []),
         doubt=labelled.doubt,
+        has_label=has_label,
     )
 
 

@@ -1,6 +1,7 @@
 """Makes a corpus of the files and shares that the `data` section names."""
 
 import dataclasses
+from contextlib import AbstractContextManager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.cells import listing
 from nlptrials.io.tables.opening import open_table
+from nlptrials.io.tables.table import Table
 
 DEFAULT_VALIDATION = 0.15
 
@@ -28,14 +30,16 @@ def load_files(data: DataConfig, cache: Cache) -> Corpus:
     return split_corpus(read_train(data, cache), data, cache)
 
 
-def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
+def open_train(data: DataConfig, cache: Cache) -> AbstractContextManager[Table]:
     assert data.train is not None
-    extras = data.model_dump(include={"group", "time"}, exclude_none=True)
     wanted = wanted_names(data.text, data.label, data.group, data.time)
     several = allows_several(data)
-    with open_table(
-        data.train, data, cache, wanted, several_labels=several, split="train"
-    ) as table:
+    return open_table(data.train, data, cache, wanted, several_labels=several, split="train")
+
+
+def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
+    extras = data.model_dump(include={"group", "time"}, exclude_none=True)
+    with open_train(data, cache) as table:
         train = read_labelled(table, data, extras)
     targets = train.examples.gold
     if (targets == targets[0]).all():
@@ -98,6 +102,13 @@ def _remembering_group(schema: Schema, data: DataConfig) -> Schema:
     if data.group is None:
         return schema
     return dataclasses.replace(schema, columns={**schema.columns, "group": data.group})
+
+
+def in_test_share(train: LabelledFile, data: DataConfig) -> NDArray[np.bool_]:
+    """For each of the train file's examples, whether a run holds it out as a test row."""
+    shares = {"test": data.test} if isinstance(data.test, float) else {}
+    sides = _sides(train, train.examples.text_hashes(), shares, data, [], [])
+    return np.asarray(sides != splits.TRAIN)
 
 
 def read_like(

@@ -195,6 +195,7 @@ class _Body:
                 fault = f"the row has {len(cells)} cells, and the table {self.width} columns"
         if self.request.layout.bad_rows == "skip":
             remarks.add("does not fit the table, and is left out (data.bad_rows).", number)
+            remarks.skipped.append(number)
             return None
         too_long = cells is not None and len(cells) > self.width
         trim = ", or to trim to keep the row without its last cells" if too_long else ""

@@ -1,5 +1,6 @@
 """A file of any format, as named columns and a stream of rows."""
 
+import bisect
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -32,6 +33,7 @@ class Remarks:
 
     def __init__(self) -> None:
         self.causes: dict[str, tuple[int, int]] = {}
+        self.skipped: list[int] = []  # The lines of the rows that data.bad_rows left out.
 
     def add(self, cause: str, line: int, rows: int = 1) -> None:
         count, first = self.causes.get(cause, (0, line))
@@ -52,6 +54,11 @@ class Table:
     def rows(self) -> Iterator[Row]:
         self.remarks = Remarks()
         return self.read(self.remarks)
+
+    def numbered_rows(self) -> Iterator[tuple[int, list[Any]]]:
+        """Each row's number in the file, from 0, and its cells. A skipped row takes a number."""
+        for index, (line, cells) in enumerate(self.rows()):
+            yield index + bisect.bisect(self.remarks.skipped, line), cells
 
     @cached_property
     def sample(self) -> list[list[str]]:

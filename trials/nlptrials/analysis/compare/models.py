@@ -1,0 +1,110 @@
+"""Scores any models on one file, whatever labels each of them has."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nlptrials import console
+from nlptrials.analysis.compare.scored import Comparison, Run, Scored
+from nlptrials.config.data import read_as
+from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.labels import find_label, match_labels, relabel
+from nlptrials.data.user_files import load_scored
+from nlptrials.data.user_files.kinds import reader_of
+from nlptrials.errors import UserError
+from nlptrials.files import expanded, read_record
+from nlptrials.inference.predictor import Predictor
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables.cells import listing
+from nlptrials.tasks import task_for
+
+NEVER = -1e9  # The logit of a label that a model lacks.
+OF_PROBABILITIES = ("loss", "perplexity")
+
+
+def score_models(
+    models: Sequence[tuple[str, Predictor]], file: str, keys: Mapping[str, Any], metric: str | None
+) -> Comparison:
+    """`keys` are `data` keys. The labels are read as the last model's training file was."""
+    _check_one_kind(models)
+    first, last, cache = models[0][1].schema, models[-1][1].schema, Cache.open()
+    data, rows = load_scored(file, last, cache, keys)
+    # Rows of spans name their own labels, so a model needs no output for one that it lacks.
+    wanted = [] if rows.gold.dtype == object else [data, *(model.schema for _, model in models)]
+    positive = data.positive_label if "positive_label" in keys else first.positive_label
+    scored, caveats = [], []
+    for name, model in models:
+        schema = _widened(name, model, data, wanted)
+        if lacks := [
+            label for label in data.labels if wanted and find_label(model.schema, label) is None
+        ]:
+            caveats.append(f"{name} lacks {listing(lacks)}, and so misses every row of them.")
+        own = rows
+        if "text" not in keys and model.schema.columns.get("text") != last.columns.get("text"):
+            own = _with_own_texts(file, model.schema, last, keys, cache)
+        scored.append(_score(model, schema, relabel(own, data, schema), positive))
+    metric = metric or _default_metric(models[0][0], scored, rows)
+    if metric in OF_PROBABILITIES and caveats:
+        raise UserError(f"{caveats[0]} Its {metric} is infinite. Pass another --metric.")
+    runs = [Run(name, metric, [each]) for (name, _), each in zip(models, scored, strict=True)]
+    return Comparison(runs, "data", caveats=caveats)
+
+
+def _check_one_kind(models: Sequence[tuple[str, Predictor]]) -> None:
+    (first_name, first), *others = models
+    for name, model in others:
+        if read_as(model.schema.kind) != read_as(first.schema.kind):
+            raise UserError(
+                f"{first_name} was trained for {first.schema.kind}, and {name} for "
+                f"{model.schema.kind}. Compare models of one kind."
+            )
+
+
+def _widened(name: str, model: Predictor, data: Schema, wanted: Sequence[Schema]) -> Schema:
+    """The model's schema, with the labels that only the file or another model has at its end."""
+    schema = dataclasses.replace(model.schema, options={**data.options, **model.schema.options})
+    if not wanted or not schema.labels:
+        return schema
+    if all(find_label(schema, label) is None for label in data.labels):
+        try:
+            match_labels(schema, data)
+        except UserError as error:
+            raise UserError(f"{name}: {error}") from None
+    # One label a row: a label that the file lacks counts only where a model predicts it.
+    for other in wanted if reader_of(schema.kind).several_labels else wanted[:1]:
+        added = [label for label in other.labels if find_label(schema, label) is None]
+        thresholds = [*schema.thresholds, *[0.5] * len(added)] if schema.thresholds else ()
+        labels = [*schema.labels, *added]
+        schema = dataclasses.replace(schema, labels=labels, thresholds=thresholds)
+    return schema
+
+
+def _with_own_texts(
+    file: str, schema: Schema, last: Schema, keys: Mapping[str, Any], cache: Cache
+) -> Examples:
+    """The same rows, for a model that was trained on other columns of text."""
+    columns = {**last.columns, "text": schema.columns.get("text", last.columns.get("text"))}
+    pairs = last.pairs if schema.pairs is None else schema.pairs
+    with console.muted():
+        reading = dataclasses.replace(last, columns=columns, pairs=pairs)
+        return load_scored(file, reading, cache, keys)[1]
+
+
+def _score(model: Predictor, schema: Schema, rows: Examples, positive: str | None) -> Scored:
+    logits = model.logits(rows)
+    if added := len(schema.labels) - len(model.schema.labels):
+        logits = np.pad(logits, ((0, 0), (0, added)), constant_values=NEVER)
+    if positive and (index := find_label(schema, positive)) is not None:
+        schema = dataclasses.replace(schema, positive_label=schema.labels[index])
+    return Scored(task_for(schema), logits, rows)
+
+
+def _default_metric(first: str, scored: Sequence[Scored], rows: Examples) -> str:
+    """The one that picked the first model, if that is a run's, or else the usual one."""
+    result, task = expanded(first) / "result.json", scored[0].task
+    own = [read_record(result).get("metric")] if result.is_file() else []
+    names = [*own, reader_of(task.schema.kind).metric(rows.gold), *task.metric_names]
+    shared = (name for name in names if all(name in each.task.metric_names for each in scored))
+    return str(next(shared, names[-1]))

@@ -1,0 +1,136 @@
+"""Reads the predictions that runs saved, and finds the rows that all of them scored."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nlptrials.analysis.compare.scored import Comparison, Run, Scored
+from nlptrials.data.examples import TEXT_NAMES, Examples, Schema
+from nlptrials.errors import UserError
+from nlptrials.files import read_record
+from nlptrials.models.folder import RECORD
+from nlptrials.tasks import task_for
+from nlptrials.training.predictions import read_with_logits
+from nlptrials.training.saved import trial_folder
+
+FILES = {"validation": "predictions.jsonl", "test": "test_predictions.jsonl"}
+ON_A_FILE = "score both on one file with --data FILE"
+
+
+@dataclasses.dataclass(frozen=True)
+class Saved(Scored):
+    rows_hash: int  # Of texts and label names, so that the order of the classes does not count.
+
+
+class DifferentRows(UserError):
+    pass
+
+
+def read_runs(folders: Sequence[Path], split: str | None) -> Comparison:
+    """On `split`, or else on the first of the test and validation rows that the runs share."""
+    if split not in (None, *FILES):
+        raise UserError(f"--split is {split}. Choose from: {', '.join(FILES)}.")
+    results = [_read_result(folder) for folder in folders]
+    untested = [folder for folder in folders if not (folder / FILES["test"]).is_file()]
+    if split == "test" and untested:
+        raise UserError(f"{untested[0]} has no test rows. Leave out --split, or {ON_A_FILE}.")
+    if split or untested:
+        return _on_split(folders, results, split or "validation")
+    # Only a search's best model is scored on the test rows, so those would leave its seeds out.
+    has_seeds = any(result.get("seeds") for result in results)
+    preferred, other = ("validation", "test") if has_seeds else ("test", "validation")
+    with contextlib.suppress(DifferentRows):
+        return _on_split(folders, results, preferred)
+    return _on_split(folders, results, other)
+
+
+def _read_result(folder: Path) -> dict[str, Any]:
+    if not (folder / "result.json").is_file():
+        raise UserError(
+            f"{folder} has no result.json. Name a folder that `nlptrials run` wrote, or "
+            f"{ON_A_FILE}."
+        )
+    result = read_record(folder / "result.json")
+    if not (folder / "predictions.jsonl").is_file():
+        raise UserError(
+            f"{folder} has no predictions.jsonl (its status is {result.get('status')}). "
+            "Repeat its `nlptrials run` command to finish it."
+        )
+    return result
+
+
+def _on_split(folders: Sequence[Path], results: Sequence[dict[str, Any]], split: str) -> Comparison:
+    runs, caveats, reference, validating = [], [], None, split == "validation"
+    for folder, result in zip(folders, results, strict=True):
+        with _explaining_damage(folder, split):
+            numbers = (result.get("seeds") or {}).get("trials", ()) if validating else ()
+            trials = [trial_folder(folder, number) for number in numbers] or [folder]
+            seeds = [_read_saved(trial, split) for trial in trials]
+            runs.append(Run(str(folder), result["metric"], seeds))
+            tried = len(result.get("trials", ())) // len(seeds)
+        reference = reference or seeds[0]
+        for seed in seeds:
+            _check_same_rows(reference, seed, f"{folders[0]} and {folder}")
+        if validating and tried > 1:
+            caveats.append(
+                f"{folder} is the best of {tried} settings on these rows, which flatters it."
+            )
+    if single := [run.name for run in runs if len(run.seeds) == 1]:
+        caveats.append(
+            f"One seed only for {', '.join(single)}: the interval leaves out the luck of the "
+            "seed, often a point or more on a small task. A grid over `seed` measures it."
+        )
+    return Comparison(runs, split, validating and "folds" in results[0], caveats)
+
+
+@contextlib.contextmanager
+def _explaining_damage(folder: Path, split: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(
+            f"{folder}: result.json or {FILES[split]} is damaged ({error!r}). "
+            "Restore it, or repeat the run in another folder."
+        ) from None
+
+
+def _read_saved(folder: Path, split: str) -> Saved:
+    result, lines = read_record(folder / "result.json"), read_with_logits(folder, FILES[split])
+    if len(lines) != result["rows"][split]:
+        raise ValueError(f"{len(lines)} predictions for {result['rows'][split]} rows")
+    # Thresholds are never tuned on test rows: the published model has its own.
+    record = read_record(folder / "model" / RECORD) if split == "test" else result
+    task = task_for(Schema(**record["schema"]))
+    lines = sorted(lines, key=_identity)  # So that the same rows in another order still pair up.
+    logits, targets = task.saved_logits(lines), task.targets(lines)
+    texts = [[line[name] for line in lines] for name in TEXT_NAMES if name in lines[0]]
+    groups = np.array([line["group"] for line in lines]) if "group" in lines[0] else None
+    return Saved(
+        task if split == "test" else task.tuned(logits, targets),
+        logits,
+        dataclasses.replace(Examples.of(*texts, targets=targets), groups=groups),
+        hash(tuple(map(_identity, lines))),
+    )
+
+
+def _identity(line: dict[str, Any]) -> str:
+    gold = sorted(line["gold"], key=str) if isinstance(line["gold"], list) else line["gold"]
+    return json.dumps([line["text"], line.get("pair"), gold])
+
+
+def _check_same_rows(one: Saved, other: Saved, names: str) -> None:
+    if one.rows_hash != other.rows_hash:
+        sizes = len(one.rows), len(other.rows)
+        how = "{:,} and {:,} rows".format(*sizes)
+        raise DifferentRows(
+            f"{names} were scored on different rows "
+            f"({'their texts or labels differ' if sizes[0] == sizes[1] else how}), so their scores "
+            f"cannot be compared. Train both with the same `data` section, or {ON_A_FILE}."
+        )

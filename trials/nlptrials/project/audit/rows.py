@@ -1,0 +1,76 @@
+"""The rows that an audit checks, and where each of them is in the train file."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nlptrials import console
+from nlptrials.config.data import DataConfig
+from nlptrials.data.benchmarks import load_benchmark
+from nlptrials.data.examples import Corpus, Ints, sampled_rows
+from nlptrials.data.user_files.kinds import reader_of
+from nlptrials.data.user_files.loading import in_test_share, open_train, read_train
+from nlptrials.data.user_files.splits import units_of
+from nlptrials.errors import UserError
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables.sources import STDIN
+from nlptrials.tasks import task_class
+from nlptrials.tasks.head import TaskHead
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditRows:
+    corpus: Corpus  # Its `train` holds all the rows. Each array has an entry for each of them.
+    numbers: Ints  # In the train file, from 0.
+    units: Ints  # Duplicates, and the rows of one group, share a number.
+    in_test: NDArray[np.bool_]  # Those of a `data.test` share, which nothing is fitted on.
+
+    def take(self, rows: Ints) -> "AuditRows":
+        train = self.corpus.train.take(rows)
+        corpus = dataclasses.replace(self.corpus, train=train, validation=train)
+        return AuditRows(corpus, self.numbers[rows], self.units[rows], self.in_test[rows])
+
+
+def read_rows(data: DataConfig, cache: Cache) -> AuditRows:
+    rows = _of_benchmark(data, cache) if data.task else _of_file(data, cache)
+    count = len(rows.numbers)
+    if data.max_train_rows and data.max_train_rows < count:
+        console.say(
+            f"Only {data.max_train_rows:,} of {count:,} rows are checked (data.max_train_rows)."
+        )
+        return rows.take(sampled_rows(count, data.max_train_rows, data.split_seed))
+    return rows
+
+
+def _of_benchmark(data: DataConfig, cache: Cache) -> AuditRows:
+    whole = load_benchmark(data.model_copy(update={"holdout": None, "folds": None}), cache)
+    _check_kind(whole.schema.kind)
+    train = whole.train
+    corpus = Corpus(whole.schema, whole.metric, train, train)
+    units = units_of(train.text_hashes(), None)
+    return AuditRows(corpus, np.arange(len(train)), units, np.zeros(len(train), bool))
+
+
+def _of_file(data: DataConfig, cache: Cache) -> AuditRows:
+    if data.train == STDIN:
+        raise UserError("audit reads data.train more than once. Save it, and name the file.")
+    file = read_train(data, cache)
+    _check_kind(file.schema.kind)
+    console.say(*file.notes)
+    console.warn(*file.warnings)
+    train = file.examples
+    with open_train(data, cache) as table:
+        numbers = np.array([number for number, _ in table.numbered_rows()])
+    if file.has_label is not None:
+        numbers = numbers[file.has_label]
+    corpus = Corpus(file.schema, reader_of(file.schema.kind).metric(train.gold), train, train)
+    return AuditRows(corpus, numbers, file.units(train.text_hashes()), in_test_share(file, data))
+
+
+def _check_kind(kind: str) -> None:
+    if task_class(kind).head != TaskHead():
+        raise UserError(
+            f"audit checks labels of whole texts, and {kind} labels parts of them. A run's "
+            "report.html lists its most confident mistakes."
+        )

@@ -1,0 +1,60 @@
+"""Picks the unlabelled rows to label next: uncertain ones, and no near-duplicates."""
+
+from typing import Any
+
+import numpy as np
+
+from nlptrials.data.examples import Examples, named
+from nlptrials.project.audit.held_out import HeldOut
+from nlptrials.tasks.base import Array
+
+NEAR_DUPLICATE = 0.9  # The cosine of two centred embeddings.
+
+
+def to_label(held_out: HeldOut, unlabeled: Examples, count: int) -> list[dict[str, Any]]:
+    probe, task = held_out.probe, held_out.task
+    known = np.isin(unlabeled.text_hashes(), probe.plan.corpus.train.text_hashes())
+    firsts = np.sort(np.unique(unlabeled.text_hashes(), return_index=True)[1])
+    pool = unlabeled.take(firsts[~(known | unlabeled.blank())[firsts]])
+    if not len(pool):
+        return []
+    features = probe.embed(pool)
+    logits, centre = probe.logits(features, held_out.head), probe.features.mean(0)
+    order = np.argsort(_certainty(held_out, features, logits), kind="stable")
+    rows = _distinct(order, _unit(features - centre), _unit(probe.features - centre), count)
+    picked = pool.take(rows)
+    return [
+        {**named(texts), "suggested": task.answer_of(prediction)}
+        for texts, prediction in zip(
+            picked.tuples(), task.predictions(logits[rows], picked), strict=True
+        )
+    ]
+
+
+def _certainty(held_out: HeldOut, features: Array, logits: Array) -> Array:
+    """For each row, how far the probe is from another answer."""
+    probe = held_out.probe
+    if held_out.examples.gold.ndim == 2:
+        certainty = np.abs(probe.plan.task.adopted(logits, held_out.task)).min(1)
+    elif logits.shape[1] > 1:
+        certainty = np.ptp(np.partition(logits, -2, axis=1)[:, -2:], axis=1)
+    else:  # A value has no probability, but the folds' probes can disagree about it.
+        splits = map(held_out.folds.split, held_out.folds.numbers)
+        heads = [probe.fit(held_out.fitted[trained]) for trained, _ in splits]
+        certainty = -np.std([probe.logits(features, head)[:, 0] for head in heads], axis=0)
+    return np.asarray(certainty)
+
+
+def _distinct(order: Array, pool: Array, labelled: Array, count: int) -> Array:
+    """The first `count` rows of `order` that are unlike each other, and unlike the labelled."""
+    rows: list[int] = []
+    for row in order:
+        if len(rows) == count:
+            break
+        if all((others @ pool[row] < NEAR_DUPLICATE).all() for others in (pool[rows], labelled)):
+            rows.append(row)
+    return np.array(rows, np.int64)
+
+
+def _unit(vectors: Array) -> Array:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
