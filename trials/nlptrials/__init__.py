@@ -9,9 +9,11 @@ from nlptrials.version import __version__
 if TYPE_CHECKING:
     from nlptrials.api import run
     from nlptrials.data.plugged import Benchmark
+    from nlptrials.estimator import TextClassifier
     from nlptrials.inference.predictor import load
     from nlptrials.models.plugged import Family, Head
     from nlptrials.tasks.loss import Loss
+    from nlptrials.training.callbacks import Callback
     from nlptrials.training.trial import TextTrial
     from nlptrials.training.trial_classes import (
         BertTrial,
@@ -25,12 +27,14 @@ if TYPE_CHECKING:
 _MODULES = {
     "Benchmark": "data.plugged",
     "BertTrial": "training.trial_classes",
+    "Callback": "training.callbacks",
     "DistilBertTrial": "training.trial_classes",
     "Family": "models.plugged",
     "Head": "models.plugged",
     "Loss": "tasks.loss",
     "LSTMTrial": "training.trial_classes",
     "RobertaTrial": "training.trial_classes",
+    "TextClassifier": "estimator",
     "TextTrial": "training.trial",
     "XLNetTrial": "training.trial_classes",
     "load": "inference.predictor",
@@ -39,6 +43,7 @@ _MODULES = {
 __all__ = [
     "Benchmark",
     "BertTrial",
+    "Callback",
     "DistilBertTrial",
     "Family",
     "Head",
@@ -46,6 +51,7 @@ __all__ = [
     "Loss",
     "RobertaTrial",
     "RunFailed",
+    "TextClassifier",
     "TextTrial",
     "UserError",
     "XLNetTrial",

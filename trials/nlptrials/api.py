@@ -9,13 +9,17 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from nlptrials.config import objects
 from nlptrials.config.document import Document, Overrides
 from nlptrials.config.experiment import Experiment, load_experiment
 from nlptrials.config.searcher import Searcher
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
+
+if TYPE_CHECKING:
+    from nlptrials.training.callbacks import Callback
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -25,13 +29,13 @@ _RUNNING = threading.RLock()
 
 
 @contextlib.contextmanager
-def _in_turn() -> Iterator[None]:
+def in_turn() -> Iterator[None]:
     """torch's random numbers and the plug-ins belong to the process, so threads take turns."""
     with _RUNNING:
         yield
 
 
-@_in_turn()
+@in_turn()
 def run(
     config: Config,
     overrides: Overrides | None = None,
@@ -45,13 +49,14 @@ def run(
     engine: str = "local",
     sbatch: Sequence[str] = (),
     detach: bool = False,
+    callbacks: Sequence["Callback"] = (),
 ) -> dict[str, Any]:
     """Train or search, and return what result.json holds, with the run's folder under `out`.
 
     `config` is a YAML file or a map. `overrides` is a map of dotted keys, or KEY=VALUE strings.
     The same call again resumes. `test` runs two steps and keeps nothing, on this machine.
     `engine` is local, slurm or ray. On Slurm, `sbatch` adds options, and `detach` returns at once,
-    with the status `running`.
+    with the status `running`. `callbacks` are `nlptrials.Callback` objects.
     """
     experiment = load_experiment(config, overrides, _store_frames)
     searching = experiment.searcher.name != "single"
@@ -61,6 +66,7 @@ def run(
             "With data.folds, --workers runs the folds side by side. "
             "To train one model on several devices, use --slots."
         )
+    _check_objects(experiment, callbacks, workers, slots, engine)
     # Imported only now, so that a bad config is refused at once.
     from nlptrials.engines.local import train
     from nlptrials.engines.remote import choose_cluster
@@ -71,7 +77,7 @@ def run(
     if test and cluster:
         raise UserError(f"--test runs on this machine. Leave out --engine {engine}.")
     if test:
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, objects.in_use(experiment.objects):
             brief = _shortened(experiment)
             part = Part(fold=1, max_rows=TEST_VALIDATION_ROWS) if brief.data.folds else None
             result = train(
@@ -79,23 +85,52 @@ def run(
             )
         return result.to_json() if result else {}
     folder = expanded(out) if out else _default_folder(config, overrides, experiment)
-    if searching or experiment.data.folds:
-        from nlptrials.search.start import search
+    with objects.in_use(experiment.objects):
+        if searching or experiment.data.folds:
+            from nlptrials.search.start import search
 
-        result = search(
-            experiment,
-            folder,
-            device=device,
-            slots=slots,
-            workers=workers,
-            sampler=sampler,
-            cluster=cluster,
-        )
-    elif cluster:
-        result = train_on(cluster, experiment, folder)
-    else:
-        result = train(experiment, folder, device=device, slots=slots)
+            result = search(
+                experiment,
+                folder,
+                device=device,
+                slots=slots,
+                workers=workers,
+                sampler=sampler,
+                cluster=cluster,
+                callbacks=callbacks,
+            )
+        elif cluster:
+            result = train_on(cluster, experiment, folder)
+        else:
+            result = train(experiment, folder, device=device, slots=slots, callbacks=callbacks)
     return result.to_json() | {"out": str(folder)} if result else {}
+
+
+def _check_objects(
+    experiment: Experiment, callbacks: Any, workers: int, slots: int | None, engine: str
+) -> None:
+    """An object lives in this process, and no other can import it."""
+    from nlptrials.training.callbacks import Callback
+
+    if not isinstance(callbacks, list | tuple) or not all(
+        isinstance(each, Callback) for each in callbacks
+    ):
+        raise UserError(
+            f"callbacks is {callbacks!r}. Give a list of nlptrials.Callback objects, as in "
+            "[MyCallback()]. Names, such as mlflow, go in hyperparameters.callbacks."
+        )
+    under_torchrun = os.environ.get("WORLD_SIZE", "1") != "1"  # Each rank has made its own.
+    ranks = 1 if under_torchrun else slots or experiment.harness.slots_per_trial
+    one_process = {"workers=1": workers <= 1, "slots=1": ranks <= 1}
+    one_process['engine="local"'] = engine == "local"
+    names = [objects.name_of(each) for each in (*experiment.objects, *callbacks)]
+    if names and not all(one_process.values()):
+        options = ", ".join(option for option, holds in one_process.items() if not holds)
+        raise UserError(
+            f"Other processes would train, and cannot reach the objects passed to this one: "
+            f"{', '.join(names)}. Pass {options}, or move them to a file that "
+            "hyperparameters.plugins names. There, a metric is a method of a task."
+        )
 
 
 def _store_frames(data: Document) -> Document:
@@ -122,7 +157,8 @@ def _shortened(experiment: Experiment) -> Experiment:
     if experiment.data.folds:  # Fewer rows might not fill the folds. One fold is cut short instead.
         del limits["max_train_rows"]
     data = experiment.data.model_copy(update=limits)
-    return dataclasses.replace(experiment, data=data, searcher=searcher, space={})
+    unwatched = experiment.trial({"callbacks": None})
+    return dataclasses.replace(unwatched, data=data, searcher=searcher)
 
 
 def _default_folder(config: Config, overrides: Overrides | None, experiment: Experiment) -> Path:

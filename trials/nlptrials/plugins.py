@@ -4,16 +4,18 @@ Each is an entry of a module's PLUGINS list. The module is one of ours, or one t
 or an installed package names. A model's files never name one.
 """
 
+import contextlib
 import functools
 import hashlib
 import importlib
 import importlib.metadata
+import inspect
 import os
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, ClassVar
 
 from nlptrials import console
@@ -41,31 +43,43 @@ BUILT_IN = {
         "nlptrials.tasks.question_answering.task",
         "nlptrials.tasks.token_classification.task",
     ),
+    "callback": ("nlptrials.training.tracking.callback",),
 }
 # No plug-in may take these names. It may take any other of ours, which may be younger than it is.
 RESERVED = {
     "family": {"bert", "roberta", "distilbert", "xlnet", "lstm"},
     "task": {"classification", "regression", "multi_label", "question_answering"},
+    "callback": set(),
 }
 ENTRY_POINTS = "nlptrials.plugins"
+KINDS = (
+    "subclasses of Family, Head, Loss, Task, Benchmark, Callback or a trial class, "
+    "each with a `name` of its own"
+)
 HINT = "If it is a plug-in's, name its file in hyperparameters.plugins, or with --plugin."
 
 _named: dict[tuple[str, str], Any] = {}  # By role and name.
 shipped: dict[str, bytes] = {}  # On a cluster's worker: each file's source, as it was submitted.
 _modules: dict[type, str] = {}  # The file or module that each was loaded from.
+functions: dict[str, Callable[..., Any]] = {}  # By name: the metrics that were passed to `run`.
+_passed: list[Any] = []  # Those, and the classes.
 
 
 class Plugin:
-    role: ClassVar[str]  # family, head, loss, task, trial or benchmark
+    role: ClassVar[str]  # family, head, loss, task, trial, benchmark or callback
     name: ClassVar[str]
     description: ClassVar[str] = ""
     # Hyperparameters of its own, each of its default's type, and other defaults for ours.
     defaults: ClassVar[Mapping[str, Any]] = {}
 
 
-def load(modules: Iterable[str | os.PathLike[str]]) -> None:
-    """Import plug-ins, each named by its .py file or its module."""
+def load(modules: Iterable[str | os.PathLike[str] | type]) -> None:
+    """Import plug-ins, each named by its .py file or its module. A class is taken as it is."""
     for module in modules:
+        if not isinstance(module, str | os.PathLike):
+            given = checked(module)
+            _named[given.role, given.name] = given
+            continue
         name = os.path.expanduser(module)
         classes = _classes(name)
         _named.update(classes)
@@ -73,15 +87,48 @@ def load(modules: Iterable[str | os.PathLike[str]]) -> None:
         _modules.update(dict.fromkeys(classes.values(), place))
 
 
-def digest(modules: Iterable[str]) -> str:
-    """A hash of those plug-ins that are files."""
-    files = (_source(module) for module in modules if module.endswith(".py"))
-    return hashlib.sha256(b"".join(files)).hexdigest()
+def checked(given: Any) -> Any:
+    if not _is_plugin(given):
+        raise UserError(f"{given!r} is not a plug-in. Give the class itself, one of the {KINDS}.")
+    return given
 
 
-def modules_of(parts: Iterable[object]) -> list[str]:
+@contextlib.contextmanager
+def passed(classes: list[type], metrics: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+    """Use the objects that a caller has passed in place of names."""
+    load(classes)
+    functions.update(metrics)
+    _passed.extend([*classes, *metrics.values()])
+    try:
+        yield
+    finally:
+        functions.clear()
+        _passed.clear()
+
+
+def digest(modules: Iterable[str] | None) -> str | None:
+    """A hash of those plug-ins that are files or objects."""
+    code = [_source(module) for module in modules or () if module.endswith(".py")]
+    code += [repr(_code_of(each)).encode() for each in _passed]
+    return hashlib.sha256(b"".join(code)).hexdigest() if modules or _passed else None
+
+
+def _code_of(given: Any) -> Any:
+    """A notebook keeps no source for a class, so an edit is told by the bytecode."""
+    if isinstance(given, type):
+        own = vars(given).items()  # Python's own entries hold the class's line and module.
+        return {name: _code_of(v) for name, v in own if callable(v) or not name.startswith("__")}
+    if isinstance(given, functools.partial):
+        return _code_of(given.func), given.args, given.keywords
+    if isinstance(code := getattr(inspect.unwrap(given), "__code__", given), CodeType):
+        return code.co_code, code.co_names, [_code_of(each) for each in code.co_consts]
+    return given if isinstance(given, str | int | float) else None
+
+
+def modules_of(parts: Iterable[object]) -> list[str | type]:
     """What `load` takes to bring back the plug-ins among these objects."""
-    return [_modules[type(part)] for part in parts if type(part) in _modules]
+    classes = [type(part) for part in parts]
+    return [_modules.get(c, c) for c in classes if c in _modules or c in _named.values()]
 
 
 def built_in(role: str) -> Iterator[Any]:
@@ -144,10 +191,7 @@ def _classes(module: str) -> dict[tuple[str, str], Any]:
         ) from error
     listed = getattr(opened, "PLUGINS", None)
     if not isinstance(listed, list | tuple) or not all(map(_is_plugin, listed)):
-        raise UserError(
-            f"The plug-in {module} must end with PLUGINS = [...]: a list of subclasses of Family, "
-            "Head, Loss, Task, Benchmark or a trial class, each with a `name` of its own."
-        )
+        raise UserError(f"The plug-in {module} must end with PLUGINS = [...]: a list of {KINDS}.")
     return {(each.role, each.name): each for each in listed}
 
 

@@ -35,6 +35,7 @@ def command(plugin: Plugins = None, json: Json = False) -> None:
         "head": "heads",
         "loss": "losses",
         "trial": "trials",
+        "callback": "callbacks",
     }
     for role, title in titles.items():
         for name, each in plugins.of_role(role).items():

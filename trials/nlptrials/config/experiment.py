@@ -10,6 +10,7 @@ from nlptrials import console, plugins
 from nlptrials.config.data import AUTO_FOLDS, PATH_KEYS, TABLE_SUFFIXES, DataConfig
 from nlptrials.config.document import Document, Overrides, override, read_document
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, EMBEDDING_WORDS, Hyperparameters
+from nlptrials.config.objects import in_use, take_objects
 from nlptrials.config.paths import plugin_files, resolve
 from nlptrials.config.ranges import Range
 from nlptrials.config.searcher import Length, Searcher
@@ -20,6 +21,7 @@ from nlptrials.files import expanded
 ENTRYPOINT = "python3 -m determined.launch.torch_distributed python3 -m nlptrials"
 IMAGE = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
 MODEL_KEYS = ("model_name_or_path", "tokenizer_name", "teacher")
+FAMILY_KEYS = {*MODEL_KEYS, "model_type", "head", "loss", "trial"}  # The defaults depend on them.
 TOP_LEVEL_KEYS = (
     *("bind_mounts", "checkpoint_policy", "checkpoint_storage", "data", "data_layer", "debug"),
     *("description", "entrypoint", "environment", "hyperparameters", "integrations", "internal"),
@@ -49,6 +51,7 @@ class Experiment:
     searcher: Searcher
     harness: Harness
     document: Document  # As written, with overrides applied and paths resolved.
+    objects: tuple[Any, ...] = ()  # The classes and functions that it held in place of names.
 
     def trial(self, values: Mapping[str, Any]) -> "Experiment":
         """One trial of a search. It keeps the searcher, whose length and rungs still apply."""
@@ -93,8 +96,10 @@ def load_experiment(
         if path.suffix.lower() in TABLE_SUFFIXES:
             raise UserError(f"{path} is data. `nlptrials init` writes an experiment for it.")
         document, beside = {"name": path.stem, **read_document(path)}, path.parent
-    document = override(document, overrides or ())
-    return parse_experiment(document | {"data": prepare_data(_section(document, "data"))}, beside)
+    document, objects = take_objects(override(document, overrides or ()))
+    document["data"] = prepare_data(_section(document, "data"))
+    with in_use(objects):
+        return dataclasses.replace(parse_experiment(document, beside), objects=tuple(objects))
 
 
 def parse_experiment(

@@ -35,6 +35,7 @@ class Hyperparameters(Section):
     model_config = ConfigDict(extra="allow")  # For plug-ins' keys, which `parse` checks.
 
     plugins: list[str] | None = None
+    callbacks: list[str] | None = None
     trial: str | None = None
     model_name_or_path: str | None = None
     tokenizer_name: str | None = None
@@ -148,6 +149,14 @@ class Hyperparameters(Section):
     @classmethod
     def _known_class(cls, name: str | None, info: ValidationInfo) -> str | None:
         return built_in_or_plugged(str(info.field_name), name, ("default",))
+
+    @validator("callbacks", mode="before")
+    @classmethod
+    def _names_of_callbacks(cls, names: Any) -> Any:
+        listed = names if isinstance(names, list | tuple | None) else [names]
+        if not all(isinstance(name, str) for name in listed or ()):
+            raise ValueError("list names here, and pass objects as run(..., callbacks=[...])")
+        return listed
 
     @validator("class_weights", mode="before")
     @classmethod

@@ -1,5 +1,7 @@
 """The entrypoint of a trial on a Determined cluster."""
 
+import contextlib
+import dataclasses
 import sys
 
 import determined
@@ -12,11 +14,14 @@ from nlptrials.errors import Diverged, UserError
 from nlptrials.inference.predictor import open_predictor
 from nlptrials.io.download import DownloadFailed
 from nlptrials.models.devices import choose_device
+from nlptrials.training.callbacks import Events
 from nlptrials.training.determined.contexts import cluster_trial
 from nlptrials.training.determined.master import MasterPruner
 from nlptrials.training.determined.ranks import joined
 from nlptrials.training.loop import fit
 from nlptrials.training.plan import prepare
+from nlptrials.training.recorder import result_so_far
+from nlptrials.training.result import Result, Status
 
 
 def run_trial() -> None:
@@ -42,10 +47,21 @@ def _train() -> None:
     with (
         joined(device) as ranks,
         core.init(distributed=ranks, tensorboard_mode=core.TensorboardMode.MANUAL) as session,
+        contextlib.ExitStack() as held,
     ):
+        result = Result(status="failed", metric=plan.metric)  # Unless training returns.
+        run_id = f"{info.cluster_id}-{info.trial.trial_id}"
+        events = Events.of(plan.experiment, run_id, None, plan.metric)
+        if ranks.rank == 0:
+            held.enter_context(events.whole_run(lambda: result))
         pruner = MasterPruner(session) if experiment.searcher.brackets() else None
-        trial = fit(plan, session, device, info.latest_checkpoint, done, pruner=pruner)
+        trial = fit(
+            plan, session, device, info.latest_checkpoint, done, pruner=pruner, events=events
+        )
         history = trial.supervisor.history
+        statuses: dict[str | None, Status] = {None: "interrupted", "searcher": "stopped"}
+        status = statuses.get(history.ended_by, "completed")
+        result = dataclasses.replace(result_so_far(plan, history), status=status)
         if ranks.rank == 0 and history.ended_by and history.best_checkpoint:
             console.say(f"The best model is in checkpoint {history.best_checkpoint}.")
             # In a search, a test score for every trial would invite choosing by it.
@@ -55,3 +71,4 @@ def _train() -> None:
                     predictor = open_predictor(str(folder), device.type, plan.cache)
                     metrics, _ = score_test(plan.corpus, predictor)
                 session.train.report_metrics("test", history.steps, metrics)
+                result = dataclasses.replace(result, test_metrics=metrics)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from nlptrials.engines.group import Group
 from nlptrials.engines.launch import launch
 from nlptrials.errors import UserError
 from nlptrials.models.devices import choose_device
+from nlptrials.training.callbacks import Callback, Events
 from nlptrials.training.determined.contexts import local_core
 from nlptrials.training.determined.ranks import joined, world_size
 from nlptrials.training.folds import Part, prepare_part
@@ -40,11 +41,14 @@ def train(
     pruner: Pruner | None = None,
     part: Part | None = None,
     extras: bool = True,
+    callbacks: Sequence[Callback] = (),
+    events: Events | None = None,
 ) -> Result | None:
     """Train or resume. Under torchrun, only the chief returns a result.
 
     `part` is one fold, or the final model.
     `extras` are the test score, the baselines and the report.
+    `callbacks` are for a whole run, and `events` for a part of a search.
     """
     chosen, folder = choose_device(device), RunFolder(out.resolve())
     slots = _slots(experiment, chosen, slots)
@@ -61,6 +65,9 @@ def train(
                 if not (folder.path / "report.html").exists():
                     write_report(folder.path)  # The run was killed just before writing it.
             return result if chief else None
+        if chief and events is None:
+            events = Events.of(plan.experiment, folder.id, folder.path, plan.metric, callbacks)
+            held.enter_context(events.whole_run(folder.result))
         if chief:
             held.enter_context(_recording_failure(folder, plan))
         beside = None
@@ -69,9 +76,9 @@ def train(
         if result.ended_by:
             console.say(f"The training in {out} has finished already.")
         elif slots == 1:
-            _fit(plan, folder, chosen, pruner, ranks)
+            _fit(plan, folder, chosen, pruner, events, ranks)
         else:
-            work = functools.partial(_fit_rank, experiment, part, folder, chosen, pruner)
+            work = functools.partial(_fit_rank, experiment, part, folder, chosen, pruner, events)
             launch(work, slots, threads=max(torch.get_num_threads() // slots, 1))
         gc.collect()  # Determined's objects form cycles, which hold the model and its optimizer.
         scores = beside() if beside else None
@@ -139,12 +146,14 @@ def _fit_rank(
     folder: RunFolder,
     device: torch.device,
     pruner: Pruner | None,
+    events: Events | None,
     init_method: str,
 ) -> None:
     with console.muted():  # The parent process has printed the same messages.
         plan = prepare_part(experiment, part)
-    with joined(device, init_method) as ranks:
-        _fit(plan, folder, device, pruner, ranks)
+    own_events = events.in_rank() if events else contextlib.nullcontext()
+    with own_events as events, joined(device, init_method) as ranks:
+        _fit(plan, folder, device, pruner, events, ranks)
 
 
 def _fit(
@@ -152,6 +161,7 @@ def _fit(
     folder: RunFolder,
     device: torch.device,
     pruner: Pruner | None,
+    events: Events | None,
     ranks: core.DistributedContext,
 ) -> None:
     checkpoint, done = ranks.broadcast(folder.latest_checkpoint() if ranks.rank == 0 else None)
@@ -161,7 +171,7 @@ def _fit(
             "Put --out on a shared file system, or copy the folder to each node."
         )
     with local_core(folder.checkpoints, folder.path / "tensorboard", ranks) as session:
-        fit(plan, session, device, checkpoint, done, folder, pruner)
+        fit(plan, session, device, checkpoint, done, folder, pruner, events)
 
 
 def _finish(

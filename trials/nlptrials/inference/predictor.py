@@ -14,6 +14,7 @@ from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import match_labels, relabel
 from nlptrials.data.tokens import Batch, Tokens
 from nlptrials.errors import UserError
+from nlptrials.inference.frames import as_frame
 from nlptrials.inference.inputs import examples_of
 from nlptrials.inference.onnx_runner import OnnxRunner
 from nlptrials.io.cache import Cache
@@ -77,6 +78,12 @@ class Predictor:
         """
         return self.predictions(examples_of(texts, pairs, self.task), logits)
 
+    def predict_frame(
+        self, texts: Any, pairs: Iterable[str] | None = None, logits: bool = False
+    ) -> Any:
+        """`predict`, as a pandas DataFrame. It has the index of a Series or a DataFrame."""
+        return as_frame(self.predict(texts, pairs, logits), texts)
+
     def predictions(self, examples: Examples, logits: bool = False) -> list[Prediction]:
         if not len(examples):
             return []
@@ -124,7 +131,7 @@ class Predictor:
         return task, relabel(examples, schema, self.schema)
 
 
-def _with_plugins(kind: type[Predictor], plugins: list[str]) -> Predictor:
+def _with_plugins(kind: type[Predictor], plugins: list[str | type]) -> Predictor:
     load_plugins(plugins)
     return object.__new__(kind)
 
@@ -135,13 +142,13 @@ def load(
     *,
     precision: str | None = None,
     trust: bool = False,
-    plugins: Iterable[str | os.PathLike[str]] = (),
+    plugins: Iterable[str | os.PathLike[str] | type] = (),
 ) -> Predictor:
     """Open a run folder, a model folder, a Determined checkpoint, an export or a hub model.
 
     `precision` is fp32, bf16, fp16 or auto. Without it, a model runs in fp32, and an export in its
-    own. A TorchScript or pt2 export is a program, and needs `trust`. `plugins` are files or
-    modules.
+    own. A TorchScript or pt2 export is a program, and needs `trust`. `plugins` are files, modules
+    or classes.
     """
     load_plugins(plugins)
     return open_predictor(os.fspath(model), device, Cache.open(), trust, precision=precision)

@@ -12,7 +12,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import filelock
 import platformdirs
@@ -25,12 +25,14 @@ MANIFEST = ".manifest.json"
 BLOCK_BYTES = 1 << 16
 SAMPLED_BLOCKS = 256  # So a file of up to 16 MiB is always read whole.
 ABANDONED_SECONDS = 24 * 3600
+OF_ROWS = ("frames", "tokens", "embeddings", "words", "teacher", "variants")  # Made from the data.
 
 
 @dataclasses.dataclass(frozen=True)
 class Cache:
     root: Path
     shared: bool = True  # Whether a node's ranks share it, under file locks.
+    _rows_root: ClassVar[Path | None] = None
 
     @classmethod
     def open(cls, mode: Literal["shared", "per_rank"] = "shared") -> Self:
@@ -40,9 +42,23 @@ class Cache:
             return cls(root / f"rank-{_rank()}", shared=False)
         return cls(root)
 
+    @classmethod
+    @contextlib.contextmanager
+    def keeping_rows_in(cls, folder: Path) -> Iterator[None]:
+        """For data that is used once. Models and downloads stay in the usual place."""
+        before, cls._rows_root = cls._rows_root, folder
+        try:
+            yield
+        finally:
+            cls._rows_root = before
+
+    def _folder(self, kind: str, key: str) -> Path:
+        root = self._rows_root if self._rows_root and kind in OF_ROWS else self.root
+        return root / kind / _folder_name(key)
+
     def find(self, kind: str, key: str) -> Path | None:
         """The folder for `key`, if it has been built and is undamaged."""
-        folder = self.root / kind / _folder_name(key)
+        folder = self._folder(kind, key)
         return folder if _intact(folder) else None
 
     def entry(
@@ -57,7 +73,7 @@ class Cache:
         If it is missing, damaged or not `current`, `build` first fills a private, empty folder,
         which then takes its place.
         """
-        folder = self.root / kind / _folder_name(key)
+        folder = self._folder(kind, key)
         if _intact(folder) and current(folder):
             return folder
         with self._locked(folder):

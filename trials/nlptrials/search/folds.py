@@ -68,8 +68,25 @@ def train_part(job: Job, trial: Trial) -> dict[str, str]:
     else:
         schema = _pooled_schema(job, trial) if trial.fold == FINAL else None
         part = Part(trial.fold, trial.stop_step, schema=schema)
-        local.train(experiment, folder, device=job.device, slots=job.slots, part=part, extras=False)
+        local.train(
+            experiment,
+            folder,
+            device=job.device,
+            slots=job.slots,
+            part=part,
+            extras=False,
+            events=job.events_of(trial),
+        )
     return plan.corpus.digests()
+
+
+def pass_on_stop(job: Job, fold: Trial, waiting: Sequence[Trial]) -> None:
+    """Where a callback has stopped one fold, the later steps of the others would be of no use."""
+    result = RunFolder(job.folder_of(fold)).result()
+    if result and result.ended_by == "callback":
+        for part in waiting:
+            if not job.folder_of(part).exists():  # One that has begun may be past that step.
+                part.stop_step = result.steps
 
 
 def _pooled_schema(job: Job, final: Trial) -> Schema:
@@ -137,8 +154,9 @@ def _training_of(plan: Plan, folders: Sequence[Path]) -> Result:
         same_step[0] | {"loss": statistics.fmean(point["loss"] for point in same_step)}
         for same_step in zip(*(result.train_loss or () for result in results), strict=False)
     ]
+    stopped = any(result.ended_by == "callback" for result in results)
     return replace(
-        result_so_far(plan, History(ended_by="length")),
+        result_so_far(plan, History(ended_by="callback" if stopped else "length")),
         status="completed",
         train_seconds=sum(result.train_seconds for result in results),
         train_loss=points,

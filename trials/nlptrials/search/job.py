@@ -1,7 +1,7 @@
 """A search's settings, which are sent to each of its worker processes."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from nlptrials.config.experiment import Experiment
 from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.examples import FINAL
 from nlptrials.search.ledger import Trial
+from nlptrials.training.callbacks import NO_MORE_TRIALS, Events
 from nlptrials.training.saved import trial_folder
 
 
@@ -24,6 +25,7 @@ class Job:
     slots: int | None
     digests: Mapping[str, str]  # Of the rows that the search began with.
     sound_values: Mapping[str, Any]  # A point of the space that passed every check.
+    events: Events | None = None  # The whole run's, once it has its folder.
 
     @property
     def max_trials(self) -> int:
@@ -36,6 +38,18 @@ class Job:
     @property
     def noun(self) -> str:
         return "search" if self.searching else "run"
+
+    def draws_more(self, ledger: Sequence[Trial]) -> bool:
+        return len(ledger) < self.max_trials and not (self.out / NO_MORE_TRIALS).exists()
+
+    def events_of(self, trial: Trial) -> Events | None:
+        if (events := self.events) is None:
+            return None
+        if trial.fold == FINAL:
+            return events.of_final(trial.values)
+        if self.searching:
+            events = events.of_trial(trial.number, trial.values)
+        return events.of_fold(trial.fold) if trial.fold else events
 
     def folder_of(self, trial: Trial) -> Path:
         if trial.fold == FINAL:

@@ -75,6 +75,9 @@ def publish_best(job: Job, trials: Sequence[Trial]) -> Result:
     if failed := sum(trial.status == "failed" for trial in trials):
         warning = f"{failed} of {len(trials)} trials failed; the report says why."
         result = replace(result, warnings=[*result.warnings, warning])
+    if len(trials) < job.max_trials:
+        warning = f"A callback ended the search after {len(trials)} of {job.max_trials} trials."
+        result = replace(result, warnings=[*result.warnings, warning])
     ties = tie_warnings(job.experiment.searcher, trials)
     return replace(result, status="completed", warnings=[*result.warnings, *ties])
 

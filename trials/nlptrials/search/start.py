@@ -2,13 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nlptrials.analysis.outcome import say_new_warnings
 from nlptrials.analysis.report import write_report
 from nlptrials.config.document import dump_document
-from nlptrials.config.experiment import Experiment
+from nlptrials.config.experiment import FAMILY_KEYS, Experiment
 from nlptrials.config.section import suggest
 from nlptrials.console import say, warn
 from nlptrials.engines.remote import Cluster, RemoteEngine, connect
@@ -21,8 +21,9 @@ from nlptrials.search.job import Job
 from nlptrials.search.ledger import editing, holding, read_ledger, trainings
 from nlptrials.search.record import publish_best, result_so_far
 from nlptrials.search.space import sound_trials
-from nlptrials.search.trials import FAMILY_KEYS, tidy
+from nlptrials.search.trials import tidy
 from nlptrials.search.workers import count_workers, run_here, run_on, share_devices
+from nlptrials.training.callbacks import Callback, Events
 from nlptrials.training.determined.ranks import world_size
 from nlptrials.training.plan import Plan
 from nlptrials.training.result import Result
@@ -38,6 +39,7 @@ def search(
     workers: int = 1,
     sampler: str | None = None,
     cluster: Cluster | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Result:
     _check_options(experiment, sampler)
     values, plan = next(sound_trials(experiment, []))
@@ -47,7 +49,7 @@ def search(
         experiment, folder.path, plan.metric, sampler or "random", device, slots, digests, values
     )
     jobs = [job] * count_workers(job, workers) if cluster else share_devices(job, workers)
-    with _claim(folder, experiment, plan):
+    with _claim(folder, experiment, plan) as filled:
         if (result := folder.result()) and result.status == "completed":
             say(f"The {job.noun} in {out} has finished already.")
             if not any((out / "model").glob("*")):
@@ -58,7 +60,14 @@ def search(
                 )
         else:
             plan.corpus.say_remarks()
-            with _connected(cluster, job, plan) as engine, _recording_failure(job):
+            events = Events.of(filled, folder.id, folder.path, plan.metric, callbacks)
+            jobs = [dataclasses.replace(each, events=events) for each in jobs]
+            job = dataclasses.replace(job, events=events)
+            with (
+                _connected(cluster, job, plan) as engine,
+                events.whole_run(folder.result),
+                _recording_failure(job),
+            ):
                 _resume(job, engine.running() if engine else set())
                 if engine is None:
                     run_here(jobs)
@@ -91,7 +100,7 @@ def _check_options(experiment: Experiment, sampler: str | None) -> None:
 
 
 @contextlib.contextmanager
-def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[None]:
+def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[Experiment]:
     # Defaults depend on the model. When that is searched, each trial fills in its own.
     one_family = not FAMILY_KEYS & experiment.space.keys()
     filled = dataclasses.replace(
@@ -109,7 +118,7 @@ def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[No
         if not one_family:
             given = {"hyperparameters": experiment.document["hyperparameters"]}
             write_text(folder.path / "experiment.yaml", dump_document(filled.filled() | given))
-        yield
+        yield filled
 
 
 def _connected(

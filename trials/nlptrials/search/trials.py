@@ -1,11 +1,13 @@
 """One worker's loop: take a trial, train it, and record how it went."""
 
 import contextlib
+import dataclasses
 import glob
 import traceback
 from pathlib import Path
+from typing import cast
 
-from nlptrials.config.experiment import MODEL_KEYS
+from nlptrials.config.experiment import FAMILY_KEYS
 from nlptrials.console import muted, say
 from nlptrials.data.examples import FINAL
 from nlptrials.engines import local
@@ -20,9 +22,9 @@ from nlptrials.search.ledger import Trial, editing, entry_of, holding, trainings
 from nlptrials.search.record import describe, result_so_far
 from nlptrials.search.standings import contenders
 from nlptrials.training.plan import prepare
+from nlptrials.training.result import Result, Status
 from nlptrials.training.run_folder import RunFolder
 
-FAMILY_KEYS = {*MODEL_KEYS, "model_type", "head", "loss", "trial"}
 # Only these can make one trial fail to load or to run on this machine, and not another.
 START_KEYS = {*FAMILY_KEYS, "backend", "precision", "kernel", "embeddings"}
 OUTCOME = ("hyperparameters", "steps", "best_step", "metrics", "train_seconds")
@@ -35,8 +37,22 @@ def work(job: Job, worker: int, quiet: bool = False) -> None:
         if (error := _train(job, trial, quiet)) and Assignment.log:
             error += f" The worker's log: {Assignment.log}"
         with editing(job.out) as ledger:
-            finish(job, ledger, entry_of(ledger, trial), error)
+            entry, whole = entry_of(ledger, trial), ledger[trial.number - 1]
+            finish(job, ledger, entry, error)
+            last_fold = job.searching and trial.fold and whole.status != "running"
+            ended = [entry, whole] if last_fold else [entry]
+            results = [_result_of(job, each) for each in ended]  # Before another worker tidies.
+        for each, result in zip(ended, results, strict=True):
+            if events := job.events_of(each):
+                events.trial_end(result)
         tidy(job)
+
+
+def _result_of(job: Job, trial: Trial) -> Result:
+    result = RunFolder(job.folder_of(trial)).result() or Result()
+    if trial.fold == FINAL:  # Its scores are on rows that it trained on.
+        result = dataclasses.replace(result, metrics={}, history=None)
+    return dataclasses.replace(result, status=cast(Status, trial.status), error=trial.error)
 
 
 def _take(job: Job, worker: int) -> Trial | None:
@@ -56,7 +72,7 @@ def _waiting(ledger: list[Trial]) -> list[Trial]:
 
 
 def _add_work(job: Job, ledger: list[Trial]) -> None:
-    if len(ledger) < job.max_trials:
+    if job.draws_more(ledger):
         trial = draw(job.experiment, ledger, job.sampler)
         trial.parts = folds.folds_of(job, trial)
         ledger.append(trial)
@@ -96,7 +112,13 @@ def _train_whole(job: Job, trial: Trial) -> dict[str, str] | None:
     if trial.bracket is not None:
         pruner = Pruner(job.out, trial.number, job.experiment.searcher, job.metric, job.sign)
     result = local.train(
-        experiment, folder, device=job.device, slots=job.slots, pruner=pruner, extras=False
+        experiment,
+        folder,
+        device=job.device,
+        slots=job.slots,
+        pruner=pruner,
+        extras=False,
+        events=job.events_of(trial),
     )
     return result.digests if result else None
 
@@ -127,6 +149,7 @@ def finish(job: Job, ledger: list[Trial], trial: Trial, error: str | None) -> No
     errors = [f"In fold {part.fold}: {part.error}" for part in whole.parts if part.error]
     for part in _waiting([whole]) if errors else ():
         part.status = "stopped"
+    folds.pass_on_stop(job, trial, _waiting([whole]))
     if all(part.status != "running" for part in whole.parts):
         _score(job, whole, errors[0] if errors else folds.pool(job, whole))
 

@@ -74,12 +74,21 @@ def _supervise(engine: Engine, jobs: list[Job]) -> None:
 
 def _work_of(jobs: list[Job], worker: int) -> Work:
     # An earlier command, whose workers this one has picked up, may have started more of them.
-    return functools.partial(work, jobs[worker % len(jobs)], worker, True)
+    return functools.partial(_work_apart, jobs[worker % len(jobs)], worker)
+
+
+def _work_apart(job: Job, worker: int) -> None:
+    """In a process of its own, which makes its own callbacks."""
+    try:
+        work(job, worker, quiet=True)
+    finally:
+        if job.events:
+            job.events.callbacks.close()
 
 
 def _done(job: Job) -> bool:
     with editing(job.out) as ledger:
-        if len(ledger) < job.max_trials:
+        if job.draws_more(ledger):
             return False
         add_final(job, ledger)
         return all(each.status != "running" for each in trainings(ledger))

@@ -8,6 +8,7 @@ from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.examples import Schema
 from nlptrials.tasks.base import Task
 from nlptrials.tasks.classification.task import Classification
+from nlptrials.tasks.metric_functions import with_functions
 from nlptrials.tasks.multi_label.task import MultiLabel
 from nlptrials.tasks.question_answering.task import QuestionAnswering
 from nlptrials.tasks.regression.task import Regression
@@ -33,4 +34,5 @@ def task_class(kind: str) -> type[Task]:
 
 
 def task_for(schema: Schema) -> Task:
-    return task_class(schema.kind)(schema)
+    kind = task_class(schema.kind)
+    return (with_functions(kind) if plugins.functions else kind)(schema)

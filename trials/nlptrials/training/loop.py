@@ -10,6 +10,7 @@ from nlptrials.data.examples import FINAL
 from nlptrials.errors import Interrupted, UserError
 from nlptrials.models.devices import reusing_memory
 from nlptrials.training.background import Background
+from nlptrials.training.callbacks import Events
 from nlptrials.training.determined.contexts import TrialContext
 from nlptrials.training.determined.controller import Controller, run_trainer
 from nlptrials.training.display import Display
@@ -36,6 +37,7 @@ def fit(
     done: int,
     folder: RunFolder | None = None,
     pruner: Pruner | None = None,
+    events: Events | None = None,
 ) -> TextTrial:
     """Train from the checkpoint, which holds `done` steps, until the trial ends or is paused."""
     if device.type == "cuda":
@@ -50,7 +52,7 @@ def fit(
         trial.callbacks["nlptrials.display"] = Display(trial)
         if folder:
             trial.callbacks["nlptrials.recorder"] = Recorder(folder, trial, background)
-    loop = Loop(trial, pruner, background)
+    loop = Loop(trial, pruner, background, events if session.distributed.rank == 0 else None)
     with reusing_memory(), catching_signals() as trial.signals:
         try:
             run_trainer(trial, context, loop.run, plan.schedule.steps, checkpoint, done)
@@ -66,10 +68,15 @@ class Loop:
     the trial and its callbacks; none of those calls back. No choice here changes the weights.
     """
 
-    def __init__(self, trial: TextTrial, pruner: Pruner | None, background: Background) -> None:
+    def __init__(
+        self, trial: TextTrial, pruner: Pruner | None, background: Background, events: Events | None
+    ) -> None:
         self.trial, self.pruner, self.background = trial, pruner, background
         self.schedule, self.ranks = trial.plan.schedule, trial.context.distributed
-        self._stop_requested = False  # By a subclass of the trial, with `set_stop_requested`.
+        self.events = events  # Only the chief has them.
+        if events:
+            events.run.steps = self.schedule.steps
+        self._stop_requested: str | None = None  # By the "trial" or a "callback".
         self._checkpointed = time.monotonic()
 
     def run(self, controller: Controller) -> None:
@@ -103,22 +110,28 @@ class Loop:
     def _train(self) -> None:
         history, schedule = self.history, self.schedule
         in_time = int(SECONDS_BETWEEN_REPORTS * history.steps / (history.step_seconds or 1))
+        if self.events and self.events.callbacks.need_each_step:
+            in_time = 1
         count = self.ranks.broadcast(max(min(in_time, schedule.steps // FEWEST_REPORTS), 1))
-        started = time.monotonic()
-        self.controller.train_until(schedule.next_event(history.steps, within=count))
+        done, started = history.steps, time.monotonic()
+        self.controller.train_until(schedule.next_event(done, within=count))
         history.step_seconds += time.monotonic() - started
+        if self.events:
+            for step, loss in enumerate(history.losses[done:], done + 1):
+                rate = schedule.learning_rate(step - 1)
+                self.events.step(step, {"loss": loss, "learning_rate": rate})
 
     def _validation_is_due(self) -> bool:
         step = self.history.steps
         if self.history.metrics_at(step):
             return False
         if self.trial.plan.corpus.fold == FINAL:  # It has no rows to choose a step by.
-            return step == self.schedule.steps or self._stop_requested
+            return step == self.schedule.steps or bool(self._stop_requested)
         if step == 0 and not self.trial.plan.settings.probe:
             # A master may have this one already, from before a restart.
             wanted = self.trial.plan.experiment.harness.perform_initial_validation
             return wanted and self.controller.val_from_previous_run is None
-        return step in self.schedule.validations or self._stop_requested
+        return step in self.schedule.validations or bool(self._stop_requested)
 
     def _validate_and_prune(self) -> None:
         if (metrics := self.controller.validate()) is None:
@@ -129,6 +142,8 @@ class Loop:
                 "To validate on fewer rows, set data.max_validation_rows."
             )
         step, goes_on = self.history.steps, True
+        if self.events and self.trial.plan.corpus.fold != FINAL:  # It trained on its rows.
+            self.events.validation(step, self.history.metrics_at(step))
         if self.pruner and self.ranks.rank == 0:
             times = {"batches": step, "epochs": step // self.schedule.steps_per_epoch}
             goes_on = self.pruner(step, metrics | times)
@@ -137,9 +152,19 @@ class Loop:
 
     def _answer_stop_request(self) -> None:
         """The trial ends once this step is validated, so that it has a best model."""
-        self._stop_requested = any(self.ranks.allgather(self.trial.context.get_stop_requested()))
+        own = "trial" if self.trial.context.get_stop_requested() else None
+        asked = self.ranks.allgather("callback" if self._callback_stops() else own)
+        self._stop_requested = next(filter(None, asked), None)
         if self._stop_requested and self.history.has_model and not self._validation_is_due():
-            self.history.end("trial")
+            self.history.end(self._stop_requested)
+
+    def _callback_stops(self) -> bool:
+        """A fold waits for a validation that all folds share. The final model's length is set."""
+        if not (self.events and self.events.run.stopping):
+            return False
+        history, fold = self.history, self.trial.plan.corpus.fold
+        validated = history.best_step is not None and bool(history.metrics_at(history.steps))
+        return fold is None or (fold != FINAL and validated)
 
     def _checkpoint_is_due(self) -> bool:
         step = self.history.steps

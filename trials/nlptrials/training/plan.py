@@ -8,6 +8,7 @@ from typing import Any
 from nlptrials import console, plugins
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import LOSSES, Hyperparameters
+from nlptrials.config.section import built_in_or_plugged
 from nlptrials.data.benchmarks import BENCHMARKS
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.encoder import TextEncoder
@@ -68,7 +69,7 @@ def prepare(
 ) -> Plan:
     """Check an experiment. `family` is a trial class's, and `corpus` saves reading it again."""
     given = experiment.hyperparameters
-    _load_plugins(given)
+    _load_plugins(experiment)
     cache = Cache.open(experiment.data.cache)
     corpus = _with_task_settings(corpus or load_corpus(experiment.data, cache), given)
     task = task_for(corpus.schema)
@@ -108,15 +109,22 @@ def prepare(
         schedule=make_schedule(experiment, len(training)),
         training=training,
         distillation=distillation,
-        code=plugins.digest(given.plugins) if given.plugins else None,
+        code=plugins.digest(given.plugins),
     )
 
 
-def _load_plugins(settings: Hyperparameters) -> None:
+def _load_plugins(experiment: Experiment) -> None:
     """A rank or a worker is sent its experiment parsed, and so has not imported them yet."""
+    settings = experiment.hyperparameters
     plugins.load(settings.plugins or ())
+    for name in settings.callbacks or ():  # Not when parsing: a saved config may name lost ones.
+        try:
+            built_in_or_plugged("callback", name)
+        except ValueError as error:
+            raise UserError(f"hyperparameters.callbacks names {name!r}. {error}") from None
     for role, names in {**plugins.RESERVED, "benchmark": BENCHMARKS, "loss": LOSSES}.items():
-        if settings.plugins and (taken := sorted(plugins.of_role(role).keys() & {*names})):
+        plugged = settings.plugins or experiment.objects
+        if plugged and (taken := sorted(plugins.of_role(role).keys() & {*names})):
             raise UserError(f"There is a built-in {role} called {taken[0]}. Rename the plug-in's.")
 
 

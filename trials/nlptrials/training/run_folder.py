@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ FREE_KEYS = (
     "checkpoint_interval",
     "max_concurrent_trials",
     "cuda_graphs",
+    "callbacks",
 )
 WHOLE = "nlptrials.json"  # Written into a checkpoint last, when all else is on the disk.
 OPTIONAL_DIGESTS = ("starting model", "tokenizer")  # An older run may have recorded neither.
@@ -51,6 +53,12 @@ class RunFolder:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    @property
+    def id(self) -> str:
+        """It tells this run from any other that had the folder. An older run has only its path."""
+        saved = read_record(self.path / RUN_MARK).get("id")
+        return uuid.uuid5(uuid.NAMESPACE_URL, str(saved or self.path.as_uri())).hex
 
     def result(self) -> Result | None:
         file = self.path / "result.json"
@@ -78,7 +86,7 @@ class RunFolder:
             if identity.exists() and self._holds_work():
                 self.refuse_changes(experiment, digests)
             else:
-                write_record(identity, {"digests": digests})
+                write_record(identity, {"digests": digests, "id": uuid.uuid4().hex})
                 write_text(self.path / "experiment.yaml", dump_document(experiment.filled()))
             for draft in drafts(self.path, [*RUN_FILES, RUN_MARK]):
                 remove(draft)

@@ -66,9 +66,14 @@ class Controller(pytorch._PyTorchTrialController):
 
     def validate(self) -> dict[str, Any] | None:
         """Report the metrics and return them, unless the validation was incomplete."""
-        with contextlib.suppress(IncompleteValidation):
+        try:
             return self._validate()
-        return None
+        except IncompleteValidation:
+            return None
+        except ValueError as error:  # Determined wraps a reducer's error, and prints every logit.
+            if isinstance(error.__cause__, UserError):
+                raise error.__cause__ from error.__cause__.__cause__
+            raise
 
     def checkpoint(self) -> None:
         self._checkpoint(already_exiting=False)

@@ -1,0 +1,208 @@
+"""`nlptrials.TextClassifier`: `init`, `run` and `load` as a scikit-learn estimator."""
+
+import contextlib
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from nlptrials import api, console
+from nlptrials.config import objects
+from nlptrials.config.document import Document, override
+from nlptrials.data.user_files import store_frames
+from nlptrials.data.user_files.labelling import is_missing, spelled
+from nlptrials.errors import UserError
+from nlptrials.inference.predictor import load
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables.cells import fold
+from nlptrials.project.init import init
+from nlptrials.tasks.base import Prediction
+
+if TYPE_CHECKING:
+    from nlptrials.training.callbacks import Callback
+
+COLUMNS = ("text", "pair")
+
+
+class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Gives one label to each text or pair. What is left as None, `nlptrials init` chooses.
+
+    `model` is a hub name or a folder. `overrides` sets any other key of an experiment, as in
+    {"hyperparameters.class_weights": "balanced"}. After `fit`, `model_` is the loaded model,
+    `experiment_` its config and `result_` what `run` returned.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        *,
+        epochs: float | None = None,
+        learning_rate: float | None = None,
+        max_seq_length: int | None = None,
+        random_state: int = 0,
+        overrides: Mapping[str, Any] | None = None,
+        callbacks: Sequence["Callback"] = (),
+        device: str = "auto",
+        verbose: bool = True,
+    ) -> None:
+        self.model = model
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.max_seq_length = max_seq_length
+        self.random_state = random_state
+        self.overrides = overrides
+        self.callbacks = callbacks
+        self.device = device
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, out: str | os.PathLike[str] | None = None) -> Self:
+        """Train on texts and their labels. `out` keeps the run folder, and lets it resume."""
+        columns, (classes, codes) = _texts(X), _classes(y)
+        if len(codes) != len(columns["text"]):
+            raise UserError(
+                f"{len(columns['text'])} texts have {len(codes)} labels. Give one each."
+            )
+        names = _names(classes)
+        table = pa.table({**columns, "label": [names[code] for code in codes]})
+        document, passed = objects.take_objects(self._settings(list(columns), names))
+        passed = [_given_classes(each, dict(zip(names, classes, strict=True))) for each in passed]
+        messages = contextlib.nullcontext() if self.verbose else console.muted()
+        with api.in_turn(), messages, _run_folder(out) as folder:
+            with objects.in_use(passed):
+                experiment, _ = init(store_frames({"train": table})["train"], document, None)
+            listed = [*experiment["hyperparameters"].get("plugins", ()), *passed] or None
+            result = api.run(
+                experiment,
+                {objects.LISTED: listed},
+                folder,
+                device=self.device,
+                callbacks=self.callbacks,
+            )
+            self.model_ = load(folder, self.device)
+        if not out:
+            del result["out"], experiment["data"]["train"]
+        self.classes_, self.experiment_, self.result_ = classes, experiment, result
+        self._columns = list(X.columns) if hasattr(X, "columns") else None
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        predictions = self._predictions(X)
+        codes = {name: code for code, name in enumerate(self.model_.schema.labels)}
+        return self.classes_[[codes[prediction["label"]] for prediction in predictions]]
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """[rows, classes], in the order of `classes_`."""
+        predictions, names = self._predictions(X), self.model_.schema.labels
+        rows = [[each["probabilities"][name] for name in names] for each in predictions]
+        return np.array(rows, np.float64).reshape(len(rows), len(names))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.one_d_array = True
+        return tags
+
+    def _predictions(self, X: Any) -> list[Prediction]:
+        check_is_fitted(self)
+        if self._columns and hasattr(X, "columns"):
+            if missing := [name for name in self._columns if name not in X.columns]:
+                raise UserError(f"X has no column {missing[0]!r}, which `fit` read. Add it.")
+            X = X[self._columns]
+        columns = _texts(X)
+        if (len(columns) == 2) != self.model_.schema.pairs and columns["text"]:
+            raise UserError(f"X has {len(columns)} column(s) of text. Give as many as `fit` had.")
+        return self.model_.predict(columns) if columns["text"] else []
+
+    def _settings(self, text: list[str], labels: list[str]) -> Document:
+        chosen = {
+            "hyperparameters.model_name_or_path": self.model and os.fspath(self.model),
+            "hyperparameters.epochs": self.epochs,
+            "hyperparameters.learning_rate": self.learning_rate,
+            "hyperparameters.max_seq_length": self.max_seq_length,
+            "hyperparameters.seed": self.random_state,
+            "data.split_seed": self.random_state,
+        }
+        # A grid made with NumPy holds NumPy's numbers, which YAML cannot write.
+        given = {
+            key: np.asarray(value).item() for key, value in chosen.items() if value is not None
+        }
+        defaults = {"name": "TextClassifier", "data.kind": "classification", "data.test": None}
+        rows = {"data.text": text if text[1:] else text[0], "data.label": "label"}
+        document = override(override({}, defaults | given), self.overrides or ())
+        return override(document, rows | {"data.labels": labels})
+
+
+@contextlib.contextmanager
+def _run_folder(out: str | os.PathLike[str] | None) -> Iterator[str | os.PathLike[str]]:
+    """Without `out`, nothing is left of the run, nor of its rows in the cache."""
+    if out:
+        yield out
+        return
+    with tempfile.TemporaryDirectory() as scratch, Cache.keeping_rows_in(Path(scratch, "cache")):
+        yield Path(scratch, "run")
+
+
+def _texts(X: Any) -> dict[str, list[str]]:
+    """One column of texts, or two for pairs."""
+    cells = np.asarray(X if hasattr(X, "shape") or isinstance(X, str) else list(X), object)
+    cells = cells[:, None] if cells.ndim == 1 else cells
+    if cells.ndim != 2 or cells.shape[1] not in (1, 2):
+        raise UserError(
+            f"X has the shape {cells.shape}. Give a list or a column of texts, or two columns "
+            "for pairs."
+        )
+    for (row, _), cell in np.ndenumerate(cells):
+        if not isinstance(cell, str):
+            raise UserError(f"Row {row} of X is {cell!r}. Give it a string, or drop the row.")
+    return {name: list(map(str, column)) for name, column in zip(COLUMNS, cells.T, strict=False)}
+
+
+def _classes(y: Any) -> tuple[NDArray[Any], list[int]]:
+    """The distinct labels, sorted if they can be, and each row's place among them."""
+    if y is None or (hasattr(y, "shape") and y.shape[1:] not in ((), (1,))):
+        raise UserError("y must be one label for each text. For several, use nlptrials.run.")
+    labels = list(np.asarray(y).ravel() if hasattr(y, "shape") else y)
+    for row, label in enumerate(labels):
+        if isinstance(label, list | set | np.ndarray):
+            raise UserError(f"Row {row} of y is {label!r}. For several labels, use nlptrials.run.")
+        if label is None or (not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT")):
+            raise UserError(f"Row {row} of y is {label!r}. Give it a label, or drop the row.")
+    distinct = list(dict.fromkeys(labels))
+    if len(distinct) < 2:
+        raise UserError(f"y has {len(distinct)} class(es). Give rows of at least two.")
+    with contextlib.suppress(TypeError):
+        distinct = sorted(distinct)
+    classes = np.fromiter(distinct, object)
+    kinds = set(map(type, distinct))
+    if len(kinds) == 1 and (kinds <= {bool, int, float} or isinstance(distinct[0], np.generic)):
+        classes = np.array(distinct)
+    places = {label: place for place, label in enumerate(distinct)}
+    return classes, [places[label] for label in labels]
+
+
+def _names(classes: NDArray[Any]) -> list[str]:
+    """What the model calls each class. A file's labels `Yes` and `yes` would be read as one."""
+    names = [spelled(str(label)) for label in classes]
+    if any(map(is_missing, names)) or len(set(map(fold, names))) < len(names):
+        return [f"class_{place}" for place in range(len(names))]
+    return names
+
+
+def _given_classes(passed: Callable[..., Any], classes: Mapping[str, Any]) -> Callable[..., Any]:
+    """A metric function gets labels as `fit` did, not by their names."""
+    if isinstance(passed, type):
+        return passed
+
+    @functools.wraps(passed)
+    def score(gold: list[str], answers: list[str]) -> Any:
+        return passed([classes[name] for name in gold], [classes[name] for name in answers])
+
+    score.__name__ = objects.name_of(passed)
+    return score

@@ -1,0 +1,63 @@
+"""The `mlflow` callback, which chooses what is logged."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from nlptrials.errors import UserError
+from nlptrials.training.callbacks import Callback, Run
+from nlptrials.training.tracking.outbox import Outbox
+
+MOST_STEPS_LOGGED = 1000
+STATUSES = {"completed": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
+
+
+class MLflow(Callback):
+    name = "mlflow"
+    description = "logs to MLFLOW_TRACKING_URI, in MLFLOW_EXPERIMENT_NAME"
+    grouped_steps = True
+
+    def __init__(self) -> None:
+        try:
+            from nlptrials.training.tracking.client import Tracker
+        except ImportError as error:
+            raise UserError(
+                f"hyperparameters.callbacks names mlflow, which cannot be imported ({error}). "
+                "Install it with: pip install 'nlptrials[mlflow]'"
+            ) from None
+        self.outbox = Outbox(Tracker())
+
+    def on_start(self, run: Run) -> None:
+        self.outbox.add(run)
+
+    def on_step(self, run: Run, step: int, metrics: dict[str, float]) -> None:
+        if step % math.ceil((run.steps or 1) / MOST_STEPS_LOGGED) == 0:
+            self.outbox.add(run, step, _named("train", metrics))
+
+    def on_validation(self, run: Run, step: int, metrics: dict[str, float]) -> None:
+        self.outbox.add(run, step, _named("validation", metrics))
+
+    def on_trial_end(self, run: Run, result: dict[str, Any]) -> None:
+        self.on_end(run, result)
+
+    def on_end(self, run: Run, result: dict[str, Any]) -> None:
+        scores = _named("best", result.get("metrics", {}))
+        scores |= _named("test", result.get("test_metrics", {}))
+        tags = {key: result.get(key) for key in ("ended_by", "error")}
+        tags["best_trial"] = result.get("search", {}).get("best_trial")
+        known = {f"nlptrials.{key}": str(value) for key, value in tags.items() if value}
+        self.outbox.add(
+            run, result.get("best_step") or 0, scores, known, STATUSES[result["status"]]
+        )
+
+    def close(self) -> None:
+        self.outbox.close()
+
+
+def _named(group: str, metrics: Mapping[str, float]) -> dict[str, float]:
+    """A metric may be named after a label, and MLflow allows few symbols."""
+    return {group + "/" + re.sub(r"[^\w. -]", "_", name): value for name, value in metrics.items()}
+
+
+PLUGINS = [MLflow]
