@@ -82,6 +82,14 @@ def test_a_student_is_shown_beside_its_teacher(config, tmp_path):
     assert f"{teacher['parameters']:,}" in text and f"{teacher['metrics']['loss']:.4f}" in text
 
 
+def test_a_probe_alone_has_no_steps_to_show(config, tmp_path):
+    config["data"] |= {"max_train_rows": 32, "folds": 2}
+    config["hyperparameters"] |= {"probe": True, "learning_rate": None, "epochs": None}
+    nlptrials.run(config, out=tmp_path)
+    text = "".join(Page(tmp_path / "report.html").text)
+    assert "The final model trained" in text and "step 0" not in text and "Training" not in text
+
+
 def classifier(names, confidence):
     task = task_for(Schema("classification", names))
     task.confidence = confidence

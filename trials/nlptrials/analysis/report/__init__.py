@@ -38,7 +38,7 @@ def write_report(folder: Path) -> None:
         warnings=[*filter(None, [result.get("error")]), *result.get("warnings", ())],
         scores=_scores(result),
         distillation=result.get("distillation"),
-        training_charts=list(training_charts(result)),
+        training_charts=list(training_charts(result)) if result.get("steps") else [],
         trial_charts=trial_charts(result, folder) if "search" in result else [],
         headline=headline,
         intervals=result.get("intervals") or {},
