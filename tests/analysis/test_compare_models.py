@@ -21,6 +21,9 @@ def test_a_model_misses_the_labels_that_it_lacks(cli, tiny, tmp_path):
         assert line["mean"] == pytest.approx(f1_score(gold, answers, average="macro"))
     assert found["scored_on"] == "data" and "onnx lacks" in found["warnings"][0]
     assert "is infinite" in cli("compare", *models, "--data", file, "--metric", "loss").err
+    outside = sorted(set(gold) - set(nlptrials.load(EXPORT).schema.labels))
+    found = cli("compare", *models, f"data.out_of_scope={outside}", "--data", file, "--json").json
+    assert found["rows"] == sum(label not in outside for label in gold)
 
 
 def test_several_labels_are_averaged_over_the_same_set(cli, tiny, tmp_path):

@@ -12,7 +12,7 @@ from nlptrials.version import __version__
 
 COMMANDS = (
     *("run", "check", "init", "evaluate", "predict", "export", "compare"),
-    *("serve", "bundle", "collect", "list"),
+    *("audit", "serve", "bundle", "collect", "list"),
 )
 
 app = typer.Typer(

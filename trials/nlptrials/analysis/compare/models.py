@@ -8,11 +8,12 @@ import numpy as np
 
 from nlptrials import console
 from nlptrials.analysis.compare.scored import Comparison, Run, Scored
-from nlptrials.config.data import read_as
+from nlptrials.config.data import Reading, read_as
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import find_label, match_labels, relabel
 from nlptrials.data.user_files import load_scored
 from nlptrials.data.user_files.kinds import reader_of
+from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
 from nlptrials.errors import UserError
 from nlptrials.files import expanded, read_record
 from nlptrials.inference.predictor import Predictor
@@ -30,7 +31,7 @@ def score_models(
     """`keys` are `data` keys. The labels are read as the last model's training file was."""
     _check_one_kind(models)
     first, last, cache = models[0][1].schema, models[-1][1].schema, Cache.open()
-    data, rows = load_scored(file, last, cache, keys)
+    data, rows = _read(file, last, keys, cache)
     # Rows of spans name their own labels, so a model needs no output for one that it lacks.
     wanted = [] if rows.gold.dtype == object else [data, *(model.schema for _, model in models)]
     positive = data.positive_label if "positive_label" in keys else first.positive_label
@@ -50,6 +51,17 @@ def score_models(
         raise UserError(f"{caveats[0]} Its {metric} is infinite. Pass another --metric.")
     runs = [Run(name, metric, [each]) for (name, _), each in zip(models, scored, strict=True)]
     return Comparison(runs, "data", caveats=caveats)
+
+
+def _read(
+    file: str, model: Schema, keys: Mapping[str, Any], cache: Cache
+) -> tuple[Schema, Examples]:
+    """The file's labels and rows, without those of `data.out_of_scope`."""
+    schema, rows = load_scored(file, model, cache, keys)
+    if names := Reading.parse("data", {"out_of_scope": keys.get("out_of_scope")}).out_of_scope:
+        check_out_of_scope(names, model)
+        schema, rows, _ = split_out_of_scope(file, schema, rows, names)
+    return schema, rows
 
 
 def _check_one_kind(models: Sequence[tuple[str, Predictor]]) -> None:
@@ -89,7 +101,7 @@ def _with_own_texts(
     pairs = last.pairs if schema.pairs is None else schema.pairs
     with console.muted():
         reading = dataclasses.replace(last, columns=columns, pairs=pairs)
-        return load_scored(file, reading, cache, keys)[1]
+        return _read(file, reading, keys, cache)[1]
 
 
 def _score(model: Predictor, schema: Schema, rows: Examples, positive: str | None) -> Scored:
