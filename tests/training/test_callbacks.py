@@ -4,7 +4,9 @@ import signal
 import pytest
 
 import nlptrials
+from nlptrials import plugins
 from nlptrials.config.experiment import load_experiment
+from nlptrials.search import start, workers
 from nlptrials.training.callbacks import Events
 from support.training import assert_same_run, changed, fit, losses
 from support.watching import GRID, STEPS, Watcher, small
@@ -111,6 +113,33 @@ def test_a_plug_in_callback_is_named_in_the_config_and_has_settings(config, tmp_
     sent = pickle.dumps(Events.of(load_experiment(named), "id", None, "accuracy"))
     forget()  # As in a worker's process.
     assert [callback.name for callback in pickle.loads(sent).callbacks.all] == ["stop_at"]
+
+
+def test_a_worker_that_is_told_to_stop_lets_its_callbacks_finish(config, tmp_path, monkeypatch):
+    """Every worker gets SIGTERM once the last trial is in the ledger."""
+    finished = []
+
+    class Slow(nlptrials.Callback):
+        name = "slow"
+
+        def on_trial_end(self, run, result):
+            self.told = True
+            signal.raise_signal(signal.SIGTERM)
+            finished.append(run.trial)
+
+        def close(self):
+            if hasattr(self, "told"):
+                signal.raise_signal(signal.SIGTERM)
+                finished.append("closed")
+
+    def in_a_worker(jobs):
+        workers._work_of(pickle.loads(pickle.dumps(jobs)), 0)()
+
+    plugins.load([Slow])
+    monkeypatch.setattr(start, "run_here", in_a_worker)
+    with pytest.raises(KeyboardInterrupt):
+        nlptrials.run(changed(config, callbacks="slow", epochs=0.1), GRID, tmp_path)
+    assert finished == [1, "closed"]
 
 
 @pytest.mark.parametrize(

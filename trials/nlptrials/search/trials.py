@@ -12,7 +12,7 @@ from nlptrials.console import muted, say
 from nlptrials.data.examples import FINAL
 from nlptrials.engines import local
 from nlptrials.engines.worker import Assignment
-from nlptrials.errors import RunFailed, UserError
+from nlptrials.errors import Interrupted, RunFailed, UserError
 from nlptrials.files import remove, write_record
 from nlptrials.search import folds
 from nlptrials.search.asha import Pruner
@@ -24,6 +24,7 @@ from nlptrials.search.standings import contenders
 from nlptrials.training.plan import prepare
 from nlptrials.training.result import Result, Status
 from nlptrials.training.run_folder import RunFolder
+from nlptrials.training.signals import catching_signals
 
 # Only these can make one trial fail to load or to run on this machine, and not another.
 START_KEYS = {*FAMILY_KEYS, "backend", "precision", "kernel", "embeddings"}
@@ -36,16 +37,25 @@ def work(job: Job, worker: int, quiet: bool = False) -> None:
         say(": ".join(filter(None, [job.name_of(trial), describe(trial.values)])))
         if (error := _train(job, trial, quiet)) and Assignment.log:
             error += f" The worker's log: {Assignment.log}"
-        with editing(job.out) as ledger:
-            entry, whole = entry_of(ledger, trial), ledger[trial.number - 1]
-            finish(job, ledger, entry, error)
-            last_fold = job.searching and trial.fold and whole.status != "running"
-            ended = [entry, whole] if last_fold else [entry]
-            results = [_result_of(job, each) for each in ended]  # Before another worker tidies.
-        for each, result in zip(ended, results, strict=True):
-            if events := job.events_of(each):
-                events.trial_end(result)
+        # Once the last trial is recorded, every worker is told to stop.
+        with catching_signals() as caught:
+            _record(job, trial, error)
+        if caught:
+            raise Interrupted(caught[0])
         tidy(job)
+
+
+def _record(job: Job, trial: Trial, error: str | None) -> None:
+    """Put how it went in the ledger, and tell the callbacks."""
+    with editing(job.out) as ledger:
+        entry, whole = entry_of(ledger, trial), ledger[trial.number - 1]
+        finish(job, ledger, entry, error)
+        last_fold = job.searching and trial.fold and whole.status != "running"
+        ended = [entry, whole] if last_fold else [entry]
+        results = [_result_of(job, each) for each in ended]  # Before another worker tidies.
+    for each, result in zip(ended, results, strict=True):
+        if events := job.events_of(each):
+            events.trial_end(result)
 
 
 def _result_of(job: Job, trial: Trial) -> Result:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import signal
 
 import torch
 
@@ -9,12 +10,13 @@ from nlptrials.console import say, warn
 from nlptrials.engines.base import MAX_RESTARTS, Engine, Exit, Work, start_missing, supervise
 from nlptrials.engines.processes import Processes
 from nlptrials.engines.remote import RemoteEngine
-from nlptrials.errors import UserError
+from nlptrials.errors import Interrupted, UserError
 from nlptrials.models.devices import choose_device
 from nlptrials.search.folds import add_final
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import editing, trainings
 from nlptrials.search.trials import finish, work
+from nlptrials.training.signals import catching_signals
 
 
 def count_workers(job: Job, workers: int) -> int:
@@ -78,11 +80,18 @@ def _work_of(jobs: list[Job], worker: int) -> Work:
 
 
 def _work_apart(job: Job, worker: int) -> None:
-    """In a process of its own, which makes its own callbacks."""
-    try:
-        work(job, worker, quiet=True)
-    finally:
-        if job.events:
+    """In a process of its own, which closes its callbacks even if it is told to stop."""
+    if not (job.events and job.events.callbacks.names):
+        return work(job, worker, quiet=True)
+
+    def interrupt() -> None:
+        raise Interrupted(signal.SIGTERM)
+
+    with catching_signals():
+        try:
+            with catching_signals(interrupt):
+                work(job, worker, quiet=True)
+        finally:
             job.events.callbacks.close()
 
 
