@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+import threading
 
 import numpy as np
 import peft
@@ -11,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import nlptrials
 from nlptrials import UserError
+from nlptrials.models import merge
 from nlptrials.training.saved import read_predictions
 from support.crash import fit_until_a_crash
 from support.forward import LOUD, TEXTS
@@ -113,6 +115,15 @@ def test_lora_resumes_exactly(lora, tmp_path):
     for file in ("checkpoints/*/model/adapter_model.safetensors", "model/model.safetensors"):
         resumed, whole = (next((tmp_path / run).glob(file)) for run in ("resumed", "whole"))
         assert resumed.read_bytes() == whole.read_bytes()
+
+
+def test_no_step_runs_beside_a_merge_which_draws_from_its_generator(lora, tmp_path, monkeypatch):
+    threads, merging = [], merge.merge
+    monkeypatch.setattr(
+        merge, "merge", lambda *given: threads.append(threading.current_thread()) or merging(*given)
+    )
+    fit(lora, tmp_path, validation_interval=3)
+    assert set(threads) == {threading.current_thread()}
 
 
 @pytest.fixture

@@ -42,7 +42,9 @@ class Recorder(pytorch.PyTorchCallback):
     def __init__(self, folder: RunFolder, trial: TextTrial, background: Background) -> None:
         self.folder, self.trial, self.background = folder, trial, background
         # A subclass's callbacks follow this one, and expect a checkpoint's files to be there.
-        self._overlaps = type(trial).build_callbacks is TextTrial.build_callbacks
+        ours = type(trial).build_callbacks is TextTrial.build_callbacks
+        # Merging adapters builds a model, which draws from the generator that dropout uses.
+        self._overlaps = ours and not trial.plan.settings.lora_rank
         self._state: dict[str, Any] | None = None
 
     def on_training_start(self) -> None:
