@@ -9,6 +9,7 @@ from torch import Tensor
 from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
 from nlptrials.models.base import TextModel
+from nlptrials.models.devices import without_cudnn_attention
 from nlptrials.models.exported import Manifest, OnnxGraph, opening
 
 
@@ -26,6 +27,7 @@ class ExportedModel(TextModel):
     def device(self) -> torch.device:
         return torch.device(self.manifest.device)
 
+    @without_cudnn_attention()
     def sequence_logits(self, batch: Batch) -> Tensor:
         (graph,) = self._graphs
         if isinstance(graph, OnnxGraph):

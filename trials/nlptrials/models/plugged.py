@@ -15,7 +15,7 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
 from nlptrials.models.base import Graph, TextModel, read_weights
-from nlptrials.models.devices import to_device
+from nlptrials.models.devices import to_device, without_cudnn_attention
 from nlptrials.models.source import HEAD_FILE as HEAD_FILE
 from nlptrials.models.source import Source
 from nlptrials.models.spec import FamilySpec
@@ -98,6 +98,7 @@ class FamilyModel(_Plugged):
     def word_embeddings(self) -> nn.Embedding | None:
         return next((each for each in self.modules() if isinstance(each, nn.Embedding)), None)
 
+    @without_cudnn_attention()
     def sequence_logits(self, batch: Batch) -> Tensor:
         return self.graph(False)(*self.padded_inputs(batch))
 
@@ -142,6 +143,7 @@ class HeadedModel(_Plugged):
     def has_kernel_choice(self) -> bool:
         return self.body.has_kernel_choice
 
+    @without_cudnn_attention()
     def sequence_features(self, batch: Batch) -> Tensor:
         self.body.kernel = self.kernel
         mask = to_device(batch.real, self.device).long()
