@@ -1,13 +1,17 @@
 """The GPU's step, on a CPU: few shapes, their graphs, and each way back to the ordinary step."""
 
+import functools
+
 import pytest
 import torch
 
 import nlptrials
 from nlptrials.models import bounded, cuda
 from support.crash import fit_until_a_crash
+from support.forward import LOUD
 from support.gpu_stand_in import RecordedPool, as_on_a_gpu
 from support.questions import made_questions
+from support.tagged import made_sentences, write_conll
 from support.tiny import ROOT, sample_rows, write_csv
 from support.training import assert_same_run, changed, fit, losses
 
@@ -60,6 +64,10 @@ def variant(name, config, tiny, folder):
         data = {"train": file, "kind": "question_answering", "validation": 0.2}
         data |= {"text": ["question", "context"], "label": "answer"}
         return changed(config | {"data": data}, max_seq_length=32, doc_stride=8)
+    if name.endswith("tags"):
+        data = {"train": write_conll(folder / "rows.conll", made_sentences(40)), "validation": 0.2}
+        config = config | {"data": data}
+        return config if name == "tags" else variant("modernbert", config, tiny, folder)
     if name == "regression":
         file = write_csv(folder / "rows.csv", [r | {"label": len(r["text"]) / 7} for r in rows])
         return changed(config, {"train": file, "kind": "regression"})
@@ -67,10 +75,16 @@ def variant(name, config, tiny, folder):
         fit(config, folder / "teacher", num_training_steps=2)
         return changed(config, teacher=str(folder / "teacher"), alpha=0.5, augment=1)
     (folder / "own.py").write_text(OWN_PARTS)
+    modernbert = {"local_attention": 8, **LOUD}
     settings = {
         "classification": {"class_weights": "balanced"},
         "windows": {"truncation": "windows", "max_seq_length": 12},
-        "modernbert": {"model_name_or_path": tiny("modernbert", local_attention=8)},
+        "modernbert": {"model_name_or_path": tiny("modernbert", **modernbert)},
+        "modernbert's mean": {
+            "model_name_or_path": tiny("modernbert", classifier_pooling="mean", **modernbert)
+        },
+        "mean pooling": {"pooling": "mean"},
+        "probe and lora": {"probe": True, "lora_rank": 2},
         "own head": {**PARTS, "head": "mean"},
         "own loss": {"plugins": [str(folder / "own.py")], "loss": "annealed"},
         "own trial": {"plugins": [str(folder / "own.py")], "trial": "thawing"},
@@ -84,7 +98,8 @@ def variant(name, config, tiny, folder):
     "name",
     [
         *("classification", "regression", "questions", "windows", "distillation"),
-        *("modernbert", "own head", "own loss"),
+        *("modernbert", "modernbert's mean", "tags", "modernbert's tags"),
+        *("mean pooling", "probe and lora", "own head", "own loss"),
     ],
 )
 def test_replayed_steps_follow_the_ordinary_ones(quick, tiny, tmp_path, monkeypatch, capsys, name):
@@ -250,3 +265,16 @@ def test_a_gpu_still_draws_dropout_after_a_capture_fails():
         cuda.GraphPool().capture(lambda: torch.dropout(ones, 0.5, True).sum().item())
     assert torch.cuda.current_stream() == stream
     assert 0 < torch.dropout(ones, 0.5, True).count_nonzero() < 1000
+
+
+@pytest.mark.gpu
+def test_a_process_captures_on_each_of_its_gpus():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("It needs two GPUs")
+    for index in (0, 1):
+        with torch.cuda.device(index):
+            count = torch.zeros((), device="cuda")
+            replay = cuda.GraphPool().capture(functools.partial(count.add_, 1))
+            assert count.item() == 0
+            replay()
+            assert count.item() == 1

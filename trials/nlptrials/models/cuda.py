@@ -1,5 +1,6 @@
 """Every line of the training step that only a GPU can run: two private kernels, and capture."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -50,6 +51,12 @@ def attentions(
     return [attention for attention, works in usable.items() if works]
 
 
+@functools.cache
+def _capture_stream(device: int) -> torch.cuda.Stream:
+    """torch's own is on the first GPU that captured. Another GPU's work would run, unrecorded."""
+    return torch.cuda.Stream(device)
+
+
 class GraphPool:
     """Captures graphs that share their memory. Their inputs must be allocated outside it."""
 
@@ -58,12 +65,12 @@ class GraphPool:
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """Record the kernels that `work` launches, without running them. Return the replay."""
-        graph = torch.cuda.CUDAGraph()
-        generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        graph, device = torch.cuda.CUDAGraph(), torch.cuda.current_device()
+        generator = torch.cuda.default_generators[device]
         stream, state = torch.cuda.current_stream(), generator.clone_state()
         try:
             # Other threads may use the GPU meanwhile.
-            with torch.cuda.graph(graph, pool=self.handle, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, self.handle, _capture_stream(device), "thread_local"):
                 work()
         except Exception:
             # A capture that fails can leave its stream current, and the generator locked.

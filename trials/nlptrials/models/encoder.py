@@ -130,7 +130,8 @@ class Encoder:
         half = self.parts.head_width // 2
         # 0, 1, 2... A trace would fix the device of `arange`.
         counts = torch.ones_like(self.parts.norm.weight[:half]).float().cumsum(0) - 1
-        angles = positions[..., None] * (1.0 / base ** (counts / half))
+        # In older torch, `**` copies the base to the device, which a CUDA graph cannot capture.
+        angles = positions[..., None] * (1.0 / torch.pow(base, counts / half))
         cos, sin, heads = angles.cos(), angles.sin(), self.parts.heads
         return torch.cat([cos, cos] * heads, -1), torch.cat([-sin, sin] * heads, -1)
 
