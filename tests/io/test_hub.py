@@ -68,12 +68,14 @@ def test_per_rank_models_stay_in_the_ranks_own_cache(publish, cold_cache, monkey
     [
         ("org/misspelt", "org/misspelt .* 404. Check the spelling"),
         ("org/weightless", "has no model.safetensors"),
+        ("org/adapters", "hf download org/adapters --local-dir"),
         ("./runs/gone", "neither a folder nor a hub name"),
         ("", "neither a folder nor a hub name"),
     ],
 )
 def test_a_model_that_is_not_to_be_had_is_the_users_error(publish, cold_cache, name, message):
     publish("org/weightless", SMALL)
+    publish("org/adapters", {"adapter_config.json": b"{}", "adapter_model.safetensors": b"0"})
     with pytest.raises(UserError, match=message):
         model_folder(name, cold_cache)
 

@@ -65,6 +65,13 @@ def test_lazy_refuses_what_it_cannot_do(config, tmp_path, settings, reason):
         fit(config, tmp_path, **settings)
 
 
+def test_lazy_names_a_model_that_it_cannot_run_and_the_fix_works(exact, tiny, tmp_path):
+    config = changed(exact, model_name_or_path=tiny("modernbert"), num_training_steps=1)
+    with pytest.raises(UserError, match=r"cannot run modernbert.*Remove hyperparameters\.backend"):
+        fit(config, tmp_path, backend="lazy")
+    assert fit(config, tmp_path)["steps"] == 1
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "modernbert", "xlnet", "lstm"])

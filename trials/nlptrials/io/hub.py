@@ -155,6 +155,11 @@ class _Repo:
 
 def _fetch_model(repo: _Repo, weights: bool) -> Path:
     listed = repo.files()
+    if "adapter_config.json" in listed and not _weight_files(listed):
+        raise UserError(
+            f"{repo.name} on the hub holds adapters, which open only from a folder. Run "
+            f"`hf download {repo.name} --local-dir adapters`, and name that folder."
+        )
     needed = _needed(listed, weights)
     if not needed or (weights and not _weight_files(listed)):
         raise UserError(

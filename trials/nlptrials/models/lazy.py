@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nlptrials.data.tokens import Batch
+from nlptrials.errors import UserError
 from nlptrials.models.devices import to_device
 from nlptrials.models.padded import PaddedModel
 from nlptrials.models.spec import family_of
@@ -56,7 +57,15 @@ class LazyModel(PaddedModel):
     def sequence_logits(self, batch: Batch) -> Tensor:
         sequences, longest = len(batch.lengths), int(batch.lengths.max())
         length = min(max(_power_of_two(longest), SHORTEST_BUCKET), self.max_length)
-        logits = self.padded_logits(batch, _power_of_two(sequences), length)
+        try:
+            logits = self.padded_logits(batch, _power_of_two(sequences), length)
+        except RuntimeError as error:
+            if "not a lazy tensor" not in str(error):  # As the parts from `unbind` or `chunk` are.
+                raise
+            raise UserError(
+                f"backend: lazy cannot run {self.network.config.model_type}, which uses an "
+                "operation that PyTorch's lazy tensors lack. Remove hyperparameters.backend."
+            ) from error
         return logits[:sequences, :longest] if self.task_head.token_layer else logits[:sequences]
 
 
