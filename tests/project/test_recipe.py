@@ -66,6 +66,20 @@ def test_many_rows_pairs_and_a_named_model_get_a_plain_fine_tuning(cli, written,
         assert settings.items() >= plain.items() and "folds" not in document["data"]
 
 
+@pytest.mark.parametrize("setting", ["pooling=mean", "probe=true"])
+def test_a_model_that_is_asked_to_pool_counts_as_an_encoder(written, setting):
+    named = f"hyperparameters.model_name_or_path={DISTILBERT}"
+    document = written(topics(3, 10), named, f"hyperparameters.{setting}")
+    assert document["hyperparameters"]["probe"] and "epochs" not in document["hyperparameters"]
+
+
+@pytest.mark.parametrize("setting", ["epochs=2", "probe=false"])
+def test_a_fine_tuning_that_is_asked_for_gets_its_rate_and_no_folds(written, setting):
+    document = written(topics(3, 10), f"hyperparameters.{setting}")
+    assert "learning_rate" in document["hyperparameters"] and "folds" not in document["data"]
+    assert "names_as_rows" not in document["hyperparameters"]
+
+
 def test_another_language_gets_a_multilingual_encoder(written):
     settings = written(topics(3, 10), text="Die Suppe ist nicht gut")["hyperparameters"]
     assert settings["model_name_or_path"] == recipe.MULTILINGUAL_ENCODER

@@ -13,7 +13,7 @@ from nlptrials.models.pooled import PooledModel
 from nlptrials.training.plan import prepare
 from nlptrials.training.probe import Probe
 from nlptrials.training.trial import TextTrial
-from support.tiny import sample_rows, write_csv
+from support.tiny import ROOT, sample_rows, write_csv
 from support.training import LSTM, assert_same_run, changed, fit, make_trial
 
 FEW = {"max_train_rows": 96, "max_validation_rows": 32}
@@ -101,6 +101,33 @@ def test_the_probe_alone_is_a_whole_run(config, tmp_path):
     assert "probe" not in result["baselines"] and (tmp_path / "report.html").exists()
     assert nlptrials.run(alone, out=tmp_path) == result
     assert nlptrials.run(tmp_path / "experiment.yaml", out=tmp_path) == result
+
+
+@pytest.mark.parametrize(
+    "setting", [{"lora_rank": 4}, {"weight_decay": 0.1}, {"dropout": 0.2}, {"schedule": "cosine"}]
+)
+def test_a_setting_that_only_training_reads_fine_tunes_the_probe(config, setting):
+    assert prepare(load_experiment(changed(config, FEW, **ALONE, **setting))).schedule.steps == 9
+
+
+def test_the_probe_alone_says_that_nothing_is_fine_tuned(config, tmp_path, capfd):
+    for name, settings in {"alone": ALONE, "tuned": {"probe": True}}.items():
+        fit(config, tmp_path / name, FEW, **settings)
+        assert ("Only its head is fitted" in capfd.readouterr().err) == (name == "alone")
+
+
+def test_the_probe_keeps_its_class_weights_beside_a_plug_ins_loss(config):
+    focal = {"plugins": [str(ROOT / "examples/parts.py")], "loss": "focal"}
+    plain, plugged = (probe_of(config, class_weights={"billing": 3}, **s) for s in ({}, focal))
+    torch.testing.assert_close(plugged.fit(), plain.fit())
+    with pytest.raises(UserError, match="takes no class_weights"):
+        probe_of(config, class_weights="balanced", **focal, probe=False)
+
+
+def test_names_are_left_out_where_there_are_none(config, tmp_path):
+    data = relabelled(tmp_path, lambda row: len(row["text"]) + 0.5)
+    named, plain = probe_of(config, data, names_as_rows=True), probe_of(config, data)
+    torch.testing.assert_close(named.fit(), plain.fit())
 
 
 def test_the_probe_is_kept_when_fine_tuning_is_worse(config, tmp_path):

@@ -10,6 +10,7 @@ from nlptrials.data.examples import Corpus, Schema
 from nlptrials.files import read_record
 from nlptrials.tasks import TASKS
 from nlptrials.tasks.head import TaskHead
+from nlptrials.training.pooling import asks_for_training
 
 GENERAL_ENCODER = "intfloat/e5-small-v2"
 INTENT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
@@ -47,7 +48,8 @@ def few_label_recipe(corpus: Corpus, english: bool, asked: Hyperparameters) -> R
         settings.append(("prefix", prefix, "E5 was trained with it."))
     settings.append(("pooling", "mean", None))
     size = f"{per_label:,.0f} rows a label" if schema.labels else f"{rows:,} rows"
-    fine_tunes = rows >= FINE_TUNING_ROWS and per_label >= FINE_TUNING_PER_LABEL
+    enough = rows >= FINE_TUNING_ROWS and per_label >= FINE_TUNING_PER_LABEL
+    fine_tunes = enough or asks_for_training(asked)
     if fine_tunes:
         settings += [
             ("probe", True, f"With {size}, a head is fitted on the frozen encoder first."),
@@ -75,9 +77,10 @@ def _suits_encoder(schema: Schema) -> bool:
 
 def _allows_encoder(asked: Hyperparameters) -> bool:
     other_parts = asked.plugged_head or asked.tokenizer_name or asked.backend == "lazy"
-    if other_parts or asked.model_type or asked.pooling == "first":
+    if other_parts or asked.model_type or asked.pooling == "first" or asked.probe is False:
         return False
-    return asked.model_name_or_path is None or is_encoder(asked.model_name_or_path)
+    name = asked.model_name_or_path
+    return name is None or bool(asked.probe) or asked.pools_mean or is_encoder(name)
 
 
 def is_encoder(name: str) -> bool:

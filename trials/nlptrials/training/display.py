@@ -24,6 +24,11 @@ class Display(pytorch.PyTorchCallback):
             f"Training {trial.plan.source.name} for {steps:,} steps on {trial.context.device} "
             f"({where}, {compute.precision}, {compute.kernel} kernel)."
         )
+        if not self.schedule.schedule_steps:  # The folds may also stop a final model at step 0.
+            console.say(
+                "Only its head is fitted. To fine-tune it too, set hyperparameters.epochs and "
+                "learning_rate."
+            )
         if done:
             console.say(f"Resuming from step {done:,}.")
         self.progress = self._open.enter_context(console.progress("Training", steps, "steps", done))

@@ -157,7 +157,8 @@ def _check_parts(settings: Hyperparameters, source: Source, task: Task) -> None:
         if getattr(settings, key) and key not in task.confidence_keys:
             raise UserError(f"hyperparameters.{key} has no use in {task.name}. Remove it.")
     plugged_loss = settings.plugged_loss
-    if plugged_loss and settings.class_weights:
+    # A probe minimises the task's own loss, so it has a use for the weights.
+    if plugged_loss and settings.class_weights and not settings.probe:
         raise UserError(f"The loss {settings.loss} takes no class_weights. Remove one of the two.")
     if settings.teacher and not settings.alpha and (plugged_loss or settings.class_weights):
         console.warn(

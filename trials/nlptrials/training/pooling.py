@@ -12,7 +12,16 @@ from nlptrials.models.source import Source
 
 POOLING_KEYS = ("pooling", "probe", "names_as_rows")
 # A probe is fine-tuned if any of these is given, as each would do nothing otherwise.
-TRAINING_KEYS = ("learning_rate", "epochs", "teacher", "loss", "trial")
+TRAINING_KEYS = {
+    *("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm", "dropout"),
+    *("epochs", "num_training_steps", "schedule", "warmup_ratio", "num_warmup_steps"),
+    *("teacher", "loss", "trial", "lora_rank"),
+}
+
+
+def asks_for_training(given: Hyperparameters) -> bool:
+    written = given.model_dump(exclude_unset=True, exclude_none=True)
+    return given.epochs != 0 and bool(written.keys() & TRAINING_KEYS)
 
 
 def settle_pooling(
@@ -27,11 +36,13 @@ def settle_pooling(
         if changes:
             console.say(f"{reason}, so these are left out: {', '.join(changes)}.")
     elif settings.probe:
-        _check_probe(settings, schema)
+        _check_probe(settings)
         changes = {"pooling": "mean"}
-        written = given.model_dump(exclude_unset=True, exclude_none=True)
-        if settings.epochs is not None and not written.keys() & {*TRAINING_KEYS}:
+        if settings.epochs is not None and not asks_for_training(given):
             changes["epochs"] = 0.0
+        if settings.names_as_rows and (schema.pairs or not schema.labels):
+            console.say("names_as_rows needs single texts and named labels, so it is left out.")
+            changes["names_as_rows"] = None
     elif settings.names_as_rows:
         console.warn("There is no hyperparameters.probe, so names_as_rows does nothing.")
     settings = settings.model_copy(update=changes)
@@ -48,13 +59,9 @@ def _no_pooling(settings: Hyperparameters, source: Source) -> str | None:
     return "backend: lazy reads the first token" if settings.backend == "lazy" else None
 
 
-def _check_probe(settings: Hyperparameters, schema: Schema) -> None:
+def _check_probe(settings: Hyperparameters) -> None:
     if settings.pooling == "first":
         raise UserError(
             "hyperparameters.probe fits a head on the mean of the tokens. Set pooling: mean, or "
             "probe: false."
-        )
-    if settings.names_as_rows and (schema.pairs or not schema.labels):
-        raise UserError(
-            "hyperparameters.names_as_rows needs single texts, and labels with names. Remove it."
         )
