@@ -151,7 +151,7 @@ class Service:
     async def _predictions(self, request: Request, rows: list[Row]) -> list[Prediction]:
         """Clients that time out and retry would otherwise fill the queue with work for nobody."""
         result = asyncio.wrap_future(self.batcher.submit(rows))
-        left = asyncio.ensure_future(request.receive())
+        left: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait([result, left], return_when=asyncio.FIRST_COMPLETED)
             if not result.done():

@@ -56,7 +56,7 @@ def export(
     with output.writing() as draft:
         _write(request, source, draft)
         # transformers' own model runs a plain folder, as it will for the user.
-        plain = {"remove_padding": False, "pooling": None}
+        plain: dict[str, Any] = {"remove_padding": False, "pooling": None}
         copy = open_predictor(str(draft), request.device, Cache.open(), True, **plain)
         if request.form == "transformers":  # Which we would otherwise widen to fp32.
             formats.in_precision(copy.model, request.precision)
