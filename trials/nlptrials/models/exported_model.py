@@ -49,4 +49,4 @@ def _open_graph(manifest: Manifest, file: Path) -> Any:
     with opening(file):
         if manifest.form == "pt2":
             return torch.export.load(file).module()
-        return torch.jit.load(file)  # type: ignore[no-untyped-call]
+        return torch.jit.load(file)
