@@ -21,3 +21,5 @@ searcher:
   name: single
   metric: f1
   smaller_is_better: false
+log_policies:  # A mistake in the config, or a diverged loss, is not retried.
+  - {name: nlptrials fatal error, pattern: '\[nlptrials\] fatal error', action: cancel_retries}
