@@ -4,13 +4,14 @@ import json
 import shutil
 
 import pytest
+from torch.utils._pytree import tree_leaves
 
 import nlptrials
 from nlptrials.config.document import read_document
 from support.made_up import MRPC, write
 from support.replay import recording, replaying
 from support.tiny import SAMPLE
-from support.training import last_checkpoint
+from support.training import changed, last_checkpoint
 
 IDS = {"asha": 21, "seeds": 18, "mixed": 42}
 
@@ -111,6 +112,49 @@ def test_a_single_trial_gives_a_single_runs_folder(collect, on_mrpc, tmp_path):
     result = collect("seeds", on_mrpc, *single, replies=replies).json
     assert "search" not in result and round(result["metrics"]["accuracy"], 4) == 0.7279
     assert (tmp_path / "out" / "model").is_dir() and not (tmp_path / "out" / "trials").exists()
+
+
+def as_recorded(config, local):
+    """The recording of one trial, with a local run's config and validations."""
+    replies = recording("seeds")
+    recorded = reply_to(replies, "experiments/18")["experiment"]["config"]
+    recorded |= config | {"searcher": recorded["searcher"] | {"name": "single"}}
+    trials = reply_to(replies, "18/trials")["trials"]
+    trials[:] = [trials[0] | {"hparams": config["hyperparameters"]}]
+    for reply in replies:
+        if "group" in reply["query"]:
+            reports = reply["lines"][0]["result"]["metrics"]
+            validations = local["history"] if reply["query"]["group"] == "validation" else []
+            reports[:] = [
+                reports[0]
+                | {"totalBatches": v["step"], "metrics": {"validation_metrics": v["metrics"]}}
+                for v in validations
+            ]
+    for checkpoint in reply_to(replies, "/checkpoints")["checkpoints"]:
+        checkpoint["metadata"]["steps_completed"] = local["best_step"]
+    return replies
+
+
+@pytest.mark.parametrize(
+    ("test", "settings"), [(None, {}), (0.1, {"probe": True, "epochs": 0}), (0.1, {"lora_rank": 2})]
+)
+def test_a_collected_trial_has_the_local_runs_model_and_figures(
+    collect, config, tmp_path, test, settings
+):
+    confident = {"calibrate": True, "target_precision": 0.1}
+    config = changed(config, {"max_train_rows": 64, "test": test}, **confident, **settings)
+    local = nlptrials.run(config, out=tmp_path / "local")
+    trained = last_checkpoint(tmp_path / "local"), ()
+    result = collect("seeds", trained, replies=as_recorded(config, local)).json
+    for key in ("best_step", "metrics", "intervals", "confidence"):
+        assert numbers(result[key]) == pytest.approx(numbers(local[key]), abs=1e-4), key
+    assert result["confidence"]["temperature"] and result["confidence"]["coverage"]
+    ours, theirs = (tmp_path / run / "model" / "model.safetensors" for run in ("out", "local"))
+    assert ours.read_bytes() == theirs.read_bytes()
+
+
+def numbers(value):
+    return tree_leaves(json.loads(json.dumps(value, sort_keys=True)))
 
 
 def test_what_cannot_be_collected_is_named_and_leaves_no_folder(collect, on_mrpc, tmp_path):

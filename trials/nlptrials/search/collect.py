@@ -25,6 +25,7 @@ from nlptrials.training.determined.controller import saved_digests
 from nlptrials.training.metric import ALIASES
 from nlptrials.training.plan import Plan, prepare
 from nlptrials.training.predictions import write_predictions
+from nlptrials.training.recorder import publish_model
 from nlptrials.training.result import Result
 from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.saved import trial_folder
@@ -167,5 +168,5 @@ def _unpack(job: Job, plan: Plan, trial: Trial, checkpoint: Path, keep_model: bo
         )
     )
     if keep_model:
-        (checkpoint / "model").rename(folder.path / "model")
+        publish_model(checkpoint, folder.path, plan)
     remove(checkpoint)

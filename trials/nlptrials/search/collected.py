@@ -18,7 +18,8 @@ def result_of(job: Job, trial: ClusterTrial) -> Result:
         # A tie keeps the earlier step, unless the master has kept only the later one's checkpoint.
         return job.sign * report.metrics[job.metric], report.step not in trial.checkpoints
 
-    scored = (each for each in trial.validations if each.step and job.metric in each.metrics)
+    first = 0 if trial.settings.get("probe") else 1  # Only a probe is a model at step 0.
+    scored = (e for e in trial.validations if e.step >= first and job.metric in e.metrics)
     best, status = min(scored, key=rank, default=None), _status(job.experiment.searcher, trial)
     return Result(
         name=job.experiment.document.get("name"),

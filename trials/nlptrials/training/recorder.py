@@ -99,7 +99,7 @@ class Recorder(pytorch.PyTorchCallback):
         if history.best_step == history.steps and history.best_checkpoint:
             checkpoint = self.folder.checkpoints / history.best_checkpoint
             if plan.corpus.fold in (None, FINAL):
-                _publish_model(checkpoint, out, plan)
+                publish_model(checkpoint, out, plan)
             if plan.corpus.fold is None:
                 _publish_predictions(checkpoint, out, plan, logits)
         self.folder.write_result(result_so_far(plan, history, compute))
@@ -127,14 +127,14 @@ def restore_best(folder: RunFolder, plan: Plan, result: Result) -> None:
                 f"{out / 'model'} is gone, and no checkpoint holds the best model, of step "
                 f"{result.best_step:,}. Restore it, or train again with another --out."
             )
-        _publish_model(checkpoint, out, plan)
+        publish_model(checkpoint, out, plan)
         add_to_card(out / "model", result)
         console.say(f"Published {out / 'model'} again, from the checkpoint.")
     if checkpoint and not (out / "predictions.jsonl").exists():
         _publish_predictions(checkpoint, out, plan)
 
 
-def _publish_model(checkpoint: Path, out: Path, plan: Plan) -> None:
+def publish_model(checkpoint: Path, out: Path, plan: Plan) -> None:
     with replacing(out / "model") as draft:
         if (checkpoint / "model" / "adapter_config.json").is_file():
             from nlptrials.models.merge import merge
