@@ -7,11 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
+import nlptrials
 from nlptrials import UserError
 from nlptrials.config.cluster import Slurm
 from nlptrials.config.experiment import load_experiment
 from nlptrials.engines import remote, slurm, storage
-from nlptrials.engines.base import Exit, supervise
+from nlptrials.engines.base import Exit, start_missing, supervise
 from nlptrials.errors import RunFailed
 from nlptrials.training.plan import prepare
 from support.tiny import SAMPLE
@@ -28,6 +29,9 @@ from support.training import LSTM, changed, write_config
         ("--engine slurm --sbatch -N2", "nlptrials sets -N itself"),
         ("--engine slurm --sbatch partition=gpu", "not an sbatch option"),
         ("--engine slurm --sbatch --time=1\nreboot", "not an sbatch option"),
+        ('--engine slurm slurm.gpu_type="a100\\ntrue"', "slurm.gpu_type"),
+        ("--engine slurm --sbatch --job=mine", "nlptrials sets --job itself"),
+        ("--engine slurm --sbatch --clusters=other", "Set SLURM_CLUSTERS"),
         ("--engine slurm --slots 3 slurm.slots_per_node=2", "a multiple"),
         ("--engine slurm slurm.partition=gpu", "slurm.partition is not a setting"),
         ("--engine slurm --test", "--test runs on this machine"),
@@ -75,6 +79,24 @@ def test_a_job_asks_for_gpus_where_its_partition_has_them(
     with engine.connected():
         asked = engine._parameters()
     assert (asked["gres"], asked["nodes"], asked["ntasks_per_node"]) == (gres, 2, 4)
+    monkeypatch.setenv("SBATCH_PARTITION", "big")  # sbatch prefers it to the options.
+    assert engine._partition_has_gpus()
+
+
+def test_ray_is_sent_no_secret(config, tmp_path, monkeypatch):
+    ray = pytest.importorskip("ray")
+    sent = {}
+
+    def refuse(_, runtime_env, **__):
+        sent.update(runtime_env["env_vars"])
+        raise ConnectionError
+
+    monkeypatch.setattr(ray, "init", refuse)
+    for name in ("RAY_ADDRESS", "NLPTRIALS_MIRROR", "NLPTRIALS_API_KEY", "HF_TOKEN"):
+        monkeypatch.setenv(name, "127.0.0.1:1")
+    with pytest.raises(UserError, match="Check RAY_ADDRESS"):
+        nlptrials.run(changed(config, **LSTM), out=tmp_path / "out", engine="ray")
+    assert "NLPTRIALS_MIRROR" in sent and not {"NLPTRIALS_API_KEY", "HF_TOKEN"} & sent.keys()
 
 
 @pytest.fixture
@@ -146,3 +168,14 @@ def test_preemptions_are_never_given_up_on_and_the_third_death_is(tmp_path):
     with pytest.raises(RunFailed, match=f"died, 3 times.*{tmp_path}"):
         supervise(engine, 1, lambda _: print, lambda *_: False, lambda: False)
     assert engine.script == [Exit()]
+
+
+def test_a_refused_worker_takes_the_others_with_it():
+    def work_of(worker):
+        if worker:
+            raise UserError("Too many jobs.")
+
+    engine = scripted()
+    with pytest.raises(UserError, match="Too many"):
+        start_missing(engine, 2, work_of)
+    assert not engine.running()

@@ -117,6 +117,18 @@ def test_ctrl_c_cancels_the_jobs(gate, tmp_path):
     assert not jobs()
 
 
+def test_a_shells_defaults_for_slurm_hide_no_job(gate, tmp_path, monkeypatch, capsys):
+    options = {"out": tmp_path / "out", "engine": "slurm", "sbatch": ["--hold"], "detach": True}
+    with monkeypatch.context() as shell:
+        shell.setenv("SBATCH_JOB_NAME", "mine")
+        shell.setenv("SQUEUE_PARTITION", "urgent")
+        for _ in range(2):
+            nlptrials.run(gate.config(GRID), **options)
+    [job] = jobs()
+    assert f"Picking up Slurm job {job}" in capsys.readouterr().err
+    slurm("scancel", job)
+
+
 def test_a_workers_error_reaches_the_terminal_with_its_log(gate, tmp_path, cli):
     (gate.folder / "mistake").touch()
     command = ("run", write_config(tmp_path / "one.yaml", gate.config()), "--engine", "slurm")

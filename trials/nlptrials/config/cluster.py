@@ -2,9 +2,9 @@
 
 import re
 import shlex
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from nlptrials.config.section import Section
 
@@ -25,7 +25,7 @@ OUR_SBATCH_OPTIONS = (
 
 class Slurm(Section):
     slots_per_node: PositiveInt | None = None
-    gpu_type: str | None = None
+    gpu_type: Annotated[str, Field(pattern=r"^[\w.+-]+$")] | None = None  # It goes into a script.
     sbatch_args: tuple[str, ...] = ()
 
     @model_validator(mode="after")
@@ -35,7 +35,10 @@ class Slurm(Section):
                 raise ValueError(f"{given!r} is not an sbatch option. Write --partition=gpu")
         for word in self.words():
             option = word.partition("=")[0] if word.startswith("--") else word[:2]
-            if option in OUR_SBATCH_OPTIONS:
+            if option in ("--clusters", "--cluster", "-M"):
+                raise ValueError(f"squeue would not find a job with {option}. Set SLURM_CLUSTERS")
+            # sbatch takes any abbreviation of a long option.
+            if len(option) > 1 and any(ours.startswith(option) for ours in OUR_SBATCH_OPTIONS):
                 raise ValueError(
                     f"nlptrials sets {option} itself. Remove it; --workers, --slots and "
                     "slurm.slots_per_node give the jobs their size"

@@ -47,8 +47,12 @@ class Engine(Protocol):
 
 
 def start_missing(engine: Engine, workers: int, work_of: Callable[[int], Work]) -> None:
-    for worker in sorted(set(range(workers)) - engine.running()):
-        engine.start(worker, work_of(worker))
+    try:
+        for worker in sorted(set(range(workers)) - engine.running()):
+            engine.start(worker, work_of(worker))
+    except BaseException:  # A cluster may take some jobs and refuse the next.
+        engine.cancel()
+        raise
 
 
 def supervise(

@@ -25,8 +25,8 @@ from nlptrials.engines.worker import Assignment, Outcome, log_of, serve
 from nlptrials.errors import UserError, first_line
 
 PACKAGE = Path(__file__).parents[1]
-# Not HF_TOKEN: Ray shows these to whoever can see its dashboard.
 SENT_VARIABLES = ("NLPTRIALS_", "HF_HOME", "HF_HUB_", "HF_ENDPOINT")
+SECRETS = ("_KEY", "_TOKEN")  # Ray shows what is sent to whoever can see its dashboard.
 SECONDS_BETWEEN_POLLS = 0.25
 
 
@@ -48,7 +48,8 @@ class RayEngine(RemoteEngine):
     def connected(self) -> Iterator[None]:
         self.workers: dict[int, _Worker] = {}
         self.threads = int(os.environ.get("OMP_NUM_THREADS") or 1)
-        variables = {k: v for k, v in os.environ.items() if k.startswith(SENT_VARIABLES)}
+        sent = (k for k in os.environ if k.startswith(SENT_VARIABLES) and not k.endswith(SECRETS))
+        variables = {name: os.environ[name] for name in sent}
         environment = {
             "py_modules": [str(PACKAGE), *_own_modules(self.plugins)],
             "env_vars": variables | {"OMP_NUM_THREADS": str(self.threads)},

@@ -33,6 +33,11 @@ ENDED = (
 SECONDS_BETWEEN_POLLS = 0.25  # Of the logs. squeue is asked ever more rarely while nothing ends:
 SECONDS_BETWEEN_QUERIES = (1.0, 30.0)
 SECONDS_TO_CANCEL = 120.0
+# A shell's defaults for Slurm's commands that would make us lose sight of a job, or of its log.
+IGNORED_VARIABLES = (
+    *("SBATCH_JOB_NAME", "SBATCH_ARRAY_INX", "SBATCH_OUTPUT", "SBATCH_ERROR"),
+    *("SQUEUE_", "SINFO_", "SCANCEL_"),
+)
 
 
 class SlurmEngine(RemoteEngine):
@@ -101,7 +106,8 @@ class SlurmEngine(RemoteEngine):
 
     def stop(self) -> None:
         if self.jobs:  # Slurm sends SIGTERM, and waits a while before it kills.
-            subprocess.run(["scancel", "--quiet", *self.jobs.values()], check=False)
+            command = ["scancel", "--quiet", *self.jobs.values()]
+            subprocess.run(command, check=False, env=_environment())
             self._ask_soon()
 
     def cancel(self) -> None:
@@ -123,7 +129,8 @@ class SlurmEngine(RemoteEngine):
         return {job: (name, state) for job, state, name in rows}
 
     def _partition_has_gpus(self) -> bool:
-        chosen = self.cluster.slurm.partition() or os.environ.get("SBATCH_PARTITION")
+        # sbatch lets its variables override a script's options.
+        chosen = os.environ.get("SBATCH_PARTITION") or self.cluster.slurm.partition()
         for line in _ask("sinfo", "--noheader", "--all", "--format=%P %G"):
             name, _, resources = line.partition(" ")
             used = name.rstrip("*") in chosen.split(",") if chosen else name.endswith("*")
@@ -169,9 +176,14 @@ class SlurmEngine(RemoteEngine):
 @contextlib.contextmanager
 def _outside_any_job() -> Iterator[None]:
     """If this command is itself in a job, its workers must not inherit that job's size."""
-    kept = {k: v for k, v in os.environ.items() if k.startswith(("SLURM_CONF", "SBATCH_"))}
+    own = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")
+    kept = {k: v for k, v in _environment().items() if k.startswith(own)}
     with submitit.helpers.clean_env(), mock.patch.dict(os.environ, kept):
         yield
+
+
+def _environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if not k.startswith(IGNORED_VARIABLES)}
 
 
 def _slots_per_node(cluster: Cluster) -> int:
@@ -179,7 +191,9 @@ def _slots_per_node(cluster: Cluster) -> int:
 
 
 def _ask(*command: str) -> list[str]:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", env=_environment()
+    )
     if done.returncode:
         raise RunFailed(f"{command[0]} failed: {done.stderr.strip()}.")
     return done.stdout.splitlines()
