@@ -11,6 +11,7 @@ from nlptrials import UserError
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
 from nlptrials.data.user_files.loading import read_train
+from nlptrials.data.user_files.remembered import load_scored
 from nlptrials.io.cache import Cache
 from support.saved import delimited
 from support.tagged import conll, json_lines, made_sentences, text_and_spans
@@ -210,6 +211,50 @@ def test_classes_stay_classes(read):
     both = [{"text": t, "spans": s, "label": "ab"[len(t) % 2]} for t, s in MARKED]
     assert read(json_lines(both)).schema.kind == "classification"
     assert marked(read(json_lines(both), label="spans")) == MARKED
+
+
+@pytest.mark.parametrize("name", ["stars", "mood"])
+@pytest.mark.parametrize("beside", ["spans", "tokens", "tags"])
+def test_a_class_of_any_name_wins_over_notes_on_the_words(read, name, beside):
+    rows = []
+    for at, ((text, spans), lists) in enumerate(zip(MARKED, LISTS, strict=True)):
+        notes = {"spans": {"entities": spans}, "tokens": {"tokens": lists["tokens"]}, "tags": lists}
+        rows.append({"text": text, **notes[beside], name: "ab"[at % 2]})
+    schema = read(json_lines(rows)).schema
+    assert (schema.kind, schema.columns["label"]) == ("classification", name)
+
+
+def test_a_column_that_is_no_texts_class_leaves_tags_as_the_label(read):
+    words = [row | {"source": "ab"[at % 2]} for at, row in enumerate(LISTS)]
+    assert marked(read(json_lines(words))) == MARKED
+    spans = [{"text": t, "entities": s, "language": "en"} for t, s in MARKED]
+    assert marked(read(json_lines(spans))) == MARKED
+
+
+def test_lists_of_one_word_and_one_label_are_not_tags(read):
+    rows = [{"words": [f"w{n}"], "labels": ["ab"[n % 2]]} for n in range(20)]
+    assert read(json_lines(rows)).schema.kind == "multi_label"
+
+
+def test_short_texts_that_repeat_between_blank_lines_stay_classes(read):
+    names = [[(f"name{n + m}", "FM"[m % 2]) for m in range(5)] for n in range(8)]
+    assert list(read("name,gender\n" + conll(names, ",")).schema.labels) == ["F", "M"]
+    turns = [[(f"我想把这个退掉{n + m}", "ab"[m % 2]) for m in range(5)] for n in range(8)]
+    assert read(conll(turns)).schema.kind == "classification"
+
+
+def test_spans_under_another_kind_name_the_kind_that_learns_them(read):
+    rows = json_lines({"text": text, "label": spans} for text, spans in MARKED)
+    with pytest.raises(UserError, match=r"data\.kind to token_classification"):
+        read(rows, kind="classification")
+    assert marked(read(rows, kind="token_classification")) == MARKED
+
+
+def test_a_model_of_spans_is_scored_on_a_conll_file(read, tmp_path):
+    schema = read(json_lines({"text": text, "label": spans} for text, spans in MARKED)).schema
+    (path := tmp_path / "new.conll").write_text(conll(SENTENCES))
+    _, rows = load_scored(str(path), schema, Cache.open(), {})
+    assert [(gold.text, list(map(list, gold.spans))) for gold in rows.gold] == MARKED
 
 
 def test_numbered_tags_need_their_names(read):

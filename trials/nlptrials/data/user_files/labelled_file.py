@@ -138,7 +138,8 @@ def _refuse_spans(cells: LabelCells) -> None:
         if spans_in(cell):
             raise UserError(
                 f"{cells.place(value)}: column {cells.columns[0]} marks spans inside the text, and "
-                "this kind of task labels whole texts. Set data.label to a column of such labels."
+                "this kind of task labels whole texts. Set data.label to a column of such labels, "
+                "or data.kind to token_classification to learn the spans."
             )
 
 

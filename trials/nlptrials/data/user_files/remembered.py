@@ -77,7 +77,9 @@ def open_like(
     several = None if texts_alone else allows_several(keys)
     with open_table(path, keys, cache, wanted, texts_alone, several, split) as table:
         stale: dict[str, None] = {}
-        if "text" not in overrides and not _keeps_text(table, keys.text):
+        if "text" not in overrides and (
+            not _keeps_text(table, keys.text) or _has_other_form(table, schema, keys.text)
+        ):
             stale["text"] = None
         if "label" not in overrides and not _keeps_label(table, keys.label, bool(stale)):
             stale["label"] = None
@@ -98,6 +100,12 @@ def texts_in(table: Table, schema: Schema) -> tuple[Table, columns.Texts]:
     if _keeps_text(table, key):
         return table, columns.find_texts(table, key)
     return table, columns.guess_texts(table, [], schema.pairs)
+
+
+def _has_other_form(table: Table, schema: Schema, key: Any) -> bool:
+    """Whether the task finds its texts in another column, as in a file of words."""
+    own = reader_of(schema.kind).with_texts(table, key)
+    return own is not None and key is not None and columns.key_of(table, own[1]) != key
 
 
 def _positions(key: Any) -> list[int]:

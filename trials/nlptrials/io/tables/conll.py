@@ -16,6 +16,7 @@ from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest
 
 SAMPLE_CHARACTERS = 50_000
 LONGEST_SENTENCES = 80  # In words, on average.
+LONGEST_WORDS = 4  # In ideographs, on average.
 SEPARATORS = ("\t", " ", ",", ";", "|")
 CONLLU = ("id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 WORD_NAMES = ("token", "tokens", "word", "words", "form", "text")
@@ -23,6 +24,7 @@ TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "nertag", "nertags", "pos"
 
 _ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
 _COMMENT = re.compile(r"#\s*(\w[\w .-]* = |new(doc|par)\b)")
+_IDEOGRAPH = re.compile("[\u4e00-\u9fff]")
 _QUOTED = re.compile(r'".+"')
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # The id of a multiword token, or of an empty node.
 
@@ -115,7 +117,22 @@ def is_conll(lines: Lines, request: TableRequest) -> bool:
         return False
     # Sentences repeat their words and their tags. Texts with no spaces, as in Chinese, do not.
     distinct = max(len({cells[at] for cells in words}) for at in (0, -1))
-    return bool(expected) or (len(sentences) > 4 and distinct < 0.9 * len(words))
+    repeats = len(sentences) > 4 and distinct < 0.9 * len(words)
+    return bool(expected) or (repeats and not _are_texts(words))
+
+
+def _are_texts(words: list[list[str]]) -> bool:
+    """Whether the lines are a table's: under a header of its own, or too long for Chinese words."""
+    first, *tags = (cells[-1] for cells in words)
+    if first not in tags and not first.isupper() and not _is_header(words[0]):
+        return True
+    ideographs = sum(len(_IDEOGRAPH.findall("".join(cells))) for cells in words)
+    return ideographs > LONGEST_WORDS * len(words)
+
+
+def _is_header(cells: list[str]) -> bool:
+    folded = list(map(fold_name, cells))
+    return folded[0] in WORD_NAMES and folded[-1] in TAG_NAMES and cells[-1].islower()
 
 
 def _is_conllu(columns: Columns, words: list[list[str]]) -> bool:
@@ -141,8 +158,7 @@ def read_conll(lines: Lines, request: TableRequest) -> Table:
         raise UserError(f"{source} has no words. Write one on each line, followed by its tag.")
     header = request.layout.header
     if header is None:
-        folded = list(map(fold_name, words[0]))
-        header = folded[0] in WORD_NAMES and folded[-1] in TAG_NAMES and words[0][-1].islower()
+        header = _is_header(words[0])
     header_line = first[0][0] if header else None
     is_conllu = _is_conllu(columns, words)
     names, label = (list(CONLLU), CONLLU.index("upos")) if is_conllu else _names(words, header)

@@ -41,6 +41,8 @@ def read_table(table: Table, keys: Reading, others: dict[str, list[int]]) -> Lab
     if (found := _find_columns(table, keys)) is None:
         return None
     text, label, has_words = found
+    if not keys.kind and keys.label is None and _has_class(table, keys, others):
+        return None
     extras = read_columns(table, [], others)[2] if others else {}
     cells = {}
     for row, (line, own) in enumerate(table.rows()):
@@ -108,6 +110,8 @@ def _find_columns(table: Table, keys: Reading) -> tuple[int, int, bool] | None:
         words = texts or _named(table, WORDS) or _named(table, names.TEXT)
         words = [at for at in words if keys.kind or _holds_lists(table, at)]
         tags = [at for at in candidates if words and at != words[0] and _fits(table, words[0], at)]
+        if not keys.kind:  # A text has as many words as its tokens, and one word may have a class.
+            tags = [at for at in tags if _holds_several(table, at, bool(label))]
         if spans:
             taken = [at for at in every if at in spans or _holds_lists(table, at)]
             found = (texts or columns.guess_texts(table, taken, False)[0])[-1], spans[0], False
@@ -126,6 +130,23 @@ def _find_columns(table: Table, keys: Reading) -> tuple[int, int, bool] | None:
     return found
 
 
+def _has_class(table: Table, keys: Reading, others: dict[str, list[int]]) -> bool:
+    """Whether the file has a text, and the likeliest label is a plain value that varies."""
+    taken = [each[0] for each in others.values()]
+    try:
+        if keys.text is None:
+            texts = columns.guess_texts(table, taken, None)
+        else:
+            texts = columns.find_texts(table, keys.text)
+        in_texts = [at for part in texts for at in part]
+        label = columns.guess_label(table, taken + in_texts)[0]
+    except UserError:
+        return False
+    if any(_holds_lists(table, at) for at in in_texts) or _holds_spans(table, label):
+        return False
+    return not _holds_lists(table, label) and len(columns.Profile.of(table, label).values) > 1
+
+
 def _named(table: Table, candidates: tuple[str, ...]) -> list[int]:
     folded = list(map(fold_name, table.names))
     return [folded.index(name) for name in candidates if name in folded]
@@ -142,6 +163,12 @@ def _holds_only(table: Table, at: int, cell: str) -> bool:
 def _holds_lists(table: Table, at: int) -> bool:
     cells = [row[at] for row in table.sample if row[at]]
     return bool(cells) and all(flat_list(cell) is not None for cell in cells)
+
+
+def _holds_several(table: Table, at: int, is_label: bool) -> bool:
+    """Whether a row has several tags. They may be a text only in the column of `data.label`."""
+    several = any(len(words_in(row[at])) > 1 for row in table.sample)
+    return several and (is_label or _holds_lists(table, at))
 
 
 def _fits(table: Table, words: int, tags: int) -> bool:
