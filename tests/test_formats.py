@@ -46,3 +46,27 @@ def test_a_paused_run_resumes(cli, expected, family):
     assert "Resuming from step 3" in output.err
     losses = [point["loss"] for point in output.json["train_loss"]]
     assert losses == pytest.approx(expected["losses"][family], abs=1e-4)
+
+
+@pytest.fixture
+def extended(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests" / "format_1_extended", tmp_path / "saved"))
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("model", ["pooled", "lora", "tagger", "calibrated", "onnx"])
+def test_pooled_adapted_tagging_and_calibrated_models_predict_as_they_did(extended, model):
+    found = nlptrials.load(model, "cpu").predict(extended["texts"], logits=True)
+    for row, saved in zip(found, extended["predictions"][model], strict=True):
+        np.testing.assert_allclose(row["logits"], saved["logits"], atol=1e-3)
+        assert [row.get(key) for key in ("label", "accepted")] == [
+            saved.get(key) for key in ("label", "accepted")
+        ]
+
+
+@pytest.mark.parametrize("run", ["pooled", "lora", "tagger"])
+def test_paused_probes_adapters_and_taggers_resume(cli, extended, run):
+    output = cli("run", f"{run}.yaml", "--out", run, "--device", "cpu", "--json")
+    assert "Resuming from step 3" in output.err
+    losses = [point["loss"] for point in output.json["train_loss"]]
+    assert losses == pytest.approx(extended["losses"][run], abs=1e-3)

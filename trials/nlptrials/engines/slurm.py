@@ -41,6 +41,9 @@ IGNORED_VARIABLES = (
 
 
 class SlurmEngine(RemoteEngine):
+    _asked: float  # When squeue was last asked.
+    _pause: float
+
     @classmethod
     def check(cls, cluster: Cluster) -> None:
         if not shutil.which("sbatch"):
