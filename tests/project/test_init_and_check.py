@@ -18,7 +18,7 @@ CLASSES = ["account", "billing", "delivery", "product"]
 def default_model(tiny, monkeypatch, tmp_path):
     monkeypatch.setattr(init, "DEFAULT_MODEL", tiny("bert"))
     monkeypatch.setattr(init, "MULTILINGUAL_MODEL", tiny("roberta"))
-    monkeypatch.setattr(init, "ENOUGH_STEPS", 1)
+    monkeypatch.setattr("nlptrials.training.schedule.ENOUGH_STEPS", 1)
     monkeypatch.setattr(init, "few_label_recipe", lambda *_: None)  # test_recipe.py has that.
     monkeypatch.chdir(tmp_path)
 

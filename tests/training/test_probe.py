@@ -124,6 +124,12 @@ def test_the_probe_keeps_its_class_weights_beside_a_plug_ins_loss(config):
         probe_of(config, class_weights="balanced", **focal, probe=False)
 
 
+@pytest.mark.parametrize(("epochs", "steps"), [(None, 30), (2, 6)])
+def test_a_head_that_replaces_the_probe_trains_long_enough_for_few_rows(config, epochs, steps):
+    head = {"plugins": [str(ROOT / "examples/parts.py")], "head": "mean", "epochs": epochs}
+    assert prepare(load_experiment(changed(config, FEW, **ALONE | head))).schedule.steps == steps
+
+
 def test_names_are_left_out_where_there_are_none(config, tmp_path):
     data = relabelled(tmp_path, lambda row: len(row["text"]) + 0.5)
     named, plain = probe_of(config, data, names_as_rows=True), probe_of(config, data)
@@ -176,7 +182,7 @@ def test_a_search_of_the_rate_fine_tunes_and_a_bilstm_learns_from_it(config, tmp
     search = nlptrials.run(written, searched, tmp_path / "tuned")
     assert [trial["steps"] for trial in search["trials"]] == [9, 9]
     student = fit(written, tmp_path / "small", teacher=str(tmp_path / "tuned"), **LSTM)
-    assert student["steps"] == 15
+    assert student["steps"] == 30
     assert not student["hyperparameters"].keys() & {"pooling", "probe"}
 
 

@@ -35,13 +35,12 @@ from nlptrials.project.language import MULTILINGUAL_MODEL, is_english
 from nlptrials.project.lengths import measure, sample_texts
 from nlptrials.project.recipe import Recipe, few_label_recipe
 from nlptrials.tasks import task_class
+from nlptrials.training.schedule import enough_epochs
 
 DEFAULT_MODEL = str(default_family().default_model)
 DEFAULTS = Hyperparameters()
 LENGTHS = (64, 128, 256, 512)
 ENOUGH_HELD_OUT_ROWS = 5000
-ENOUGH_STEPS = 200  # A new head learns little in fewer.
-MOST_EPOCHS = 10
 
 COMMENTS = {
     "data.text": "A column; [a, b] for pairs; [[a, b]] joins two.",
@@ -241,7 +240,7 @@ def _tokenizer(model: str, cache: Cache) -> Tokenizer | None:
 
 def _fit_training(draft: Draft, rows: int, metric: str) -> None:
     batch = 16 if rows < 2000 else 32
-    epochs = min(max(math.ceil(ENOUGH_STEPS * batch / rows), DEFAULT_EPOCHS), MOST_EPOCHS)
+    epochs = max(enough_epochs(rows, batch), DEFAULT_EPOCHS)
     draft.set("hyperparameters.global_batch_size", batch)
     draft.set("hyperparameters.learning_rate", DEFAULTS.learning_rate)
     draft.set("hyperparameters.epochs", epochs, "The best of them is kept.")

@@ -90,7 +90,8 @@ def prepare(
         **(DISTILLATION_DEFAULTS if distillation else {}),
     }
     defaults |= {"model_name_or_path": name, "model_type": source.model_type}
-    experiment = settle_pooling(experiment.with_defaults(defaults), given, source, corpus.schema)
+    experiment = experiment.with_defaults(defaults)
+    experiment = settle_pooling(experiment, given, source, corpus.schema, len(training))
     _check_fit(experiment.hyperparameters, source, pairs=bool(corpus.schema.pairs))
     _check_accumulation(experiment.hyperparameters, len(training))
     _check_parts(experiment.hyperparameters, source, task)

@@ -9,6 +9,7 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
 from nlptrials.models.source import Source
+from nlptrials.training.schedule import enough_epochs
 
 POOLING_KEYS = ("pooling", "probe", "names_as_rows")
 # A probe is fine-tuned if any of these is given, as each would do nothing otherwise.
@@ -25,7 +26,7 @@ def asks_for_training(given: Hyperparameters) -> bool:
 
 
 def settle_pooling(
-    experiment: Experiment, given: Hyperparameters, source: Source, schema: Schema
+    experiment: Experiment, given: Hyperparameters, source: Source, schema: Schema, rows: int
 ) -> Experiment:
     """`experiment` has its defaults filled in, and `given` is what the user wrote."""
     settings = experiment.hyperparameters
@@ -35,6 +36,10 @@ def settle_pooling(
         changes = {key: None for key in POOLING_KEYS if getattr(settings, key)}
         if changes:
             console.say(f"{reason}, so these are left out: {', '.join(changes)}.")
+        if settings.probe and settings.epochs and given.epochs is None:
+            # An experiment for a probe alone names no length, and has few rows.
+            enough = enough_epochs(rows, settings.global_batch_size)
+            changes["epochs"] = max(settings.epochs, float(enough))
     elif settings.probe:
         _check_probe(settings)
         changes = {"pooling": "mean"}

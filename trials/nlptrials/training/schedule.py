@@ -9,6 +9,9 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.searcher import Length
 from nlptrials.errors import UserError
 
+ENOUGH_STEPS = 200  # A new head learns little in fewer.
+MOST_EPOCHS = 10
+
 
 @dataclasses.dataclass(frozen=True)
 class Steps:
@@ -51,6 +54,11 @@ class Schedule:
             "cyclic": (1 + math.cos(math.pi * (past % cycle) / cycle)) / 2,
         }
         return settings.learning_rate * factors[settings.schedule]
+
+
+def enough_epochs(rows: int, batch: int) -> int:
+    """How many passes over a small file give a new head the steps that it needs."""
+    return min(math.ceil(ENOUGH_STEPS * batch / rows), MOST_EPOCHS)
 
 
 def make_schedule(experiment: Experiment, rows: int) -> Schedule:
