@@ -107,7 +107,18 @@ def test_a_margin_is_answered_by_the_exit_code(tmp_path, cli):
     assert cli("compare", a, b, "--margin", 0, "--metric", "loss").code == 3
     assert cli("compare", b, a, "--margin", 0, "--metric", "loss").code == 0
     assert cli("compare", a, b, "--margin", "nan").code == 2
-    assert "needs at least 3,000" in cli("compare", a, a, "--margin", 0.001).err
+
+
+def test_too_few_rows_do_not_pass_a_margin(tmp_path, cli):
+    # A model that is worse on 1 row in 200 agrees on all of 400 rows once in seven times.
+    a, b = write_run(tmp_path / "a", first(300)), write_run(tmp_path / "b", first(330))
+    agreeing = cli("compare", a, a, "--margin", 0.005)
+    assert agreeing.code == 3 and "400 independent rows can hide" in agreeing.err
+    assert cli("compare", a, a, "--margin", 0.01).code == 0
+    # A clear gain leaves room for those rows, and a loss is no share of the rows.
+    for other, metric in ((b, "accuracy"), (a, "loss")):
+        passed = cli("compare", a, other, "--margin", 0.005, "--metric", metric)
+        assert passed.code == 0 and "can hide" not in passed.err
 
 
 def test_the_classes_that_got_worse_are_listed(tmp_path, cli):

@@ -1,5 +1,6 @@
 """Tests whether models differ by more than noise, with a paired bootstrap over rows and seeds."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from nlptrials.config.section import suggest
 from nlptrials.console import progress
 from nlptrials.data.labels import find_label
 from nlptrials.errors import UserError
+from nlptrials.tasks import Task
 
 RESAMPLES = 2000
 ERROR_RATE = 0.05  # The chance that any line of the table calls noise a difference.
@@ -32,7 +34,8 @@ def compare(
     groups = (run.seeds[0].rows.groups for run in runs)
     units = Units(len(rows), next((each for each in groups if each is not None), None))
     lines, resampled = [_line(run, metric) for run in runs], _bootstrap(runs, metric, units)
-    tail = ERROR_RATE / (len(runs) - 1) / 2
+    tail, warnings = ERROR_RATE / (len(runs) - 1) / 2, list(comparison.caveats)
+    unseen = _unseen_fall(runs[0].seeds[0].task, metric, units)
     for line, draws in zip(lines[1:], resampled[1:], strict=True):
         low, high = np.quantile(draws - resampled[0], [tail, 1 - tail]).tolist()
         least_gain = -high if smaller_is_better(metric) else low
@@ -40,7 +43,14 @@ def compare(
         line["interval"] = [low, high]
         line["verdict"] = "noise" if low <= 0 <= high else "better" if least_gain > 0 else "worse"
         if margin is not None:
-            line["no_worse"] = least_gain >= -margin
+            too_few = unseen > 0 and line["difference"] - unseen < -margin <= least_gain
+            line["no_worse"] = least_gain >= -margin and not too_few
+            if too_few:
+                warnings.append(
+                    f"{len(units):,} independent rows can hide a further fall of {unseen:.2g} by "
+                    f"chance, which the interval of {line['run']} does not show. Add rows, or "
+                    "widen the margin."
+                )
     if runs[0].seeds[0].task.schema.labels:
         for line, classes in zip(lines[1:], worse_classes(runs[0], runs[1:], units), strict=True):
             line["worse_classes"] = classes
@@ -53,7 +63,7 @@ def compare(
         **({} if margin is None else {"margin": margin}),
         "confidence": 1 - 2 * tail,
         "runs": lines,
-        "warnings": [*comparison.caveats, *_margin_warnings(margin, len(units))],
+        "warnings": warnings,
     }
 
 
@@ -100,10 +110,7 @@ def _bootstrap(runs: Sequence[Run], metric: str, units: Units) -> NDArray[np.flo
     return means
 
 
-def _margin_warnings(margin: float | None, units: int) -> list[str]:
-    if not margin or margin * units >= UNSEEN_ROWS:
-        return []
-    return [
-        f"{units:,} independent rows can hide a fall of {margin:g} by chance, which the interval "
-        f"would not show. That margin needs at least {round(UNSEEN_ROWS / margin):,}."
-    ]
+def _unseen_fall(task: Task, metric: str, units: Units) -> float:
+    """For a score of right and wrong answers. Where two runs agree, resampling finds no spread."""
+    counts_answers = not task.gives_value and math.isfinite(task.metric_range(metric)[1])
+    return UNSEEN_ROWS / len(units) if counts_answers else 0.0
