@@ -202,3 +202,13 @@ def test_a_benchmark_becomes_a_sheet_of_its_training_rows(cli, benchmarks, tiny,
         enumerate(train)
     )
     assert cli("check", *shlex.split(done.err.partition("nlptrials run")[2])).code == 0
+
+
+def test_a_sheet_never_renames_a_label_that_looks_like_a_formula(audit, tmp_path):
+    rows = [row | {"label": row["label"].replace("card", "@card")} for row in topical()]
+    refused = audit(rows, "--out", "out.csv")
+    assert refused.code == 2 and "--out out.xlsx" in refused.err
+    assert not (tmp_path / "out.csv").exists()
+    assert audit(rows, "--out", "out.xlsx").code == 0
+    data = load_experiment(tmp_path / "a.yaml", ["data.train=out.xlsx"]).data
+    assert list(load_corpus(data, Cache.open()).schema.labels) == ["@card", "login", "parcel"]

@@ -45,7 +45,7 @@ def command(
     from nlptrials.io.outputs import Output
     from nlptrials.project.audit import audit
     from nlptrials.project.audit.rows import read_rows
-    from nlptrials.project.audit.sheet import write_sheet
+    from nlptrials.project.audit.sheet import check_labels_survive, write_sheet
 
     experiment = load_experiment(config, overrides)
     if out and out.suffix.lower() not in SPREADSHEETS:
@@ -53,6 +53,8 @@ def command(
     output = Output.new_file(out) if out else None  # An earlier one may hold corrections.
     data, cache = as_files(experiment.data), Cache.open(experiment.data.cache)
     rows = read_rows(data, cache)
+    if out:
+        check_labels_survive(out, rows)
     found = audit(dataclasses.replace(experiment, data=data), rows, device, to_label)
     keys = write_sheet(output, found, rows, data, cache) if output else None
     if as_json:

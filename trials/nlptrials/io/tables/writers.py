@@ -25,6 +25,11 @@ _FORMULA = re.compile(r"[\t\r]|[\s\0]*[=+\-@＝＋－＠]")
 _NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
+def could_run(text: str) -> bool:
+    """Whether a spreadsheet could run this cell of a CSV as a formula."""
+    return bool(_FORMULA.match(text)) and not NUMBER.fullmatch(text)
+
+
 @contextlib.contextmanager
 def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
     """Always uses double quotes. A spreadsheet knows no others, and could run part of a cell."""
@@ -39,7 +44,7 @@ def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
 
     def inert(text: str) -> str:
         nonlocal guarded
-        if not _FORMULA.match(text) or NUMBER.fullmatch(text):
+        if not could_run(text):
             return text
         guarded += 1
         return "'" + text

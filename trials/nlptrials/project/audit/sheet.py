@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,28 @@ from nlptrials.config.data import DataConfig, Layout
 from nlptrials.data.examples import TEXT_NAMES
 from nlptrials.data.user_files.columns import find_texts
 from nlptrials.data.user_files.loading import open_train
+from nlptrials.errors import UserError
 from nlptrials.inference.results import cell_format, sheet_writer, unused_names
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Output
+from nlptrials.io.tables.cells import excerpt
 from nlptrials.io.tables.dialect import Dialect
 from nlptrials.io.tables.table import Remarks, Row, Table
+from nlptrials.io.tables.writers import could_run
 from nlptrials.project.audit.rows import AuditRows
 from nlptrials.tasks import task_for
 
 ADDED = ("suggested", "score", "audit", "row")
+
+
+def check_labels_survive(path: Path, rows: AuditRows) -> None:
+    """Training on the sheet would take the `'` that guards a label for a part of its name."""
+    guarded = next(filter(could_run, rows.corpus.schema.labels), None)
+    if guarded and path.suffix.lower() != ".xlsx":
+        raise UserError(
+            f"A spreadsheet could run the label {excerpt(guarded)} as a formula, and a ' before "
+            f"it would rename it. Use --out {path.with_suffix('.xlsx')}."
+        )
 
 
 def write_sheet(
