@@ -139,7 +139,7 @@ def _prefer_task_length(draft: Draft, kind: str) -> None:
     """A task that sets its own max_seq_length also decides what happens to longer texts."""
     if length := task_class(kind).defaults.get("max_seq_length"):
         draft.settings.pop("hyperparameters.truncation", None)
-        draft.set("hyperparameters.max_seq_length", length, "A longer context is read in windows.")
+        draft.set("hyperparameters.max_seq_length", length, "A longer text is read in windows.")
 
 
 def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
