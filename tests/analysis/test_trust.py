@@ -157,6 +157,7 @@ def test_out_of_scope_rows_are_scored_apart_when_the_user_names_them(config, tmp
     found = nlptrials.load(out).predict([row["text"] for row in other + rows[400:]])
     right = [each["label"] == row["label"] for each, row in zip(found[9:], rows[400:], strict=True)]
     sure = [max(each["probabilities"].values()) for each in found]
+    assert "data.out_of_scope=LABEL" in cli("evaluate", out, "--data", data["test"]).err
     scored = cli("evaluate", out, "--data", data["test"], "data.out_of_scope=[Chit chat]", "--json")
     assert (
         result["test_metrics"]["accuracy"] == scored.json["metrics"]["accuracy"] == np.mean(right)

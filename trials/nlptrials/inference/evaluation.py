@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from nlptrials.config.data import DataConfig, Reading
+from nlptrials.config.data import DataConfig, Reading, read_as
 from nlptrials.data.benchmarks import load_dev
 from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.labels import match_labels
 from nlptrials.data.plugged import is_plugged
 from nlptrials.data.user_files import load_scored
 from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
+from nlptrials.errors import UserError
 from nlptrials.inference.predictor import Predictor
 from nlptrials.io.cache import Cache
 from nlptrials.tasks.base import joined_metrics
@@ -46,6 +48,7 @@ def read_evaluation_set(
             schema, examples, outside = split_out_of_scope(
                 file, schema, examples, keys.out_of_scope
             )
+        _check_labels(model().schema, schema)
         splits = {"": examples}
     elif is_plugged(task):
         corpus = load_corpus(DataConfig.parse("data", {**settings, "task": task}), cache)
@@ -54,3 +57,12 @@ def read_evaluation_set(
         schema, splits = load_dev(DataConfig.parse("data", {**settings, "task": task}), cache)
     splits = {name: rows.head(limit) for name, rows in splits.items()}
     return EvaluationSet(schema, splits, outside and outside.head(limit))
+
+
+def _check_labels(model: Schema, file: Schema) -> None:
+    if read_as(model.kind) == read_as(file.kind) == "classification":
+        try:
+            match_labels(model, file)
+        except UserError as error:
+            hint = "For rows that no label fits, add data.out_of_scope=LABEL."
+            raise UserError(f"{error} {hint}") from None
