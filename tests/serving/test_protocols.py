@@ -129,21 +129,14 @@ def test_a_regression_gives_its_value(tiny):
 
 
 @pytest.mark.parametrize("accepted", [True, False])
-@pytest.mark.parametrize("kind", ["labels", "entities", "answer"])
-def test_accepted_is_passed_on(tiny, tmp_path, kind, accepted):
-    model = {
-        "labels": lambda: classifier(tiny),
-        "entities": lambda: tagger(tmp_path),
-        "answer": lambda: tiny("bert", answers=True),
-    }[kind]()
-    predictor = nlptrials.load(model)
+def test_accepted_is_passed_on(tiny, accepted):
+    predictor = nlptrials.load(classifier(tiny))
     plain = predictor.predictions
     predictor.predictions = lambda *given: [row | {"accepted": accepted} for row in plain(*given)]
-    row = ["what is it?", CONTEXT] if kind == "answer" else [CONTEXT]
     with running(predictor) as server:
-        answers = [server.post(path, [row]).json()[0] for path in ("/", "/predict")]
+        answers = [server.post(path, [[CONTEXT]]).json()[0] for path in ("/", "/predict")]
     for answer in answers:
-        assert (answer if kind == "answer" else answer[0])["accepted"] is accepted
+        assert answer[0]["accepted"] is accepted
 
 
 def test_only_a_prediction_that_is_sure_enough_is_accepted(tiny):

@@ -20,10 +20,6 @@ class Response(BaseModel):
         return prediction
 
 
-def acceptance(prediction: Prediction) -> dict[str, bool]:
-    return {"accepted": prediction["accepted"]} if "accepted" in prediction else {}
-
-
 class LabelScores(Response):
     """Each label and its score, the highest first."""
 
@@ -42,7 +38,9 @@ class LabelScores(Response):
             scores = dict(zip(scores, self._applied(prediction["logits"]), strict=True))
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)[: self.top_k]
         first, *rest = ({"label": label, "score": scores[label]} for label in ranked)
-        return [first | acceptance(prediction), *rest]
+        if "accepted" in prediction:
+            first["accepted"] = prediction["accepted"]
+        return [first, *rest]
 
     def _applied(self, logits: list[float]) -> list[float]:
         if self.function_to_apply == "none":

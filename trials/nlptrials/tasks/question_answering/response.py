@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from nlptrials.tasks.response import Prediction, Response, acceptance
+from nlptrials.tasks.response import Prediction, Response
 
 
 class Answer(Response):
@@ -20,6 +20,5 @@ class Answer(Response):
             "score": prediction["probability"],
             "start": prediction["start"] or 0,  # The API places "no answer" at 0.
             "end": prediction["end"] or 0,
-            **acceptance(prediction),
         }
         return answer if self.top_k in (None, 1) else [answer]

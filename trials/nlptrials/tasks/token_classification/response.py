@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from nlptrials.tasks.response import Prediction, Response, acceptance
+from nlptrials.tasks.response import Prediction, Response
 
 
 class Entities(Response):
@@ -15,7 +15,6 @@ class Entities(Response):
         return [
             {"entity_group": entity["label"], "word": entity["text"]}
             | {key: entity[key] for key in ("start", "end", "score")}
-            | acceptance(prediction)
             for entity in prediction["entities"]
             if entity["label"] not in (self.ignore_labels or ())
         ]
