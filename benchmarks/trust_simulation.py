@@ -75,7 +75,7 @@ def held(case: Case, samples: int) -> list[Any]:
         scorer = task.scorer(case.metric, logits[rows], targets[rows])
         low, high = interval(scorer, units, task.metric_range(case.metric))
         hits += low <= truth <= high
-    return [case.metric, case.outputs, case.rows, len(units), truth, hits / samples]
+    return [case.metric, case.outputs, case.rows, len(units), f"{truth:.2f}", hits / samples]
 
 
 def thresholds(samples: int) -> Iterator[list[Any]]:
@@ -101,7 +101,9 @@ def main() -> None:
     print_table(["held-out rows", "margin", "below the target", "coverage"], thresholds(samples))
     print(flush=True)
     header = ["metric", "outputs", "rows", "groups", "true score", "held"]
-    print_table(header, [held(case, samples) for case in CASES])
+    print(*header, sep="\t")
+    for case in CASES:
+        print(*held(case, samples), sep="\t", flush=True)
 
 
 if __name__ == "__main__":

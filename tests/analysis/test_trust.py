@@ -154,7 +154,7 @@ def test_out_of_scope_rows_are_scored_apart_when_the_user_names_them(config, tmp
     result = nlptrials.run(changed(config, {"out_of_scope": "Chit chat"}), out=out)
     assert (result["rows"]["test"], result["rows"]["out_of_scope"]) == (80, 9)
 
-    found = nlptrials.load(out).predict([row["text"] for row in other + rows[400:]])
+    found = nlptrials.load(out).predict([row["text"] for row in other + rows[400:]], logits=True)
     right = [each["label"] == row["label"] for each, row in zip(found[9:], rows[400:], strict=True)]
     sure = [max(each["probabilities"].values()) for each in found]
     assert "data.out_of_scope=LABEL" in cli("evaluate", out, "--data", data["test"]).err
@@ -165,4 +165,6 @@ def test_out_of_scope_rows_are_scored_apart_when_the_user_names_them(config, tmp
     for figures in (result["confidence"], scored.json["confidence"]):
         outside = figures["out_of_scope"]
         assert outside["auroc"] == pytest.approx(roc_auc_score(np.arange(89) >= 9, sure))
+        largest = [max(each["logits"]) for each in found]
+        assert outside["logit_auroc"] == pytest.approx(roc_auc_score(np.arange(89) >= 9, largest))
         assert outside["accepted"] == np.mean([each["accepted"] for each in found[:9]])

@@ -49,7 +49,7 @@ def confidence_figures(
         figures |= {key: task.schema.options[key] for key in ("target_precision", "min_confidence")}
         figures |= _accepted(task, graded, rows)
     if out_of_scope is not None:
-        figures["out_of_scope"] = _out_of_scope(task, graded, out_of_scope)
+        figures["out_of_scope"] = _out_of_scope(task, graded, logits, out_of_scope)
     return figures | {"reliability": reliability, "curve": graded.precision_curve()}
 
 
@@ -66,13 +66,16 @@ def _accepted(task: ConfidentTask, graded: Graded, rows: Examples) -> Figures:
     }
 
 
-def _out_of_scope(task: ConfidentTask, graded: Graded, logits: Array) -> Figures:
+def _out_of_scope(task: ConfidentTask, graded: Graded, inside: Array, logits: Array) -> Figures:
     from sklearn.metrics import roc_auc_score
 
     confidences = task.confidences(logits.astype(float))
     both = np.concatenate([graded.confidence, confidences])
     in_scope = np.arange(len(both)) < len(graded.confidence)
     figures = {"rows": len(logits), "auroc": float(roc_auc_score(in_scope, both))}
+    # A softmax hides that no label fits well. The largest logit shows it.
+    largest = np.concatenate([inside.max(1), logits.max(1)])
+    figures["logit_auroc"] = float(roc_auc_score(in_scope, largest))
     if not task.abstains:
         return figures
     accepted = task.accepts(both)

@@ -30,7 +30,8 @@ def confidence_lines(figures: Mapping[str, Any] | None, split: str) -> list[str]
     if outside := figures.get("out_of_scope"):
         lines.append(
             f"Confidence tells the {outside['rows']:,} out-of-scope rows from the others with an "
-            f"AUROC of {outside['auroc']:.4f}."
+            f"AUROC of {outside['auroc']:.4f}, and the largest logit with "
+            f"{outside['logit_auroc']:.4f}."
         )
         if outside.get("precision") is not None:
             lines.append(
