@@ -13,6 +13,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 import nlptrials
 from nlptrials import TextClassifier
+from nlptrials.config.document import read_document
 
 WORDS = ("refund", "password", "order")
 TEXTS = [f"{word} {word} {number}" for number in range(12) for word in WORDS]
@@ -31,6 +32,21 @@ def encoder(tiny, tmp_path_factory):
 @pytest.fixture
 def classifier(encoder):
     return TextClassifier(encoder, overrides={"data.folds": 2}, verbose=False)
+
+
+def test_settings_may_hold_numpys_values_and_paths(classifier, encoder, tmp_path):
+    given = {
+        "data.folds": np.int64(2),
+        "hyperparameters.class_weights": {"type": "const", "val": {np.str_("1"): np.float32(2)}},
+        "hyperparameters.tokenizer_name": encoder,
+        "hyperparameters.probe": np.True_,
+        "hyperparameters.epochs": np.float64(0),
+    }
+    classifier.set_params(overrides=given).fit(TEXTS, CODES, out=tmp_path / "run")
+    saved = read_document(tmp_path / "run" / "experiment.yaml")
+    assert saved["data"]["folds"] == 2
+    assert saved["hyperparameters"]["class_weights"]["val"] == {"1": 2}
+    assert saved["hyperparameters"]["tokenizer_name"] == str(encoder)
 
 
 @pytest.mark.parametrize(

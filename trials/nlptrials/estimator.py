@@ -122,17 +122,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _settings(self, text: list[str], labels: list[str]) -> Document:
         chosen = {
-            "hyperparameters.model_name_or_path": self.model and os.fspath(self.model),
+            "hyperparameters.model_name_or_path": self.model,
             "hyperparameters.epochs": self.epochs,
             "hyperparameters.learning_rate": self.learning_rate,
             "hyperparameters.max_seq_length": self.max_seq_length,
             "hyperparameters.seed": self.random_state,
             "data.split_seed": self.random_state,
         }
-        # A grid made with NumPy holds NumPy's numbers, which YAML cannot write.
-        given = {
-            key: np.asarray(value).item() for key, value in chosen.items() if value is not None
-        }
+        given = {key: value for key, value in chosen.items() if value is not None}
         defaults = {"name": "TextClassifier", "data.kind": "classification", "data.test": None}
         rows = {"data.text": text if text[1:] else text[0], "data.label": "label"}
         document = override(override({}, defaults | given), self.overrides or ())

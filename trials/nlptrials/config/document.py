@@ -1,5 +1,6 @@
 """Reads and writes an experiment's YAML, and applies KEY=VALUE overrides to it."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -123,7 +124,18 @@ def override(document: Mapping[str, Any], overrides: Overrides) -> Document:
             section[name] = dict(child or {})
             section = section[name]
         section[last] = value
-    return result
+    return {key: _plain(value) for key, value in result.items()}
+
+
+def _plain(value: Any) -> Any:
+    """A Python caller may give paths and NumPy's values, which YAML cannot write."""
+    if type(value) is dict:
+        return {_plain(key): _plain(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if type(value).__module__ == "numpy" else value
 
 
 def _split(assignment: str) -> tuple[str, Any]:
