@@ -34,12 +34,18 @@ def classifier(encoder):
     return TextClassifier(encoder, overrides={"data.folds": 2}, verbose=False)
 
 
+def test_no_epochs_means_the_probe_alone(classifier):
+    classifier.set_params(epochs=0).fit(TEXTS, CODES)
+    assert classifier.result_["steps"] == 0
+    assert classifier.predict(TEXTS).tolist() == CODES
+
+
 def test_settings_may_hold_numpys_values_and_paths(classifier, encoder, tmp_path):
     given = {
         "data.folds": np.int64(2),
         "hyperparameters.class_weights": {"type": "const", "val": {np.str_("1"): np.float32(2)}},
         "hyperparameters.tokenizer_name": encoder,
-        "hyperparameters.probe": np.True_,
+        "hyperparameters.calibrate": np.False_,
         "hyperparameters.epochs": np.float64(0),
     }
     classifier.set_params(overrides=given).fit(TEXTS, CODES, out=tmp_path / "run")

@@ -67,6 +67,10 @@ class Draft:
 def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, str]:
     """The experiment, and its YAML. What `overrides` sets is kept as it is."""
     draft = Draft()
+    given = dict(_leaves(overrides))
+    if given.get("hyperparameters.epochs") == 0:  # That leaves only a probe to fit.
+        given.setdefault("hyperparameters.probe", True)
+        overrides = override(overrides, given)
     settings = {"hyperparameters": overrides.get("hyperparameters")}
     # This imports any plug-ins.
     asked = parse_experiment({"data": {"task": source}, **settings}, one_trial=True).hyperparameters
@@ -89,7 +93,6 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
     draft.set("environment.image", IMAGE)
     draft.set("checkpoint_storage.save_trial_best", 1)
     draft.set("log_policies", [dict(LOG_POLICY)])
-    given = dict(_leaves(overrides))
     document = override({}, draft.settings | given)
     if "searcher.smaller_is_better" not in given and "searcher.metric" in given:
         smaller = smaller_is_better(str(given["searcher.metric"]))
