@@ -96,12 +96,14 @@ class Hyperparameters(Section):
 
     @classmethod
     def parse(cls, where: str, values: Any) -> Self:
-        if not isinstance(values, Mapping) or values.keys() <= cls.model_fields.keys():
+        # A plug-in that declares `pooling` may be older than our key, and has values of its own.
+        reserved = cls.model_fields.keys() - {"pooling"}
+        if not isinstance(values, Mapping) or values.keys() <= reserved:
             return super().parse(where, values)
         fields: dict[str, Any] = {
             key: (Any if default is None else type(default), default)
             for key, default in plugins.declared().items()
-            if key not in cls.model_fields
+            if key not in reserved
         }
         cls.refuse_unknown(where, values, [*cls.model_fields, *fields])
         theirs = {key: value for key, value in values.items() if key in fields}
@@ -119,7 +121,7 @@ class Hyperparameters(Section):
 
     @property
     def pools_mean(self) -> bool:
-        return self.pooling == "mean"
+        return self.pooling == "mean" and not self.plugged_head
 
     @property
     def plugged_loss(self) -> str | None:

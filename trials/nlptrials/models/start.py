@@ -79,7 +79,7 @@ def _kept_outputs(
     trained, reading = source.schema, source.reading or {}
     if trained is None or reading.get("head") != settings.plugged_head:
         return {}
-    if (reading.get("pooling") == "mean") != settings.pools_mean:
+    if not settings.plugged_head and (reading.get("pooling") == "mean") != settings.pools_mean:
         return {}
     if trained.pairs not in (None, task.schema.pairs):
         return {}

@@ -96,7 +96,8 @@ class TransformerSource(Source):
 
     @property
     def _was_pooled(self) -> bool:
-        return (self.reading or {}).get("pooling") == "mean"
+        reading = self.reading or {}
+        return reading.get("pooling") == "mean" and "head" not in reading
 
     def set_prefix(self, prefix: str) -> None:
         self.wrapper, self.tokenizer = with_prefix(self.wrapper, self.tokenizer, prefix)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from nlptrials import console
+from nlptrials import console, plugins
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
@@ -33,7 +33,8 @@ def settle_pooling(
     changes: dict[str, Any] = {}
     if reason := _no_pooling(settings, source):
         # `init` writes these, so an override that leaves no use for them is no mistake.
-        changes = {key: None for key in POOLING_KEYS if getattr(settings, key)}
+        ours = [key for key in POOLING_KEYS if key not in plugins.declared()]
+        changes = {key: None for key in ours if getattr(settings, key)}
         if changes:
             console.say(f"{reason}, so these are left out: {', '.join(changes)}.")
         if settings.probe and settings.epochs and given.epochs is None:
