@@ -69,8 +69,9 @@ def test_a_run_of_any_kind_gets_one_inert_page(config, tmp_path, cli, kind):
     assert ("majority baseline" in page.text) == (kind != "regression")
     assert [part for part in wanted if part not in page.text] == []
     # compare works from the saved predictions, and must arrive at the run's own score.
-    line = cli("compare", out, out, "--json").json["runs"][1]
-    assert line["mean"] == pytest.approx(result["metrics"][metric]) and line["verdict"] == "noise"
+    for key, options in (("test_metrics", []), ("metrics", ["--split", "validation"])):
+        line = cli("compare", out, out, *options, "--json").json["runs"][1]
+        assert line["mean"] == pytest.approx(result[key][metric]) and line["verdict"] == "noise"
 
 
 def test_a_student_is_shown_beside_its_teacher(config, tmp_path):

@@ -116,7 +116,7 @@ def test_a_killed_search_takes_its_workers_along_and_resumes(tmp_path, unbroken,
 
 def test_a_trial_that_kills_every_worker_is_given_up(tmp_path, monkeypatch):
     def dying(work, threads):
-        job, worker, _ = work.args
+        job, worker = work.args
         if (trial := _take(job, worker)) and trial.number == 1:
             return Child(functools.partial(os._exit, 9), threads)
         if trial:
