@@ -9,6 +9,7 @@ import nlptrials
 from nlptrials import UserError
 from nlptrials.config.experiment import load_experiment
 from nlptrials.inference.predictor import Predictor
+from nlptrials.inference.torch_runner import TorchRunner
 from nlptrials.models.pooled import PooledModel
 from nlptrials.training.plan import prepare
 from nlptrials.training.probe import Probe
@@ -71,7 +72,7 @@ def test_a_long_rows_embedding_gives_the_logits_of_its_windows(config):
     probe = probe_of(config, max_seq_length=12, truncation="windows")
     rows, (_, logits) = probe.plan.corpus.train, fitted(probe)
     predictor = Predictor(
-        probe.fitted_model(),
+        TorchRunner(probe.fitted_model()),
         probe.plan.source.tokenizer,
         probe.plan.corpus.schema,
         probe.plan.settings,
