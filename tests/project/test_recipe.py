@@ -1,10 +1,14 @@
 import shutil
 
 import pytest
+import yaml
 
+from nlptrials.config.experiment import load_experiment
 from nlptrials.project import init, recipe
+from nlptrials.training.plan import prepare
 from support.saved import save
 from support.tiny import SAMPLE, sample_rows, write_csv
+from support.training import write_config
 
 E5, INTENTS = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L12-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased"
@@ -41,12 +45,13 @@ def topics(count, rows):
         (topics(6, 64), E5, True, False),
         (topics(77, 10), INTENTS, False, True),
         (topics(77, 60), INTENTS, True, False),
+        (topics(150, 10), INTENTS, True, True),
     ],
 )
 def test_the_recipe_follows_the_rows_and_the_labels(written, counts, model, fine_tunes, folds):
     document = written(counts)
     settings = document["hyperparameters"]
-    assert (settings["model_name_or_path"], settings["probe"]) == (model, True)
+    assert (settings["model_name_or_path"], settings["probe"]) == (model, "auto")
     assert settings.get("prefix") == ("query: " if model == E5 else None)
     assert ("learning_rate" in settings) == fine_tunes
     assert ("folds" in document["data"], "validation" in document["data"]) == (folds, not folds)
@@ -78,6 +83,46 @@ def test_a_fine_tuning_that_is_asked_for_gets_its_rate_and_no_folds(written, set
     document = written(topics(3, 10), f"hyperparameters.{setting}")
     assert "learning_rate" in document["hyperparameters"] and "folds" not in document["data"]
     assert "names_as_rows" not in document["hyperparameters"]
+
+
+def planned(document, **settings):
+    overrides = {f"hyperparameters.{key}": value for key, value in settings.items()}
+    return prepare(load_experiment(document, overrides))
+
+
+@pytest.mark.parametrize("name", [DISTILBERT, {"type": "categorical", "vals": [E5, DISTILBERT]}])
+def test_another_kind_of_model_in_its_experiment_is_fine_tuned_plainly(written, name, capsys):
+    document = written(topics(3, 10))
+    document["searcher"]["name"] = "single" if name == DISTILBERT else "grid"
+    plain = planned(written(topics(3, 10), f"hyperparameters.model_name_or_path={DISTILBERT}"))
+    plan = planned(document, model_name_or_path=name)
+    assert "left out: probe, prefix, pooling, names_as_rows." in capsys.readouterr().err
+    assert not (plan.settings.probe or plan.settings.pooling or plan.settings.prefix)
+    assert (plan.schedule.steps, plan.digests()["train"]) == (20, plain.digests()["train"])
+    assert plan.settings.model_dump(exclude={"probe", "model_name_or_path"}) == (
+        plain.settings.model_dump(exclude={"probe", "model_name_or_path"})
+    )
+
+
+@pytest.mark.parametrize(
+    "settings", [{"model_name_or_path": INTENTS}, {"model_name_or_path": DISTILBERT, "probe": True}]
+)
+def test_another_encoder_in_its_experiment_keeps_the_probe(written, settings):
+    plan = planned(written(topics(3, 10)), **settings)
+    assert (plan.settings.probe, plan.schedule.steps, plan.experiment.data.folds) == (True, 0, 5)
+
+
+def test_a_student_keeps_folds_as_its_teacher_saw_all_the_rows(written):
+    student = {"teacher": "runs/big", "model_type": "lstm", "model_name_or_path": None}
+    overrides = {f"hyperparameters.{key}": value for key, value in student.items()}
+    assert load_experiment(written(topics(3, 10)), overrides).data.folds == 3
+
+
+def test_a_bundle_keeps_the_probe_of_an_encoder_that_it_renames(cli, written, tmp_path):
+    config = write_config(tmp_path / "few.yaml", written(topics(3, 10)))
+    assert cli("bundle", config, "--out", "upload").code == 0
+    settings = yaml.safe_load((tmp_path / "upload/experiment.yaml").read_text())["hyperparameters"]
+    assert settings["probe"] is True and "intfloat" not in settings["model_name_or_path"]
 
 
 def test_another_language_gets_a_multilingual_encoder(written):

@@ -206,9 +206,9 @@ def test_the_probe_alone_scores_the_folds_as_step_zero_of_fine_tuning_does(folde
     torch.testing.assert_close(weights(tmp_path / "alone"), weights(tmp_path / "tuned"))
 
 
-def test_a_teacher_with_the_same_folds_is_scored_out_of_fold(folded, tmp_path):
+def test_a_teacher_with_folds_of_its_own_is_scored_out_of_fold(folded, tmp_path):
     teacher = nlptrials.run(folded, out=tmp_path / "teacher")
-    student = changed(folded, teacher=str(tmp_path / "teacher"), augment=1, **LSTM)
+    student = changed(folded, {"folds": 2}, teacher=str(tmp_path / "teacher"), augment=1, **LSTM)
     result = nlptrials.run(student, out=tmp_path / "student")
     compared = result["distillation"]
     assert compared["teacher"]["metrics"] == pytest.approx(teacher["metrics"])
@@ -231,7 +231,8 @@ def test_asha_a_bundle_and_a_lone_trial_refuse_folds_by_name(folded, tmp_path, c
 
 def test_auto_gives_folds_only_where_they_can_be_used(folded, tmp_path, cli):
     auto = changed(folded, {"folds": "auto"})
-    assert load_experiment(auto).data.folds == 5
+    assert load_experiment(auto).data.folds == 3
+    assert load_experiment(changed(auto, probe=True, epochs=0)).data.folds == 5
     assert load_experiment(changed(auto, {"validation": 0.2})).data.folds is None
     assert load_experiment(changed(auto, seed=SEEDS) | {"searcher": ASHA}).data.folds is None
     bundled = cli("bundle", write_config(tmp_path / "f.yaml", auto), "--out", tmp_path / "b")

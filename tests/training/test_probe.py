@@ -222,3 +222,9 @@ def test_numbered_labels_are_not_taken_for_the_same_ones(config, tiny, tmp_path)
     assert not torch.equal(
         new.output_layer.weight[:2], nlptrials.load(old).model.output_layer.weight
     )
+
+
+def test_a_head_that_pooled_otherwise_is_not_said_to_have_other_labels(config, tmp_path, capfd):
+    fit(config, tmp_path / "old", FEW)
+    make_trial(config, tmp_path, model_name_or_path=str(tmp_path / "old"), pooling="mean")
+    assert "was trained with another head or pooling" in capfd.readouterr().err

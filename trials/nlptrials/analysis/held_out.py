@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from nlptrials.data.examples import Corpus
 from nlptrials.distillation.teacher import Teacher
 from nlptrials.files import RUN_MARK
 from nlptrials.models.folder import find_model
@@ -18,10 +19,19 @@ def held_out_logits(plan: Plan, out: Path) -> Array:
 
 
 def teacher_logits(plan: Plan, teacher: Teacher) -> Array:
-    """For the same rows. A teacher that had the same folds gives its out-of-fold ones."""
+    """For the same rows. A teacher that had folds gives its out-of-fold ones."""
     model, corpus = find_model(teacher.name, plan.cache), plan.corpus
     if corpus.folds and model.name == "model" and (model.parent / RUN_MARK).exists():
-        theirs, ours = (RunFolder(model.parent).result() or Result()).digests, corpus.digests()
-        if theirs and all(theirs.get(key) == ours[key] for key in ("train", "labels", "folds")):
+        result = RunFolder(model.parent).result()
+        if result and _scored_the_same_rows(result, corpus):
             return held_out_logits(plan, model.parent)
     return teacher.exact_logits(corpus.validation)
+
+
+def _scored_the_same_rows(result: Result, corpus: Corpus) -> bool:
+    theirs, ours = result.digests or {}, corpus.digests()
+    if "folds" not in theirs or any(theirs[key] != ours[key] for key in ("train", "labels")):
+        return False
+    # Forward folds leave the earliest rows unscored. Any other folds score them all.
+    all_scored = (result.rows or {})["validation"] == len(corpus.validation) == len(corpus.train)
+    return all_scored or theirs["folds"] == ours["folds"]

@@ -13,6 +13,7 @@ Column = Annotated[int, Field(ge=0, strict=True)] | str  # A position from 0, or
 Quote = Literal["double", "single", "backslash", "none"]
 
 AUTO_FOLDS = 5
+TRAINED_FOLDS = 3  # What `auto` gives where each fold is a training, and not just a probe.
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
 PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test", "unlabeled", "label_names")
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials import console, plugins
-from nlptrials.config.data import AUTO_FOLDS, PATH_KEYS, TABLE_SUFFIXES, DataConfig
+from nlptrials.config.data import AUTO_FOLDS, PATH_KEYS, TABLE_SUFFIXES, TRAINED_FOLDS, DataConfig
 from nlptrials.config.document import Document, Overrides, override, read_document
+from nlptrials.config.encoders import settle_auto_probe
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, EMBEDDING_WORDS, Hyperparameters
 from nlptrials.config.objects import in_use, take_objects
 from nlptrials.config.paths import plugin_files, resolve
@@ -121,6 +122,7 @@ def parse_experiment(
         settings["plugins"] = plugin_files(settings["plugins"], beside)
         plugins.load(settings["plugins"])
 
+    settle_auto_probe(data, settings)
     values, space = _split_ranges(settings)
     first = values | {name: searched.examples()[0] for name, searched in space.items()}
     hyperparameters = Hyperparameters.parse("hyperparameters", first)
@@ -131,8 +133,9 @@ def parse_experiment(
     searcher.check_trial(hyperparameters.patience is not None or "patience" in space)
     if not one_trial:
         searcher.check(space)
+    folds = _folds(data, hyperparameters, searcher, one_trial)
     return Experiment(
-        data=DataConfig.parse("data", data | {"folds": _folds(data, searcher, one_trial)}),
+        data=DataConfig.parse("data", data | {"folds": folds}),
         hyperparameters=hyperparameters,
         space=space,
         searcher=searcher,
@@ -141,13 +144,16 @@ def parse_experiment(
     )
 
 
-def _folds(data: Document, searcher: Searcher, one_trial: bool) -> Any:
+def _folds(data: Document, settings: Hyperparameters, searcher: Searcher, one_trial: bool) -> Any:
     """`auto` gives folds only where they can be used, and nothing asks for validation rows."""
     folds, prunes = data.get("folds"), searcher.name == "adaptive_asha"
     if folds == "auto":
         validates = data.keys() & {"validation", "holdout", "max_validation_rows"}
         under_torchrun = os.environ.get("WORLD_SIZE", "1") != "1"
-        return None if validates or prunes or one_trial or under_torchrun else AUTO_FOLDS
+        if validates or prunes or one_trial or under_torchrun:
+            return None
+        trains = not settings.probe or settings.asks_for_training or searcher.length()
+        return TRAINED_FOLDS if trains else AUTO_FOLDS
     if folds and prunes:
         raise UserError(
             "data.folds cannot be used with adaptive_asha, which stops a trial by its score so "

@@ -24,6 +24,13 @@ DEFAULT_EPOCHS = 3
 HUGE = 10**12  # A limit for numbers that are multiplied or squared, so that they stay finite.
 LOSSES = ("cross_entropy", "mse", "kl_div")
 
+# A probe is fine-tuned if any of these is given, as each would do nothing otherwise.
+TRAINING_KEYS = {
+    *("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm", "dropout"),
+    *("epochs", "num_training_steps", "schedule", "warmup_ratio", "num_warmup_steps"),
+    *("teacher", "loss", "trial", "lora_rank"),
+}
+
 EMBEDDING_WORDS = ("teacher", "random")  # Any other `embeddings` is a file.
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Truncation = Literal["head", "head_tail", "windows"]
@@ -43,7 +50,7 @@ class Hyperparameters(Section):
     head: str | None = None
     pooling: Literal["first", "mean"] | None = None
     prefix: str | None = None
-    probe: bool | None = None
+    probe: bool | None = None  # `auto` is settled before this is parsed.
     names_as_rows: bool | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     embeddings: str | None = None
@@ -122,6 +129,11 @@ class Hyperparameters(Section):
     @property
     def pools_mean(self) -> bool:
         return self.pooling == "mean" and not self.plugged_head
+
+    @property
+    def asks_for_training(self) -> bool:
+        written = self.model_dump(exclude_unset=True, exclude_none=True)
+        return self.epochs != 0 and bool(written.keys() & TRAINING_KEYS)
 
     @property
     def plugged_loss(self) -> str | None:

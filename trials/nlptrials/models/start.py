@@ -37,7 +37,8 @@ def starting_model(
     if kept:
         _keep_rows(source, model, task, settings, kept)
     if source.schema is not None and not kept:
-        console.say(f"{source.name} was trained for other labels, so training starts a new head.")
+        other = "other labels" if _same_features(source, settings) else "another head or pooling"
+        console.say(f"{source.name} was trained with {other}, so training starts a new head.")
     return model
 
 
@@ -76,16 +77,22 @@ def _kept_outputs(
     source: Source, model: TextModel, task: Task, settings: Hyperparameters
 ) -> dict[int, int]:
     """For each of the task's outputs that a trained head has too, its place in that head."""
-    trained, reading = source.schema, source.reading or {}
-    if trained is None or reading.get("head") != settings.plugged_head:
-        return {}
-    if not settings.plugged_head and (reading.get("pooling") == "mean") != settings.pools_mean:
+    trained = source.schema
+    if trained is None or not _same_features(source, settings):
         return {}
     if trained.pairs not in (None, task.schema.pairs):
         return {}
     if task.gives_value and not _within_reach(model):
         return {}
     return _same_outputs(trained, task) or _shared_labels(trained, task.schema)
+
+
+def _same_features(source: Source, settings: Hyperparameters) -> bool:
+    """Whether the trained output layer read what the new one will."""
+    reading = source.reading or {}
+    if settings.plugged_head or "head" in reading:
+        return reading.get("head") == settings.plugged_head
+    return (reading.get("pooling") == "mean") == settings.pools_mean
 
 
 def _within_reach(model: TextModel) -> bool:

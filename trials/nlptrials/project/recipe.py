@@ -2,27 +2,28 @@
 
 import dataclasses
 import re
-from pathlib import Path
 from typing import Any
 
+from nlptrials.config.encoders import FEW_ROWS_BATCH, is_encoder, prefix_of
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Corpus, Schema
-from nlptrials.files import read_record
 from nlptrials.tasks import TASKS
 from nlptrials.tasks.head import TaskHead
-from nlptrials.training.pooling import asks_for_training
 
 GENERAL_ENCODER = "intfloat/e5-small-v2"
 INTENT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-E5_PREFIX = "query: "
 
 FEW_ROWS = 3000
 FEW_PER_LABEL = 100  # A larger file has few labels too, if its labels have fewer rows than this.
 MANY_LABELS = 40
-FINE_TUNING_ROWS = 200  # With fewer, or fewer for each label, it adds nothing to the probe.
-FINE_TUNING_PER_LABEL = 25
+# With fewer rows, or fewer for each label, none can be spared for validation, and fine-tuning adds
+# nothing to the probe unless there are very many labels.
+SCARCE_ROWS = 200
+SCARCE_PER_LABEL = 25
+VERY_MANY_LABELS = 100
 EPOCHS = 4
+EPOCHS_WITH_FOLDS = 2
 LEARNING_RATE = 1e-4
 
 
@@ -48,26 +49,27 @@ def few_label_recipe(corpus: Corpus, english: bool, asked: Hyperparameters) -> R
         settings.append(("prefix", prefix, "E5 was trained with it."))
     settings.append(("pooling", "mean", None))
     size = f"{per_label:,.0f} rows a label" if schema.labels else f"{rows:,} rows"
-    enough = rows >= FINE_TUNING_ROWS and per_label >= FINE_TUNING_PER_LABEL
-    fine_tunes = enough or asks_for_training(asked)
-    if fine_tunes:
-        settings += [
-            ("probe", True, f"With {size}, a head is fitted on the frozen encoder first."),
-            ("global_batch_size", 16, None),
-            ("learning_rate", LEARNING_RATE, None),
-            ("epochs", EPOCHS, "The best of them is kept, or the probe if that is better."),
-        ]
-    else:
+    scarce = rows < SCARCE_ROWS or per_label < SCARCE_PER_LABEL
+    folds = scarce and not asked.asks_for_training
+    probe = "auto" if is_encoder(model) else True  # `auto` gives way to another kind of model.
+    if folds and len(schema.labels) < VERY_MANY_LABELS:
         why = f"With {size}, only the head is fitted. Set learning_rate to fine-tune too."
-        settings.append(("probe", True, why))
-        if _are_words(schema):
-            settings.append(("names_as_rows", True, "Each label's name is one more row of it."))
+        settings.append(("probe", probe, why))
+    else:
+        epochs = EPOCHS_WITH_FOLDS if folds else EPOCHS
+        settings += [
+            ("probe", probe, f"With {size}, a head is fitted on the frozen encoder first."),
+            ("global_batch_size", FEW_ROWS_BATCH, None),
+            ("learning_rate", LEARNING_RATE, None),
+            ("epochs", epochs, "The best of them is kept, or the probe. 0 fits only that."),
+        ]
+    if folds and _are_words(schema):
+        settings.append(("names_as_rows", True, "Each label's name is one more row of it."))
     # Each of several labels is rare beside its absence.
     imbalanced = corpus.metric == "f1_macro" or corpus.train.gold.ndim == 2
     if imbalanced and not asked.plugged_loss:
         settings.append(("class_weights", "balanced", "Or the probe would ignore rare labels."))
-    # Folds cost a probe almost nothing, and would make fine-tuning five times as long.
-    return Recipe(model, reason, folds=not fine_tunes, settings=settings)
+    return Recipe(model, reason, folds, settings)
 
 
 def _suits_encoder(schema: Schema) -> bool:
@@ -81,20 +83,6 @@ def _allows_encoder(asked: Hyperparameters) -> bool:
         return False
     name = asked.model_name_or_path
     return name is None or bool(asked.probe) or asked.pools_mean or is_encoder(name)
-
-
-def is_encoder(name: str) -> bool:
-    """Whether a model is known to give sentence embeddings, without asking the hub."""
-    folder = Path(name).expanduser()
-    for record in (folder / "nlptrials.json", folder / "model" / "nlptrials.json"):
-        if record.is_file() and read_record(record).get("reading", {}).get("pooling") == "mean":
-            return True
-    known = re.match(r"sentence-transformers/|intfloat/(multilingual-)?e5-", name)
-    return bool(known) or (folder / "modules.json").is_file()
-
-
-def prefix_of(model: str) -> str | None:
-    return E5_PREFIX if re.match(r"intfloat/(multilingual-)?e5-", model) else None
 
 
 def choose_encoder(schema: Schema, english: bool) -> tuple[str, str]:

@@ -12,17 +12,6 @@ from nlptrials.models.source import Source
 from nlptrials.training.schedule import enough_epochs
 
 POOLING_KEYS = ("pooling", "probe", "names_as_rows")
-# A probe is fine-tuned if any of these is given, as each would do nothing otherwise.
-TRAINING_KEYS = {
-    *("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm", "dropout"),
-    *("epochs", "num_training_steps", "schedule", "warmup_ratio", "num_warmup_steps"),
-    *("teacher", "loss", "trial", "lora_rank"),
-}
-
-
-def asks_for_training(given: Hyperparameters) -> bool:
-    written = given.model_dump(exclude_unset=True, exclude_none=True)
-    return given.epochs != 0 and bool(written.keys() & TRAINING_KEYS)
 
 
 def settle_pooling(
@@ -37,20 +26,21 @@ def settle_pooling(
         changes = {key: None for key in ours if getattr(settings, key)}
         if changes:
             console.say(f"{reason}, so these are left out: {', '.join(changes)}.")
-        if settings.probe and settings.epochs and given.epochs is None:
-            # An experiment for a probe alone names no length, and has few rows.
-            enough = enough_epochs(rows, settings.global_batch_size)
-            changes["epochs"] = max(settings.epochs, float(enough))
     elif settings.probe:
         _check_probe(settings)
         changes = {"pooling": "mean"}
-        if settings.epochs is not None and not asks_for_training(given):
+        if settings.epochs is not None and not given.asks_for_training:
             changes["epochs"] = 0.0
         if settings.names_as_rows and (schema.pairs or not schema.labels):
             console.say("names_as_rows needs single texts and named labels, so it is left out.")
             changes["names_as_rows"] = None
     elif settings.names_as_rows:
         console.warn("There is no hyperparameters.probe, so names_as_rows does nothing.")
+    loses_probe = settings.probe is False or "probe" in changes
+    if loses_probe and settings.epochs and given.epochs is None:
+        # An experiment for a probe alone names no length, and has few rows.
+        enough = enough_epochs(rows, settings.global_batch_size)
+        changes["epochs"] = max(settings.epochs, float(enough))
     settings = settings.model_copy(update=changes)
     if settings.epochs == 0 and not settings.probe:
         raise UserError("hyperparameters.epochs is 0, and there is no probe to train. Raise it.")

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from nlptrials import console
+from nlptrials.config.encoders import is_encoder, prefix_of
 from nlptrials.config.experiment import Experiment, Harness
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.searcher import Searcher
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.project.language import is_english
 from nlptrials.project.lengths import sample_texts
-from nlptrials.project.recipe import choose_encoder, is_encoder, prefix_of
+from nlptrials.project.recipe import choose_encoder
 from nlptrials.tasks.base import Array
 from nlptrials.training.plan import Plan, prepare
 from nlptrials.training.probe import Probe
