@@ -11,7 +11,7 @@ data:
   train: ../data/sample/tickets.csv
   text: text
   label: label
-  validation: 0.15  # Picks the best model: the probe, or an epoch.
+  validation: 0.15  # Picks the best model: the probe, or its fine-tuning.
   test: 0.15  # Scored once, on that model.
 
 hyperparameters:
@@ -20,7 +20,7 @@ hyperparameters:
   probe: true  # Fits the head on the frozen encoder. Fine-tuning starts from there.
   learning_rate: 1.0e-4
   global_batch_size: 16
-  epochs: 2
+  epochs: 1
 
 searcher:
   name: single
