@@ -1,14 +1,17 @@
 import shutil
+from pathlib import Path
 
 import pytest
 import yaml
 
+import nlptrials
+from nlptrials.config.encoders import is_encoder
 from nlptrials.config.experiment import load_experiment
 from nlptrials.project import init, recipe
 from nlptrials.training.plan import prepare
 from support.saved import save
-from support.tiny import SAMPLE, sample_rows, write_csv
-from support.training import write_config
+from support.tiny import ROOT, SAMPLE, sample_rows, write_csv
+from support.training import fit, write_config
 
 E5, INTENTS = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L12-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased"
@@ -112,10 +115,35 @@ def test_another_encoder_in_its_experiment_keeps_the_probe(written, settings):
     assert (plan.settings.probe, plan.schedule.steps, plan.experiment.data.folds) == (True, 0, 5)
 
 
-def test_a_student_keeps_folds_as_its_teacher_saw_all_the_rows(written):
-    student = {"teacher": "runs/big", "model_type": "lstm", "model_name_or_path": None}
-    overrides = {f"hyperparameters.{key}": value for key, value in student.items()}
-    assert load_experiment(written(topics(3, 10)), overrides).data.folds == 3
+@pytest.mark.parametrize(("model", "folds"), [(E5, 3), (DISTILBERT, None)])
+def test_a_student_has_folds_only_if_its_teacher_had(written, model, folds):
+    document = written(topics(3, 10))
+    nlptrials.run(document, {"hyperparameters.model_name_or_path": model}, out="big")
+    student = planned(document, teacher="big", model_type="lstm", model_name_or_path=None)
+    assert student.experiment.data.folds == folds
+
+
+def test_a_plug_in_keeps_its_own_pooling_when_the_probe_gives_way(written, tmp_path):
+    source = (ROOT / "examples/parts.py").read_text()
+    plugin = tmp_path / "own.py"
+    plugin.write_text(source.replace('"head_width": 64', '"head_width": 64, "pooling": "max"'))
+    own = {"plugins": [str(plugin)], "head": "mean", "pooling": "sum"}
+    plan = planned(written(topics(3, 10)), model_name_or_path=DISTILBERT, **own)
+    assert plan.settings.pooling == "sum"
+
+
+def test_auto_may_be_a_constant_or_be_given_to_init(written):
+    document = written(topics(3, 10))
+    assert written(topics(3, 10), "hyperparameters.probe=auto") == document
+    assert planned(document, probe={"type": "const", "val": "auto"}).settings.probe is True
+    with pytest.raises(nlptrials.UserError, match="true, false or auto"):
+        planned(document, probe="Auto")
+
+
+def test_a_runs_own_record_says_whether_it_is_an_encoder(config):
+    fit(config, Path("sentence-transformers/plain"), num_training_steps=1)
+    assert not is_encoder("sentence-transformers/plain")
+    assert not is_encoder("/code/sentence-transformers/models/bert")
 
 
 def test_a_bundle_keeps_the_probe_of_an_encoder_that_it_renames(cli, written, tmp_path):

@@ -104,6 +104,13 @@ def write_record(path: Path, record: dict[str, Any], indent: int | None = 2) -> 
     write_text(path, text + "\n")
 
 
+def run_of(model: str) -> Path | None:
+    """The run folder that a model's name stands for, or whose model/ it is."""
+    folder = Path(model).expanduser()
+    run = folder.parent if folder.name == "model" else folder
+    return run if (run / RUN_MARK).is_file() else None
+
+
 def read_record(path: Path) -> dict[str, Any]:
     try:
         record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from nlptrials.data.examples import Corpus
 from nlptrials.distillation.teacher import Teacher
-from nlptrials.files import RUN_MARK
-from nlptrials.models.folder import find_model
+from nlptrials.files import run_of
 from nlptrials.tasks.base import Array
 from nlptrials.training.plan import Plan
 from nlptrials.training.predictions import read_with_logits
@@ -20,11 +19,9 @@ def held_out_logits(plan: Plan, out: Path) -> Array:
 
 def teacher_logits(plan: Plan, teacher: Teacher) -> Array:
     """For the same rows. A teacher that had folds gives its out-of-fold ones."""
-    model, corpus = find_model(teacher.name, plan.cache), plan.corpus
-    if corpus.folds and model.name == "model" and (model.parent / RUN_MARK).exists():
-        result = RunFolder(model.parent).result()
-        if result and _scored_the_same_rows(result, corpus):
-            return held_out_logits(plan, model.parent)
+    corpus, run = plan.corpus, run_of(teacher.name)
+    if corpus.folds and run and _scored_the_same_rows(RunFolder(run).result() or Result(), corpus):
+        return held_out_logits(plan, run)
     return teacher.exact_logits(corpus.validation)
 
 

@@ -9,6 +9,7 @@ from nlptrials import console
 from nlptrials.analysis.baselines import score_baselines
 from nlptrials.analysis.held_out import held_out_logits, teacher_logits
 from nlptrials.analysis.intervals import intervals
+from nlptrials.analysis.seen_rows import seen_rows_warnings
 from nlptrials.analysis.trust import confidence_figures, trust_warnings
 from nlptrials.config.searcher import beats
 from nlptrials.data.examples import Corpus, Examples, Schema
@@ -63,11 +64,7 @@ def add_extras(
         result = replace(result, baselines=baselines)
     found = [*_one_answer(out / "predictions.jsonl", plan.task, result), *_unbeaten(result)]
     found += trust_warnings(result.confidence, result.headline_split)
-    if plan.distillation and plan.corpus.folds:
-        found.append(
-            "If the teacher trained on these rows, that flatters the out-of-fold scores. "
-            "Compare teacher and student on data.test."
-        )
+    found += seen_rows_warnings(plan)
     return replace(result, warnings=[*plan.corpus.warnings, *found])
 
 

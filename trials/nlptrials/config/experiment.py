@@ -17,7 +17,7 @@ from nlptrials.config.ranges import Range
 from nlptrials.config.searcher import Length, Searcher
 from nlptrials.config.section import Section, suggest
 from nlptrials.errors import UserError
-from nlptrials.files import expanded
+from nlptrials.files import expanded, read_record, run_of
 
 ENTRYPOINT = "python3 -m determined.launch.torch_distributed python3 -m nlptrials"
 IMAGE = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
@@ -150,7 +150,7 @@ def _folds(data: Document, settings: Hyperparameters, searcher: Searcher, one_tr
     if folds == "auto":
         validates = data.keys() & {"validation", "holdout", "max_validation_rows"}
         under_torchrun = os.environ.get("WORLD_SIZE", "1") != "1"
-        if validates or prunes or one_trial or under_torchrun:
+        if validates or prunes or one_trial or under_torchrun or _held_rows_out(settings.teacher):
             return None
         trains = not settings.probe or settings.asks_for_training or searcher.length()
         return TRAINED_FOLDS if trains else AUTO_FOLDS
@@ -161,6 +161,14 @@ def _folds(data: Document, settings: Hyperparameters, searcher: Searcher, one_tr
             "searcher.name to random or grid, or data.folds to null."
         )
     return folds
+
+
+def _held_rows_out(teacher: str | None) -> bool:
+    """Whether it is a run with validation rows, the only ones that can score it fairly."""
+    run = run_of(teacher) if teacher else None
+    if run is None or not (run / "result.json").is_file():
+        return False
+    return not read_record(run / "result.json").get("folds")
 
 
 def _section(document: Mapping[str, Any], name: str) -> Document:

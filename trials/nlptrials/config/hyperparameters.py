@@ -154,6 +154,13 @@ class Hyperparameters(Section):
             raise ValueError("it must be greater than 0, unless probe is true")
         return epochs
 
+    @validator("probe", mode="before")
+    @classmethod
+    def _not_a_word(cls, probe: Any) -> Any:
+        if isinstance(probe, str):
+            raise ValueError("write true, false or auto, and search only true and false")
+        return probe
+
     @validator("loss")
     @classmethod
     def _known_loss(cls, name: str | None) -> str | None:

@@ -65,9 +65,7 @@ def _keep_rows(
         # Only a network with the trained head's size loads that head.
         trained = source.build(task_for(source.schema), settings).output_layer
         console.say(
-            f"{len(kept):,} of the {task.outputs:,} labels keep what {source.name} learnt of them. "
-            "If it trained on rows of this file, their held-out scores flatter: name a file of "
-            "other rows in data.test."
+            f"{len(kept):,} of the {task.outputs:,} labels keep what {source.name} learnt of them."
         )
     ours, theirs = list(kept), list(kept.values())
     last.weight[ours] = trained.weight[theirs] / model.scale

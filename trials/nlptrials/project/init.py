@@ -68,6 +68,9 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
     """The experiment, and its YAML. What `overrides` sets is kept as it is."""
     draft = Draft()
     given = dict(_leaves(overrides))
+    if given.get("hyperparameters.probe") == "auto":  # That is what `init` does anyway.
+        del given["hyperparameters.probe"]
+        overrides = override(overrides, {"hyperparameters.probe": None})
     if given.get("hyperparameters.epochs") == 0:  # That leaves only a probe to fit.
         given.setdefault("hyperparameters.probe", True)
         overrides = override(overrides, given)
@@ -171,11 +174,11 @@ def _fit_file(draft: Draft, source: str, overrides: Document) -> None:
     draft.settings |= {f"data.{key}": value for key, value in shares.items()} | beside
     keys = shares | given.document["data"] | {"folds": None}
     corpus = split_corpus(train, DataConfig.parse("data", keys), cache)
-    corpus.say_remarks()
     recipe = _fit_recipe(draft, corpus, given.hyperparameters, cache)
     _calibrate(draft, schema.kind)
     if recipe and recipe.folds and "validation" not in given.document["data"]:
-        _use_folds(draft, train, keys, cache)
+        corpus = _use_folds(draft, train, keys, cache) or corpus
+    corpus.say_remarks()
     if corpus.metric == "f1_macro":
         draft.comments["searcher.metric"] = "The classes are imbalanced, so accuracy would flatter."
 
@@ -203,14 +206,15 @@ def _fit_recipe(
     return recipe
 
 
-def _use_folds(draft: Draft, train: LabelledFile, keys: Document, cache: Cache) -> None:
+def _use_folds(draft: Draft, train: LabelledFile, keys: Document, cache: Cache) -> Corpus | None:
     try:
-        split_corpus(train, DataConfig.parse("data", keys | {"folds": AUTO_FOLDS}), cache)
+        corpus = split_corpus(train, DataConfig.parse("data", keys | {"folds": AUTO_FOLDS}), cache)
     except UserError:  # Too few rows, groups or times. The validation share stays.
-        return
+        return None
     del draft.settings["data.validation"]
     draft.set("data.folds", "auto", "Each row is scored out of fold, and then trained on.")
     draft.comments["data.test"] = "Scored once, at the end. A share, a file, or null for none."
+    return corpus
 
 
 def _fit_length(draft: Draft, sample: list[tuple[str, ...]], model: str, cache: Cache) -> None:

@@ -4,6 +4,7 @@ Each fold keeps its logits at every validation. One step is chosen for all of th
 pooled rows, and the final model trains up to that step.
 """
 
+import contextlib
 import statistics
 import time
 from collections.abc import Sequence
@@ -99,7 +100,9 @@ def _fit_probe(plan: Plan, fold: int, folder: Path, device: str) -> None:
     """With no fine-tuning, the folds share one embedding of all the rows, and need no trial."""
     assert plan.corpus.folds
     started = time.monotonic()
-    logits = Probe(plan, choose_device(device)).held_out_logits(*plan.corpus.folds.split(fold))
+    with muted() if fold > 1 else contextlib.nullcontext():  # Each fold would say the same.
+        probe = Probe(plan, choose_device(device))
+    logits = probe.held_out_logits(*plan.corpus.folds.split(fold))
     save_fold_logits(folder, 0, logits)
     RunFolder(folder).write_result(Result(train_seconds=time.monotonic() - started))
 

@@ -49,7 +49,7 @@ def probe_plan(experiment: Experiment, corpus: Corpus) -> Plan:
     encoder = choose_encoder(corpus.schema, english)[0]
     console.say(
         f"{why}, so the audit uses {encoder}. To choose one, set "
-        "hyperparameters.model_name_or_path and hyperparameters.pooling=mean."
+        "hyperparameters.model_name_or_path and hyperparameters.probe=true."
     )
     settings = asked.model_dump(include=READING) | {"model_name_or_path": encoder}
     settings["max_seq_length"] = min(asked.max_seq_length, LONGEST)
