@@ -15,6 +15,7 @@ from nlptrials import console, plugins
 from nlptrials.config.cluster import LOG_POLICY
 from nlptrials.config.data import AUTO_FOLDS, PATH_KEYS, DataConfig
 from nlptrials.config.document import Document, override
+from nlptrials.config.encoders import FEW_ROWS_BATCH
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, parse_experiment
 from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, Hyperparameters
 from nlptrials.config.searcher import smaller_is_better
@@ -246,7 +247,7 @@ def _tokenizer(model: str, cache: Cache) -> Tokenizer | None:
 
 
 def _fit_training(draft: Draft, rows: int, metric: str) -> None:
-    batch = 16 if rows < 2000 else 32
+    batch = FEW_ROWS_BATCH if rows < 2000 else 32
     epochs = max(enough_epochs(rows, batch), DEFAULT_EPOCHS)
     draft.set("hyperparameters.global_batch_size", batch)
     draft.set("hyperparameters.learning_rate", DEFAULTS.learning_rate)
