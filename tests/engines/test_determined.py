@@ -32,7 +32,7 @@ def train(config, folder, epochs, earlier=None):
     plan = prepare(load_experiment(changed(config, SMALL, **LSTM, epochs=epochs)))
     start = (earlier.uuid, earlier.steps) if earlier else (None, 0)
     with local_core(folder, folder / "board", core.DummyDistributedContext()) as session:
-        history = fit(plan, session, torch.device("cpu"), *start).supervisor.history
+        history = fit(plan, session, torch.device("cpu"), *start)
     newest = max(folder.glob("*/metadata.json"), key=lambda file: file.stat().st_mtime_ns)
     return SimpleNamespace(uuid=newest.parent.name, steps=history.steps)
 

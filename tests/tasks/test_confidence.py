@@ -52,6 +52,19 @@ def test_the_bins_are_scikit_learns():
     np.testing.assert_allclose(found, calibration_curve(right, confidence, n_bins=15))
 
 
+@pytest.mark.parametrize("every_row_passes", [True, False])
+def test_rounding_moves_no_held_out_row_across_the_threshold(every_row_passes):
+    chance = np.random.default_rng(0)
+    # Each text is there twice, and its two logits differ only by the rounding of their batches.
+    logits = np.repeat(np.linspace(4, 0.1, 150), 2) + chance.normal(0, 1e-7, 300)
+    right = (np.arange(300) < 201) | every_row_passes
+    targets = np.arange(0.7, 0.95, 0.01)
+    thresholds = [Graded(special.expit(logits), right).threshold(t) for t in targets]
+    for threshold in thresholds:
+        low, high = (special.expit(logits + error) >= threshold for error in (-1e-5, 1e-5))
+        assert (low == high).all() and low.all() == every_row_passes
+
+
 def test_the_threshold_is_the_lowest_that_passes_a_binomial_test():
     random = np.random.default_rng(1)
     confidence = np.linspace(1, 0.5, 300)

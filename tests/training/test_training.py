@@ -1,7 +1,9 @@
 """What a run computes, through Determined's trainer."""
 
+import gc
 import json
 import math
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -19,6 +21,7 @@ from nlptrials.models import used_rows
 from nlptrials.training import trial as trial_module
 from nlptrials.training.plan import prepare
 from nlptrials.training.step import Updater
+from support.gpu_stand_in import as_on_a_gpu
 from support.tiny import FAMILIES, sample_rows, write_csv
 from support.training import LSTM, changed, fit, losses, make_trial
 
@@ -300,3 +303,25 @@ def test_a_regression_head_is_kept_for_values_of_its_size(
     data = few_rows(tmp_path, values) | {"kind": "regression"}
     make_trial(config, tmp_path, data=data, model_name_or_path=tiny("bert", ("value",)))
     assert ("starts a new head" not in capsys.readouterr().err) == kept
+
+
+@pytest.mark.parametrize("variant", ["plain", "probe", "lstm", "graphs"])
+def test_a_trials_weights_are_freed_without_a_garbage_collection(
+    config, tmp_path, monkeypatch, variant
+):
+    begin_step, weights = Updater.begin_step, []
+
+    def watching(updater, done):
+        weights[:] = map(weakref.ref, updater.model.parameters())
+        return begin_step(updater, done)
+
+    monkeypatch.setattr(Updater, "begin_step", watching)
+    if variant == "graphs":
+        as_on_a_gpu(monkeypatch)
+    settings = {"probe": {"probe": True}, "lstm": LSTM}.get(variant, {})
+    gc.disable()
+    try:
+        fit(config, tmp_path, {"max_train_rows": 32}, num_training_steps=4, **settings)
+        assert weights and all(weight() is None for weight in weights)
+    finally:
+        gc.enable()

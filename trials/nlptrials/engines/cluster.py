@@ -55,10 +55,9 @@ def _train() -> None:
         if ranks.rank == 0:
             held.enter_context(events.whole_run(lambda: result))
         pruner = MasterPruner(session) if experiment.searcher.brackets() else None
-        trial = fit(
+        history = fit(
             plan, session, device, info.latest_checkpoint, done, pruner=pruner, events=events
         )
-        history = trial.supervisor.history
         statuses: dict[str | None, Status] = {None: "interrupted", "searcher": "stopped"}
         status = statuses.get(history.ended_by, "completed")
         result = dataclasses.replace(result_so_far(plan, history), status=status)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import gc
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -80,7 +79,6 @@ def train(
         else:
             work = functools.partial(_fit_rank, experiment, part, folder, chosen, pruner, events)
             launch(work, slots, threads=max(torch.get_num_threads() // slots, 1))
-        gc.collect()  # Determined's objects form cycles, which hold the model and its optimizer.
         scores = beside() if beside else None
         return _finish(plan, folder, device, extras, scores) if chief else None
 

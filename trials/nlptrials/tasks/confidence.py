@@ -16,6 +16,8 @@ CURVE_POINTS = 50
 # The chance that a threshold whose precision is below the target passes its test.
 # docs/trust.md has the simulation behind it.
 RISK = 0.05
+ROUNDING = 1e-4  # Two rows whose logits are closer than this count as equally sure.
+MARGIN = 1e-3  # When every row passes, the threshold lies this share under the least sure.
 
 
 def fit_temperature(loss: Callable[[float], float]) -> float:
@@ -73,10 +75,14 @@ class Graded:
         levels, accepted, right = self._surest_first()
         accepted, right = (counts / self._design_effect(groups) for counts in (accepted, right))
         p_values = scipy.special.betainc(np.maximum(right, 1e-9), accepted - right + 1, target)
-        if not len(passing := np.flatnonzero(p_values <= risk)):
+        # Nothing lies below the last level, so a level is made up for it.
+        next_levels = np.append(levels[1:], levels[-1] * (1 - 2 * MARGIN))
+        # Another CPU or batch rounds a logit differently, which must move no row across the cut.
+        clear = levels - next_levels > ROUNDING * levels * (1 - levels)
+        passing = np.flatnonzero((p_values <= risk) & clear)
+        if not len(passing):
             return None
-        # Half way to the next level, so that rounding moves no row across it.
-        return float(np.mean(levels[passing[-1] : passing[-1] + 2]) - 1e-9)
+        return float(levels[passing[-1]] + next_levels[passing[-1]]) / 2
 
     def _surest_first(self) -> tuple[Array, Array, Array]:
         """Each level of confidence, how many answers reach it, and how many of those are right."""

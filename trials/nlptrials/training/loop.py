@@ -14,6 +14,7 @@ from nlptrials.training.callbacks import Events
 from nlptrials.training.determined.contexts import TrialContext
 from nlptrials.training.determined.controller import Controller, run_trainer
 from nlptrials.training.display import Display
+from nlptrials.training.history import History
 from nlptrials.training.plan import Plan
 from nlptrials.training.recorder import Recorder
 from nlptrials.training.run_folder import RunFolder
@@ -38,7 +39,7 @@ def fit(
     folder: RunFolder | None = None,
     pruner: Pruner | None = None,
     events: Events | None = None,
-) -> TextTrial:
+) -> History:
     """Train from the checkpoint, which holds `done` steps, until the trial ends or is paused."""
     if device.type == "cuda":
         device = torch.device("cuda", (device.index or 0) + session.distributed.local_rank)
@@ -53,14 +54,27 @@ def fit(
         if folder:
             trial.callbacks["nlptrials.recorder"] = Recorder(folder, trial, background)
     loop = Loop(trial, pruner, background, events if session.distributed.rank == 0 else None)
-    with reusing_memory(), catching_signals() as trial.signals:
-        try:
-            run_trainer(trial, context, loop.run, plan.schedule.steps, checkpoint, done)
-        finally:
-            background.wait()
-    if number := loop.signal():
-        raise Interrupted(number)
-    return trial
+    try:
+        with reusing_memory(), catching_signals() as trial.signals:
+            try:
+                run_trainer(trial, context, loop.run, plan.schedule.steps, checkpoint, done)
+            finally:
+                background.wait()
+        if number := loop.signal():
+            raise Interrupted(number)
+        return trial.supervisor.history
+    finally:
+        _release(loop, trial.updater, trial, context)
+
+
+def _release(*parts: object) -> None:
+    """Free the model and its optimizer now, before the next trial needs the memory.
+
+    The controller, the trial, its context and its callbacks all refer to each other. Only a full
+    garbage collection would free them, and with torch loaded that takes longer than a small trial.
+    """
+    for part in parts:
+        vars(part).clear()
 
 
 class Loop:
