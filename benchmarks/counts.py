@@ -26,7 +26,7 @@ from nlptrials.data.tokens import Batch, cached_tokens
 from nlptrials.models import cuda
 from nlptrials.models.bounded import Shapes
 from nlptrials.models.packed import PackedModel
-from nlptrials.training.plan import prepare
+from nlptrials.recipe.plan import prepare
 
 
 class Counter(TorchDispatchMode):

@@ -19,7 +19,7 @@ from nlptrials.data.benchmarks import load_benchmark
 from nlptrials.data.tokens import cached_tokens
 from nlptrials.io.cache import Cache
 from nlptrials.models.folder import open_source
-from nlptrials.training.plan import prepare
+from nlptrials.recipe.plan import prepare
 
 
 def time_one(file: str) -> None:

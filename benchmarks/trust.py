@@ -21,10 +21,10 @@ from few_labels_cases import CASES, clinc150
 from nlptrials.analysis.trust import confidence_figures
 from nlptrials.cli.output import print_table
 from nlptrials.config.experiment import load_experiment
+from nlptrials.probe.model import Probe
 from nlptrials.project.init import init
+from nlptrials.recipe.plan import prepare
 from nlptrials.tasks.outputs import in_row_order
-from nlptrials.training.plan import prepare
-from nlptrials.training.probe import Probe
 
 TARGET = 0.95
 

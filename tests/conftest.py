@@ -79,6 +79,8 @@ def config(tiny):
             "model_name_or_path": tiny("bert"),
             "learning_rate": 3e-3,
             "epochs": 1,
+            "global_batch_size": 32,
+            "calibrate": False,
             "precision": "fp32",
         },
     }

@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 import nlptrials
 from nlptrials import TextClassifier
 from nlptrials.config.document import read_document
+from support.tiny import as_sentence_encoder
 
 WORDS = ("refund", "password", "order")
 TEXTS = [f"{word} {word} {number}" for number in range(12) for word in WORDS]
@@ -23,10 +24,8 @@ Team = enum.Enum("Team", ["BILLING", "ACCOUNT", "SHIPPING"])
 
 @pytest.fixture(scope="module")
 def encoder(tiny, tmp_path_factory):
-    """`init` takes it for a sentence encoder, and so fits only a head."""
-    folder = shutil.copytree(tiny("bert"), tmp_path_factory.mktemp("encoder") / "model")
-    (folder / "modules.json").write_text("[]")
-    return folder
+    """The recipe fits only a head on so few rows."""
+    return as_sentence_encoder(tiny("bert"), tmp_path_factory.mktemp("encoder") / "model")
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ import pytest
 import nlptrials
 from nlptrials import UserError
 from nlptrials.config.experiment import load_experiment
+from nlptrials.runs.predictions import read_predictions
+from nlptrials.tasks import Classification
 from nlptrials.testing import check_family
 from support.tiny import FAMILIES, ROOT, SAMPLE, sample_rows, write_csv
 from support.training import LSTM, changed, fit, losses, write_config
@@ -115,7 +117,7 @@ def test_training_goes_on_from_a_plugged_run_with_its_sizes(config, tmp_path):
     second = fit(config, tmp_path / "b", **start)
     assert second["hyperparameters"]["filters"] == 7
     assert losses(second)[0] < losses(first)[0] - 0.05
-    with pytest.raises(UserError, match="does not fit the family cnn"):
+    with pytest.raises(UserError, match="does not fit TextCNN"):
         fit(config, tmp_path / "c", **start, filters=8)
 
 
@@ -237,3 +239,27 @@ def test_a_run_is_refused_once_its_plug_in_has_changed(config, tmp_path):
     fit(config, tmp_path / "run", **edited_cnn(tmp_path, "std=0.1", "std=0.2"))
     with pytest.raises(UserError, match="plug-ins have changed"):
         fit(config, tmp_path / "run", **edited_cnn(tmp_path, "std=0.1", "std=0.3"))
+
+
+def test_a_task_with_predictions_of_its_own_trains_and_is_served(config, tmp_path):
+    class Choosing(Classification):
+        name = "choosing"
+
+        def predictions(self, logits, rows):
+            return [{"choice": self.schema.labels[best]} for best in logits.argmax(1)]
+
+    config = changed(config, {"kind": Choosing, "max_train_rows": 32}, calibrate=None)
+    result = nlptrials.run(config, out=tmp_path)
+    saved, task = read_predictions(tmp_path), nlptrials.load(tmp_path).task
+    assert result["metrics"]["accuracy"] == pytest.approx(
+        sum(map(task.is_right, saved)) / len(saved)
+    )
+    assert task.served_as().of({"choice": "billing"}) == {"choice": "billing"}
+
+
+@pytest.mark.parametrize("name", ["bert", "mpnet"])
+def test_a_plug_in_cannot_take_a_built_in_name(config, tmp_path, name):
+    plugin = tmp_path / "own.py"
+    plugin.write_text((ROOT / "examples/text_cnn.py").read_text().replace('"cnn"', f'"{name}"'))
+    with pytest.raises(UserError, match=f"built-in family called {name}. Rename"):
+        fit(config, tmp_path / "run", plugins=[str(plugin)])

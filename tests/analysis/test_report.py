@@ -14,6 +14,7 @@ from nlptrials.analysis.report.predictions import Confusion, findings
 from nlptrials.data.examples import Schema
 from nlptrials.tasks import task_for
 from support.tiny import sample_rows, write_csv
+from support.training import changed
 
 MARKUP = "</td><script>alert(1)</script><img src=//x> {{ 7*7 }} &amp;"
 TARGETS = {
@@ -125,3 +126,12 @@ def test_an_axis_holds_any_values_and_has_distinct_labels(values):
     axis = charts.linear("", values)
     assert all(0 <= axis.share(value) <= 1 for value in values)
     assert 2 <= len(axis.ticks) == len({text for _, text in axis.ticks}) <= 8
+
+
+@pytest.mark.parametrize("labels", [("上", "下"), ("très bien", "médiocre")])
+def test_the_warning_of_one_answer_shows_it_in_its_own_characters(config, tmp_path, labels):
+    rows = [{"text": f"card {'上' * (n + 1)}", "label": labels[n % 2]} for n in range(20)]
+    data = {"train": write_csv(tmp_path / "rows.csv", rows)}
+    result = nlptrials.run(changed(config, data, learning_rate=1e-9), out=tmp_path / "run")
+    (warning,) = (each for each in result["warnings"] if "the same prediction" in each)
+    assert any(label in warning for label in labels)

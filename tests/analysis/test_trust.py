@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 import nlptrials
 from nlptrials import UserError
+from nlptrials.runs.predictions import read_predictions
 from nlptrials.training.recorder import Recorder
-from nlptrials.training.saved import read_predictions
 from support.tiny import sample_rows, write_csv
 from support.training import LSTM, assert_same_run, changed, fit, write_config
 

@@ -8,7 +8,7 @@ import pytest
 
 from nlptrials.config.document import read_document
 from nlptrials.config.experiment import load_experiment
-from nlptrials.training.plan import prepare
+from nlptrials.recipe.plan import prepare
 from support import tool_exports as tools
 from support.saved import save
 

@@ -8,7 +8,7 @@ from nlptrials.config.document import dump_document, read_document
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, load_experiment
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.models.transformer import TransformerSource
-from nlptrials.training.plan import prepare
+from nlptrials.recipe.plan import prepare
 from support.tiny import ROOT
 
 YAML = "data:\n  task: mrpc\nhyperparameters:\n  learning_rate: 2e-5\nname: café\n"
@@ -133,3 +133,10 @@ def test_a_data_file_and_a_bare_list_are_pointed_to_the_right_form():
         load_experiment(ROOT / "data/sample/tickets.csv")
     with pytest.raises(UserError, match="type: categorical"):
         load_experiment(ROOT / "experiments/mrpc.yaml", {"hyperparameters.seed": [1, 2]})
+
+
+def test_a_no_break_space_that_breaks_the_yaml_is_named(tmp_path):
+    path = tmp_path / "a.yaml"
+    path.write_text("name:\u00a0a\ndata:\n  task: mrpc\n", encoding="utf-8")
+    with pytest.raises(UserError, match="no-break spaces"):
+        read_document(path)

@@ -80,10 +80,7 @@ def test_init_asks_about_scattered_numbers_and_a_run_warns(cli, tiny, tmp_path, 
         assert f"kind: {kind}" in answered.out and question not in answered.err
 
 
-def test_a_run_whose_regression_was_guessed_goes_on_once_that_is_stated(config, tmp_path):
-    config["data"] = {"train": str(numbered(tmp_path, "days_open", IDS * 4))}
-    guessed = fit(config, tmp_path / "run")
-    assert fit(config, tmp_path / "run", {"kind": "regression"}) == guessed
+def test_a_run_of_classes_does_not_go_on_as_a_regression(config, tmp_path):
     config["data"] = {"train": str(numbered(tmp_path, "category_id", IDS * 4))}
     fit(config, tmp_path / "classes")
     with pytest.raises(UserError, match="metric was accuracy"):

@@ -18,10 +18,10 @@ from nlptrials.distillation.transfer import Augmenter, transfer_set
 from nlptrials.inference.predictor import Predictor
 from nlptrials.io.cache import Cache
 from nlptrials.models.vectors import read_vectors
+from nlptrials.recipe.plan import prepare
+from nlptrials.runs.predictions import read_predictions
 from nlptrials.tasks import task_for
 from nlptrials.training.objective import Objective
-from nlptrials.training.plan import prepare
-from nlptrials.training.saved import read_predictions
 from support.tiny import sample_rows, write_csv
 from support.training import LSTM, assert_same_run, changed, fit, make_trial
 
@@ -275,9 +275,9 @@ def test_a_regression_teacher_labels_in_full_precision(tiny, monkeypatch):
     np.testing.assert_allclose(teacher.label([rows]), teacher.exact_logits(rows), atol=1e-6)
 
 
-def test_class_weights_without_gold_labels_get_a_warning(distilled, capsys):
-    prepare(load_experiment(changed(distilled, class_weights="balanced")))
-    assert "Raise hyperparameters.alpha" in capsys.readouterr().err
+def test_class_weights_without_gold_labels_get_a_warning(distilled):
+    (warning,) = prepare(load_experiment(changed(distilled, class_weights="balanced"))).warnings
+    assert "Raise hyperparameters.alpha" in warning
 
 
 def test_a_search_is_refused_once_its_teacher_has_changed(distilled, tiny, tmp_path):

@@ -11,6 +11,7 @@ from nlptrials.cli.app import main
 from nlptrials.config.document import dump_document
 from nlptrials.config.experiment import load_experiment
 from nlptrials.engines.local import train
+from nlptrials.recipe.plan import prepare
 from support import cluster_check
 from support.made_up import MRPC, write
 from support.tiny import ROOT
@@ -112,7 +113,7 @@ def test_a_preempted_bundle_ends_with_the_weights_of_an_unbroken_run(
     assert (resumed_from == STEPS_PER_EPOCH) == (pause == STEPS_PER_EPOCH)
 
     unbroken = train(
-        load_experiment(config), tmp_path / "run", device="cpu", slots=slots, extras=False
+        prepare(load_experiment(config)), tmp_path / "run", device="cpu", slots=slots, extras=False
     ).to_json()
     assert ("confidence" in summary["validations"][-1]["metrics"]) == (family == "own")
     assert [(v["step"], v["metrics"]["loss"]) for v in summary["validations"]] == [

@@ -4,7 +4,6 @@ import json
 import re
 from types import SimpleNamespace
 
-import determined
 import pytest
 import torch
 from determined import core
@@ -17,10 +16,9 @@ from nlptrials.engines import cluster
 from nlptrials.errors import Diverged, RunFailed
 from nlptrials.io.download import DownloadFailed
 from nlptrials.project.bundle import bundle
+from nlptrials.recipe.plan import prepare
 from nlptrials.training.determined.contexts import cluster_trial, local_core
-from nlptrials.training.determined.version import check_private_names
 from nlptrials.training.loop import fit
-from nlptrials.training.plan import prepare
 from support.tiny import ROOT
 from support.training import LSTM, changed
 
@@ -96,12 +94,3 @@ def test_shipped_experiments_and_bundles_carry_the_log_policy(config, tmp_path):
     assert not re.search(LOG_POLICY["pattern"], json.dumps(bundled))  # A trial logs its config.
     for path in (ROOT / "experiments").glob("*.yaml"):
         assert read_document(path)["log_policies"] == [LOG_POLICY], path
-
-
-def test_a_fork_that_lacks_a_private_name_is_refused_by_that_name(monkeypatch):
-    monkeypatch.setattr(determined, "__version__", "0.42.0")
-    check_private_names()
-    monkeypatch.delattr(determined.pytorch._PyTorchTrialController, "_validate")
-    monkeypatch.setattr(determined.TrialInfo, "__init__", lambda self: None)
-    with pytest.raises(UserError, match=r"0\.42\.0 has no .*\._validate, TrialInfo\._config"):
-        check_private_names()

@@ -14,7 +14,7 @@ from nlptrials.config.experiment import load_experiment
 from nlptrials.engines import remote, slurm, storage
 from nlptrials.engines.base import Exit, start_missing, supervise
 from nlptrials.errors import RunFailed
-from nlptrials.training.plan import prepare
+from nlptrials.recipe.plan import prepare
 from support.tiny import SAMPLE
 from support.training import LSTM, changed, write_config
 

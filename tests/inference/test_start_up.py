@@ -43,6 +43,12 @@ def test_init_and_compare_import_no_framework(config, tiny, tmp_path):
     assert not heavy_imports("", init, ["compare", tmp_path / "0", tmp_path / "1"])
 
 
+def test_a_probe_alone_imports_no_determined(config, tmp_path):
+    alone = changed(config, {"validation": None, "folds": 2, "test": 0.1}, epochs=0)
+    path = write_config(tmp_path / "config.yaml", alone)
+    assert "determined" not in heavy_imports("", ["run", path, "--out", tmp_path / "run"])
+
+
 def test_check_imports_neither_determined_nor_what_the_model_does_not_use(config, tmp_path):
     path = write_config(tmp_path / "config.yaml", changed(config, **LSTM))
     assert heavy_imports("", ["check", path]) <= {"torch"}

@@ -5,6 +5,7 @@ from huggingface_hub import HfApi
 from huggingface_hub.errors import GatedRepoError
 
 from nlptrials.errors import UserError
+from nlptrials.io import hub
 from nlptrials.io.cache import Cache
 from nlptrials.io.hub import dataset_file, dataset_files, model_folder
 
@@ -14,7 +15,7 @@ UNWANTED = {"pytorch_model.bin": b"pickle", "modeling.py": b"code", "onnx/config
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    return {str(f.relative_to(folder)): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
 
 
 def test_a_model_comes_without_its_code_and_then_needs_no_hub(publish, server, cold_cache):
@@ -42,17 +43,33 @@ def test_a_missing_shard_is_fetched(publish, cold_cache):
     assert contents(model_folder("org/model", cold_cache)) == files
 
 
-def test_damaged_weights_are_fetched_again(publish, cold_cache):
-    publish("org/model", MODEL)
-    (model_folder("org/model", cold_cache) / "model.safetensors").write_bytes(b"weig")
-    assert contents(model_folder("org/model", cold_cache)) == MODEL
+ENCODER = {"modules.json": b"[]", "1_Pooling/config.json": b"{}", "sentence_bert_config.json": b"1"}
 
 
-def test_wrong_bytes_from_the_hub_are_an_error_that_does_not_last(publish, server, cold_cache):
-    publish("org/model", MODEL)
-    server.faults["org/model/resolve/main/model.safetensors"] = ["wrong"] * 2
-    with pytest.raises(UserError, match="does not match the hub's checksum"):
-        model_folder("org/model", cold_cache)
+def test_a_sentence_encoder_comes_with_the_files_that_say_how_it_reads(publish, cold_cache):
+    publish("org/model", MODEL | ENCODER | {"2_Dense/model.safetensors": b"unused"})
+    assert contents(model_folder("org/model", cold_cache)) == MODEL | ENCODER
+
+
+def test_an_encoder_that_transformers_has_cached_gets_them_once(publish, server, cold_cache):
+    publish("org/model", MODEL | ENCODER)
+    publish("org/plain", MODEL)
+    for repo in ("org/model", "org/plain"):
+        for name in MODEL:
+            HfApi().hf_hub_download(repo, name)
+    assert contents(model_folder("org/model", cold_cache)) == MODEL | ENCODER
+    assert contents(model_folder("org/plain", cold_cache)) == MODEL
+    hub._complete_encoder.cache_clear()  # As in a new process.
+    server.gets.clear()
+    assert contents(model_folder("org/plain", cold_cache)) == MODEL
+    assert not server.gets
+
+
+def test_a_model_that_transformers_has_cached_needs_no_hub(publish, server, cold_cache):
+    publish("org/model", MODEL | ENCODER)
+    for name in MODEL:
+        HfApi().hf_hub_download("org/model", name)
+    server.files.clear()
     assert contents(model_folder("org/model", cold_cache)) == MODEL
 
 

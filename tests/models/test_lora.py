@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 import nlptrials
 from nlptrials import UserError
 from nlptrials.models import merge
-from nlptrials.training.saved import read_predictions
+from nlptrials.runs.predictions import read_predictions
 from support.crash import fit_until_a_crash
 from support.forward import LOUD, TEXTS
 from support.gpu_stand_in import as_on_a_gpu

@@ -62,7 +62,7 @@ def test_a_prefix_is_read_before_each_text_and_never_twice(config, tiny, tmp_pat
 
 def test_training_again_starts_from_the_same_encoder_and_head(config, tmp_path):
     fit(config, tmp_path / "a", FEW, pooling="mean")
-    again = {"model_name_or_path": str(tmp_path / "a"), "num_training_steps": 1}
+    again = {"model_name_or_path": str(tmp_path / "a"), "num_training_steps": 1, "probe": False}
     result = fit(config, tmp_path / "b", FEW, learning_rate=1e-12, **again)
     assert result["hyperparameters"]["pooling"] == "mean"
     assert transformers.AutoConfig.from_pretrained(tmp_path / "b/model").num_hidden_layers == 3

@@ -11,8 +11,8 @@ from openpyxl import load_workbook
 from nlptrials.config.experiment import load_experiment
 from nlptrials.data.corpus import load_corpus
 from nlptrials.io.cache import Cache
-from nlptrials.project import recipe
-from nlptrials.training.probe import Probe
+from nlptrials.probe.model import Probe
+from nlptrials.recipe import resolve
 from support.tiny import write_csv
 from support.training import LSTM, changed, write_config
 
@@ -88,13 +88,13 @@ def test_rows_that_were_left_out_keep_their_numbers(audit, tmp_path):
 def test_no_probe_learns_from_a_test_row_a_duplicate_or_a_row_of_the_same_group(audit, monkeypatch):
     rows = [row | {"user": f"u{n // 2}"} for n, row in enumerate(topical())]
     rows += [row | {"user": ""} for row in rows[:20]]
-    unit, fits, fit, predict = np.r_[0:90, 0:20] // 2, [], Probe.fit, Probe.held_out_logits
+    unit, fits, fit, predict = np.r_[0:90, 0:20] // 2, [], Probe.fit, Probe.fold_logits
 
     def checked(self, train, held_out):
         assert not set(unit[train]) & set(unit[held_out])
         return predict(self, train, held_out)
 
-    monkeypatch.setattr(Probe, "held_out_logits", checked)
+    monkeypatch.setattr(Probe, "fold_logits", checked)
     monkeypatch.setattr(Probe, "fit", lambda self, own: fits.append(own) or fit(self, own))
     assert audit(rows, group="user", test=0.2, text="text", label="label").code == 0
     tested = load_corpus(load_experiment("a.yaml").data, Cache.open()).test.tuples()
@@ -157,13 +157,13 @@ def test_the_sheet_keeps_text_as_text_and_the_printed_command_reads_it(audit, cl
         assert (cell.value, cell.data_type) == ("=1+1 my card", "s")
     arguments = shlex.split(done.err.partition("nlptrials run")[2])
     checked = cli("check", *arguments, "--json").json
-    assert checked["rows"]["train"] + checked["rows"]["validation"] == 90
+    assert sum(checked["labels"].values()) == 90
     assert set(checked["labels"]) == set(TOPICS)
     assert "exists already" in audit(rows, "--out", name).err
 
 
 def test_any_model_is_replaced_by_a_sentence_encoder(cli, config, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(recipe, "GENERAL_ENCODER", tiny("roberta"))
+    monkeypatch.setattr(resolve, "GENERAL_ENCODER", tiny("roberta"))
     trained = {"model_name_or_path": tiny("bert", ("a", "b")), "pooling": "mean"}
     for settings, why in ((LSTM, "no sentence encoder"), (trained, "trained for labels")):
         own = changed(config, {"max_train_rows": 40}, **settings)

@@ -14,7 +14,7 @@ from nlptrials.config.document import dump_document, read_document
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, load_experiment
 from nlptrials.project import bundle as bundle_package
 from nlptrials.project.bundle import stage, wheels
-from nlptrials.training.plan import prepare
+from nlptrials.recipe.plan import prepare
 from support.made_up import SST2, write, write_wheel
 from support.tiny import ROOT, SAMPLE, sample_rows
 

@@ -1,26 +1,25 @@
 import json
+import shutil
 
 import pytest
 import yaml
 
-from nlptrials import UserError
-from nlptrials.project import init
-from nlptrials.project.language import is_english
-from nlptrials.training import plan
+from nlptrials.data import corpus
+from nlptrials.recipe import resolve
 from support.saved import delimited, labelled, save
-from support.tiny import SAMPLE, sample_rows
+from support.tiny import sample_rows
 from support.training import write_config
 
 CLASSES = ["account", "billing", "delivery", "product"]
+DISTILBERT = "distilbert/distilbert-base-uncased"
 
 
 @pytest.fixture(autouse=True)
 def default_model(tiny, monkeypatch, tmp_path):
-    monkeypatch.setattr(init, "DEFAULT_MODEL", tiny("bert"))
-    monkeypatch.setattr(init, "MULTILINGUAL_MODEL", tiny("roberta"))
-    monkeypatch.setattr("nlptrials.training.schedule.ENOUGH_STEPS", 1)
-    monkeypatch.setattr(init, "few_label_recipe", lambda *_: None)  # test_recipe.py has that.
+    """A folder is preferred to the hub model of the same name."""
     monkeypatch.chdir(tmp_path)
+    for name in (resolve.GENERAL_ENCODER, resolve.MULTILINGUAL_ENCODER, DISTILBERT):
+        shutil.copytree(tiny("bert"), name)
 
 
 def users_file(form):
@@ -48,57 +47,12 @@ def test_init_then_run_works_unedited_and_later_files_need_no_flags(
     save(tmp_path, cli("init", "my reviews.csv").out, "reviews.yaml")
     result = cli("run", "reviews.yaml", "--out", "run", "--json").json
     assert (result["schema"]["kind"], result["schema"]["labels"]) == (kind, CLASSES)
-    assert result["rows"] == {"train": 42, "validation": 9, "test": 9}
+    assert result["rows"] == {"train": 51, "validation": 51, "test": 9}
     assert "test_metrics" in result
     assert cli("evaluate", "run", "--data", "my reviews.csv", "--json").json["rows"] == 60
     predictions = cli("predict", "run", "my reviews.csv", "--json").json
     assert [row["text"] for row in predictions] == [row["text"] for row in sample_rows()[:60]]
     assert answer in predictions[0]
-
-
-def test_init_fits_the_experiment_to_the_file(cli, tmp_path, tiny):
-    english = cli("init", SAMPLE, "--json").json
-    assert english["hyperparameters"]["model_name_or_path"] == tiny("bert")
-    assert english["searcher"] == {
-        "name": "single",
-        "metric": "accuracy",
-        "smaller_is_better": False,
-    }
-    assert "truncation" not in english["hyperparameters"]
-    rows = [
-        [f"Die Suppe {n} ist nicht gut. " * 60, "selten" if n < 5 else "oft"] for n in range(40)
-    ]
-    german = cli("init", save(tmp_path, [["text", "label"], *rows]), "--json").json
-    assert german["hyperparameters"]["model_name_or_path"] == tiny("roberta")
-    assert german["hyperparameters"]["max_seq_length"] == 512
-    assert german["hyperparameters"]["truncation"] == "head_tail"
-    assert german["searcher"]["metric"] == "f1_macro"
-
-
-@pytest.mark.parametrize(
-    ("text", "english"),
-    [
-        ("The café was closed when we came", True),
-        ("USB cable 2m black", True),
-        ("Le colis est arrivé cassé", False),
-        ("Het pakket is niet aangekomen", False),
-        ("Посылка не пришла", False),
-        ("iPhone 包裹还没有到", False),
-        ("Kifurushi changu hakijafika bado na nimesubiri kwa wiki mbili", False),
-    ],
-)
-def test_english_is_told_from_other_languages(text, english):
-    assert is_english([text]) == english
-
-
-def test_init_estimates_lengths_with_no_tokenizer_at_hand(cli, monkeypatch):
-    def offline(*_, **__):
-        raise UserError("No network.")
-
-    monkeypatch.setattr(init, "model_folder", offline)
-    done = cli("init", SAMPLE)
-    assert "estimated" in done.err
-    assert yaml.safe_load(done.out)["hyperparameters"]["max_seq_length"] in (64, 128)
 
 
 def test_names_that_yaml_would_misread_survive_init(cli, tmp_path):
@@ -174,8 +128,8 @@ def test_a_search_says_its_ties_and_rows_and_predict_its_empty_texts(cli, config
 
 
 def test_check_reads_a_searchs_data_once(cli, config, monkeypatch):
-    reads, load_corpus = [], plan.load_corpus
-    monkeypatch.setattr(plan, "load_corpus", lambda *a: reads.append(a) or load_corpus(*a))
+    reads, read_train = [], corpus.read_train
+    monkeypatch.setattr(corpus, "read_train", lambda *a: reads.append(a) or read_train(*a))
     seeds = "hyperparameters.seed={type: categorical, vals: [0, 1, 2]}"
     output = cli("check", write_config("a.yaml", config), "searcher.name=grid", seeds)
     assert (output.code, len(reads)) == (0, 1)
@@ -186,10 +140,3 @@ def test_check_describes_a_benchmark(cli, tmp_path, tiny):
     found = cli("check", experiment(tmp_path, tiny, task="mrpc"), "--json").json
     assert found["rows"] == {"train": 3668, "validation": 408}
     assert sorted(found["labels"].values()) == [1323, 2753]
-
-
-@pytest.mark.parametrize("family", ["lstm", "roberta"])
-def test_init_leaves_another_family_its_own_model_and_rate(cli, family):
-    printed = cli("init", "sst2", f"hyperparameters.model_type={family}").out
-    assert f"model_type: {family}" in printed
-    assert "learning_rate" not in printed and "distilbert" not in printed

@@ -8,10 +8,11 @@ from torch.utils._pytree import tree_leaves
 
 import nlptrials
 from nlptrials.config.document import read_document
+from nlptrials.recipe.plan import Plan
 from support.made_up import MRPC, write
 from support.replay import recording, replaying
 from support.tiny import SAMPLE
-from support.training import changed, last_checkpoint
+from support.training import changed, fit, last_checkpoint
 
 IDS = {"asha": 21, "seeds": 18, "mixed": 42}
 
@@ -40,7 +41,8 @@ def on_mrpc(tmp_path_factory, tiny):
     folder = tmp_path_factory.mktemp("on_mrpc")
     overrides = [f"data.path_to_mrpc={write(folder / 'mrpc', MRPC)}"]
     overrides += [f"hyperparameters.model_name_or_path={tiny('bert')}"]
-    nlptrials.run({"data": {"task": "mrpc"}}, overrides, folder / "run")
+    config = {"data": {"task": "mrpc"}, "hyperparameters": {"num_training_steps": 3}}
+    nlptrials.run(config, overrides, folder / "run")
     return last_checkpoint(folder / "run"), overrides
 
 
@@ -49,7 +51,7 @@ def reply_to(replies, ending):
 
 
 def test_a_bundled_search_becomes_a_folder_that_every_command_takes(collect, cli, config, tmp_path):
-    config["data"] |= {"test": 0.1, "max_train_rows": 64}
+    config = changed(config, {"test": 0.1, "max_train_rows": 64}, epochs=None, num_training_steps=2)
     local = nlptrials.run(config, out=tmp_path / "local")
     checkpoint = last_checkpoint(tmp_path / "local")
     (checkpoint / "code" / "data").mkdir(parents=True)
@@ -139,12 +141,15 @@ def as_recorded(config, local):
     ("test", "settings"), [(None, {}), (0.1, {"probe": True, "epochs": 0}), (0.1, {"lora_rank": 2})]
 )
 def test_a_collected_trial_has_the_local_runs_model_and_figures(
-    collect, config, tmp_path, test, settings
+    collect, config, tmp_path, monkeypatch, test, settings
 ):
     confident = {"calibrate": True, "target_precision": 0.1}
     config = changed(config, {"max_train_rows": 64, "test": test}, **confident, **settings)
     local = nlptrials.run(config, out=tmp_path / "local")
-    trained = last_checkpoint(tmp_path / "local"), ()
+    with monkeypatch.context() as as_on_a_master:  # There, a probe alone has a checkpoint too.
+        as_on_a_master.setattr(Plan, "is_probe_alone", False)
+        fit(config, tmp_path / "trial")
+    trained = last_checkpoint(tmp_path / "trial"), ()
     result = collect("seeds", trained, replies=as_recorded(config, local)).json
     for key in ("best_step", "metrics", "intervals", "confidence"):
         assert numbers(result[key]) == pytest.approx(numbers(local[key]), abs=1e-4), key

@@ -14,8 +14,8 @@ from nlptrials import UserError
 from nlptrials.config.experiment import load_experiment
 from nlptrials.engines import local
 from nlptrials.errors import RunFailed
+from nlptrials.runs.predictions import read_predictions
 from nlptrials.training.loop import Loop
-from nlptrials.training.saved import read_predictions
 from support.questions import made_questions, write_squad
 from support.training import LSTM, changed, fit, last_checkpoint, make_trial, write_config
 
@@ -113,8 +113,8 @@ def test_an_interrupted_run_resumes_to_the_same_model(folded, tmp_path, monkeypa
     train, steps = Loop._train, []
 
     def dying(loop):
-        steps.append((loop.trial.plan.corpus.fold, loop.history.steps))
-        if steps[-1] in ((2, 5), (0, 1)) and steps.count(steps[-1]) == 1:
+        steps.append((loop.events.run.fold, loop.history.steps))
+        if steps[-1] in ((2, 5), ("final", 1)) and steps.count(steps[-1]) == 1:
             raise KeyboardInterrupt  # With no checkpoint, as after a kill.
         train(loop)
 
@@ -130,17 +130,17 @@ def test_an_interrupted_run_resumes_to_the_same_model(folded, tmp_path, monkeypa
 def test_a_failed_fold_fails_the_run_and_is_tried_again(folded, tmp_path, monkeypatch):
     train, folds = local.train, []
 
-    def failing_once(*arguments, part, **options):
-        folds.append(part.fold)
+    def failing_once(*arguments, events, **options):
+        folds.append(events.run.fold)
         if folds == [1, 2]:
             raise RunFailed("No memory.")
-        return train(*arguments, part=part, **options)
+        return train(*arguments, events=events, **options)
 
     monkeypatch.setattr(local, "train", failing_once)
     with pytest.raises(RunFailed, match="In fold 2: No memory"):
         nlptrials.run(folded, out=tmp_path / "out")
     assert nlptrials.run(folded, out=tmp_path / "out")["status"] == "completed"
-    assert folds == [1, 2, 2, 3, 0]
+    assert folds == [1, 2, 2, 3, "final"]
 
 
 def test_a_search_ranks_settings_out_of_fold_and_trains_one_final_model(folded, tmp_path):
@@ -168,8 +168,8 @@ def test_the_final_model_has_the_thresholds_that_were_tuned_out_of_fold(folded, 
     folded = changed(folded, {"train": write_rows(tmp_path / "many.jsonl", rows)})
     nlptrials.run(folded, out=tmp_path / "out")
     task, saved = nlptrials.load(tmp_path / "out").task, read_predictions(tmp_path / "out")
-    tuned = task.tuned(task.saved_logits(saved), task.targets(saved)).schema.thresholds
-    assert list(task.schema.thresholds) == tuned and set(tuned) != {0.5}
+    tuned = task.tuned(task.saved_logits(saved), task.targets(saved)).schema.decision.thresholds
+    assert list(task.schema.decision.thresholds) == tuned and set(tuned) != {0.5}
 
 
 def test_baselines_are_scored_out_of_fold(folded, tmp_path):
@@ -231,9 +231,13 @@ def test_asha_a_bundle_and_a_lone_trial_refuse_folds_by_name(folded, tmp_path, c
 
 def test_auto_gives_folds_only_where_they_can_be_used(folded, tmp_path, cli):
     auto = changed(folded, {"folds": "auto"})
-    assert load_experiment(auto).data.folds == 3
-    assert load_experiment(changed(auto, probe=True, epochs=0)).data.folds == 5
-    assert load_experiment(changed(auto, {"validation": 0.2})).data.folds is None
-    assert load_experiment(changed(auto, seed=SEEDS) | {"searcher": ASHA}).data.folds is None
-    bundled = cli("bundle", write_config(tmp_path / "f.yaml", auto), "--out", tmp_path / "b")
-    assert bundled.code == 0 and "folds" not in (tmp_path / "b/experiment.yaml").read_text()
+    asha = changed(auto, seed=SEEDS, num_training_steps=8) | {"searcher": ASHA}
+    for config, folds in (
+        (auto, 3),
+        (changed(auto, probe=True, epochs=0, num_training_steps=None), 5),
+        (changed(auto, {"validation": 0.2}), 0),
+        (asha, 0),
+    ):
+        checked = cli("check", write_config(tmp_path / "f.yaml", config), "--json").json
+        assert len(checked.get("folds", ())) == folds
+    assert cli("bundle", write_config(tmp_path / "f.yaml", auto), "--out", tmp_path / "b").code == 0

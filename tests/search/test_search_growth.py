@@ -27,10 +27,11 @@ def test_tidying_after_a_trial_visits_only_the_weights_that_are_left(
         (folder / "model").mkdir(parents=True)
     for folder in (beaten, running):
         (folder / "checkpoints").mkdir()
-    removed = []
-    monkeypatch.setattr(trials, "remove", removed.append)
+    visited, remove = [], trials.remove
+    monkeypatch.setattr(trials, "remove", lambda path: (visited.append(path), remove(path)))
 
     trials.tidy(job)
 
-    assert removed == [beaten / "checkpoints", beaten / "model"]
+    left = {best / "model", running / "model", running / "checkpoints"}
+    assert set(tmp_path.glob("trials/*/*")) == left and len(visited) < 10
     assert len(json.loads((tmp_path / "result.json").read_text())["trials"]) == done + 1

@@ -13,6 +13,7 @@ from nlptrials.config.searcher import Searcher
 from nlptrials.search.asha import Pruner
 from nlptrials.search.draws import draw
 from nlptrials.search.ledger import Trial, editing, read_ledger
+from nlptrials.search.record import describe
 from nlptrials.search.standings import contenders, seed_summary, winner
 from support.tiny import ROOT
 
@@ -272,3 +273,8 @@ def test_a_trial_on_a_cluster_refuses_what_it_can_tell_is_wrong(searcher, settin
     document = {"data": {"task": "mrpc"}, "hyperparameters": settings, "searcher": searcher}
     with pytest.raises(UserError, match=r"source_trial_id|patience"):
         parse_experiment(document, one_trial=True)
+
+
+@pytest.mark.parametrize("name", ["模型/上", "modèle"])
+def test_a_trials_values_are_shown_in_their_own_characters(name):
+    assert describe({"teacher": name}) == f'teacher="{name}"'

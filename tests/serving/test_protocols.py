@@ -10,6 +10,7 @@ from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError
 
 import nlptrials
+from nlptrials.data.decision import Decision
 from nlptrials.tasks import Classification
 from support.serving import LABELS, TEXTS, classifier, running, tagger
 
@@ -110,7 +111,7 @@ def test_a_model_of_single_texts_says_how_to_send_a_batch(tiny):
 
 def test_several_labels_are_chosen_by_their_own_thresholds(tiny):
     predictor = nlptrials.load(classifier(tiny, problem_type="multi_label_classification"))
-    predictor.task.schema = dataclasses.replace(predictor.schema, thresholds=[0, 1, 0])
+    predictor.task = predictor.task.with_decision(Decision(thresholds=[0, 1, 0]))
     (logits,) = (row["logits"] for row in predictor.predict(TEXTS[0], logits=True))
     with running(predictor) as server:
         found = {each.label: each for each in client(server).text_classification(TEXTS[0])}
@@ -142,11 +143,11 @@ def test_accepted_is_passed_on(tiny, accepted):
 def test_only_a_prediction_that_is_sure_enough_is_accepted(tiny):
     predictor = nlptrials.load(classifier(tiny))
     sure = [max(row["probabilities"].values()) for row in predictor.predict(TEXTS)]
-    options = {"min_confidence": sum(sure) / len(sure)}
-    predictor.task.schema = dataclasses.replace(predictor.schema, options=options)
+    decision = Decision(target_precision=0.9, min_confidence=sum(sure) / len(sure))
+    predictor.task = predictor.task.with_decision(decision)
     with running(predictor) as server:
         found = [client(server).text_classification(text)[0]["accepted"] for text in TEXTS]
-    assert found == [each > options["min_confidence"] for each in sure]
+    assert found == [each > decision.min_confidence for each in sure]
 
 
 def test_a_plug_in_with_predictions_of_its_own_is_served_as_it_predicts(tiny):

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from nlptrials.config.experiment import load_experiment
 from nlptrials.engines.local import train
-from nlptrials.training.run_folder import WHOLE, RunFolder
+from nlptrials.recipe.plan import prepare
+from nlptrials.runs.folder import WHOLE, RunFolder
 from nlptrials.training.trial import TextTrial
 
 
@@ -53,7 +54,7 @@ def main(config, out):
         events, seconds = chance.randint(1, 110), chance.uniform(0, 0.02)
         if (child := os.fork()) == 0:
             die_soon_after_a_step(seconds) if attempt % 4 == 3 else die_at_file_event(out, events)
-            train(load_experiment(config), out, device="cpu", extras=False)
+            train(prepare(load_experiment(config)), out, device="cpu", extras=False)
             os._exit(0)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
         half = any(not (each / WHOLE).exists() for each in folder.checkpoints.glob("*"))

@@ -16,6 +16,7 @@ import pytest
 
 from nlptrials.config.experiment import load_experiment
 from nlptrials.engines import launch, local
+from nlptrials.recipe.plan import prepare
 from nlptrials.training.trial import TextTrial
 
 
@@ -30,7 +31,8 @@ def run_rank(rank, ranks, folder):
             return real_step(self, batch, **arguments)
 
         join = functools.partial(real_join, init_method=(folder / f"store-{number}").as_uri())
-        run = functools.partial(local.train, load_experiment(job["config"]), folder / job["out"])
+        plan = prepare(load_experiment(job["config"]))
+        run = functools.partial(local.train, plan, folder / job["out"])
         with (
             mock.patch.object(TextTrial, "train_batch", step),
             mock.patch.object(local, "joined", join),

@@ -2,7 +2,9 @@
 
 import collections
 import csv
+import json
 import re
+import shutil
 import string
 from pathlib import Path
 
@@ -82,4 +84,22 @@ def build(folder, family, labels=None, answers=False, **settings):
     kind = transformers.AutoModelForQuestionAnswering if answers else kind
     kind.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def as_sentence_encoder(model, folder, pooling=None, modules=(), **files):
+    """A copy of a model, with the files that sentence-transformers would save beside it.
+
+    `pooling` is its pooling module's config, and `files` are other JSON files, by their stems.
+    """
+    folder = Path(shutil.copytree(model, folder))
+    paths = {"Transformer": "", "Pooling": "1_Pooling"} | {kind: f"2_{kind}" for kind in modules}
+    files["modules"] = [
+        {"path": path, "type": f"sentence_transformers.models.{kind}"}
+        for kind, path in paths.items()
+    ]
+    files["1_Pooling/config"] = pooling or {"pooling_mode_mean_tokens": True}
+    (folder / "1_Pooling").mkdir()
+    for stem, content in files.items():
+        (folder / f"{stem}.json").write_text(json.dumps(content))
     return str(folder)

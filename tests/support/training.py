@@ -14,8 +14,8 @@ from safetensors.torch import load_file
 from nlptrials.config.document import dump_document, override
 from nlptrials.config.experiment import load_experiment
 from nlptrials.engines.local import train
+from nlptrials.recipe.plan import prepare
 from nlptrials.training.determined.contexts import TrialContext, local_core
-from nlptrials.training.plan import prepare
 from nlptrials.training.trial import TextTrial
 
 LSTM = {"model_type": "lstm", "model_name_or_path": None, "embedding_size": 16, "hidden_size": 16}
@@ -29,13 +29,15 @@ def changed(config, data=(), **settings):
 def fit(config, out, data=(), slots=None, **settings):
     """Train with no baselines and no report."""
     experiment = load_experiment(changed(config, data, **settings))
-    return train(experiment, Path(out), device="cpu", slots=slots, extras=False).to_json()
+    return train(prepare(experiment), Path(out), device="cpu", slots=slots, extras=False).to_json()
 
 
 def make_trial(config, folder, device="cpu", data=(), **settings):
     experiment = load_experiment(changed(config, data, **settings))
     session = local_core(folder, folder, core.DummyDistributedContext())
-    return TextTrial(TrialContext(session, prepare(experiment), torch.device(device)))
+    return TextTrial(
+        TrialContext(session, prepare(experiment, one_model=True), torch.device(device))
+    )
 
 
 def losses(result):

@@ -9,6 +9,7 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.tasks import Classification, task_for
 from nlptrials.tasks.confidence import Graded, rows_needed
+from nlptrials.tasks.held_out import HeldOut
 
 LABELS = list("abcde")
 
@@ -24,7 +25,9 @@ def calibrated(kind, rows):
 
 def held_out(kind, logits, targets, **settings):
     rows = Examples.of([""] * len(targets), targets=targets)
-    return task_for(Schema(kind, LABELS)).held_out(Hyperparameters(**settings), logits, rows)
+    task = task_for(Schema(kind, LABELS))
+    scored = HeldOut(rows, logits).scored(task, Hyperparameters(**settings))
+    return scored.task, scored.logits
 
 
 @pytest.mark.parametrize("kind", ["classification", "multi_label"])
@@ -32,7 +35,7 @@ def held_out(kind, logits, targets, **settings):
 def test_the_temperature_undoes_a_known_scaling(kind, factor):
     logits, targets = calibrated(kind, 4000)
     task, found = held_out(kind, logits * factor, targets, calibrate=True)
-    assert task.calibration_temperature == pytest.approx(factor, rel=0.05)
+    assert task.decision.temperature == pytest.approx(factor, rel=0.05)
     np.testing.assert_allclose(found, logits, rtol=0.05)
     assert task.probabilities(found, targets).calibration_error() < 0.03
     assert task.probabilities(logits * factor, targets).calibration_error() > 0.1
@@ -90,7 +93,7 @@ def test_few_rows_or_few_groups_show_no_high_precision():
 def test_a_row_is_accepted_if_its_confidence_reaches_the_threshold(kind):
     logits, targets = calibrated(kind, 2000)
     task, _ = held_out(kind, logits, targets, target_precision=0.5 + 0.3 * (kind[0] == "c"))
-    predictions, least = task.predictions(logits, None), task.schema.options["min_confidence"]
+    predictions, least = task.predictions(logits, None), task.decision.min_confidence
     accepted = [each["accepted"] for each in predictions]
     assert accepted == [task.confidence(each) >= least for each in predictions]
     assert 0 < sum(accepted) < 2000
@@ -106,4 +109,5 @@ def test_a_subclass_with_predictions_of_its_own_takes_neither_setting():
         def predictions(self, logits, rows):
             return [{"rank": rank} for rank in (logits > 0).sum(1)]
 
-    assert Renamed.confidence_keys and not Ordinal.confidence_keys
+    schema = Schema("classification", LABELS)
+    assert Renamed(schema).confidence_keys and not Ordinal(schema).confidence_keys

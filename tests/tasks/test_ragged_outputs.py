@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import nlptrials
+from nlptrials.runs.predictions import load_logits, save_logits
 from nlptrials.tasks.outputs import ragged
-from nlptrials.training.predictions import load_logits, save_logits
 from support.training import changed, fit
 
 PLUGIN = """

@@ -13,7 +13,7 @@ import transformers
 import nlptrials
 from nlptrials import UserError
 from nlptrials.cli.app import main
-from nlptrials.training.saved import read_predictions
+from nlptrials.runs.predictions import read_predictions
 from nlptrials.training.trial import TextTrial
 from support.tagged import json_lines, made_sentences, text_and_spans, write_conll
 from support.tiny import FAMILIES, ROOT

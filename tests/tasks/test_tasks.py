@@ -8,6 +8,7 @@ from scipy.special import logit
 from sklearn import metrics
 
 from nlptrials import UserError
+from nlptrials.data.decision import Decision
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import match_labels, relabel
 from nlptrials.tasks import task_for
@@ -63,13 +64,14 @@ def test_each_label_gets_its_own_threshold():
     probabilities = np.array([[0.22, 0.9]] * 3 + [[0.02, 0.78]] * 3)
     logits = np.log(probabilities / (1 - probabilities))
     task = task_for(Schema("multi_label", ["a", "b"])).tuned(logits, gold)
-    assert task.schema.thresholds == [0.2, 0.8]
+    assert task.schema.decision.thresholds == [0.2, 0.8]
     assert [p["labels"] for p in task.predictions(logits, None)[2:4]] == [["a", "b"], []]
 
 
 def test_two_models_agree_by_their_own_thresholds():
     student, teacher = (
-        task_for(Schema("multi_label", ["a"], thresholds=[least])) for least in (0.5, 0.2)
+        task_for(Schema("multi_label", ["a"], decision=Decision(thresholds=[least])))
+        for least in (0.5, 0.2)
     )
     ours, theirs = logit([[0.6], [0.4]]), logit([[0.3], [0.1]])  # Both say yes, then no.
     assert student.agreement(ours, theirs) == 0.5

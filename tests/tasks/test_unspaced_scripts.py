@@ -9,9 +9,9 @@ import pytest
 from nlptrials.config.experiment import load_experiment
 from nlptrials.data.examples import Answers, Schema
 from nlptrials.data.scripts import is_unspaced
-from nlptrials.project.lengths import measure
+from nlptrials.recipe.lengths import measure
+from nlptrials.recipe.plan import prepare
 from nlptrials.tasks import task_for
-from nlptrials.training.plan import prepare
 from support.tiny import write_csv
 
 

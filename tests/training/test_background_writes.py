@@ -9,8 +9,8 @@ import torch
 from determined import pytorch
 
 from nlptrials import RunFailed
+from nlptrials.runs.folder import RunFolder
 from nlptrials.training import background, loop, recorder
-from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.trial import TextTrial
 from support.training import assert_same_run, changed, fit
 

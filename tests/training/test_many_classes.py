@@ -10,8 +10,9 @@ import nlptrials
 from nlptrials.analysis import baselines
 from nlptrials.analysis.compare.runs import read_runs
 from nlptrials.data.examples import Examples, Schema
+from nlptrials.runs.predictions import read_with_logits, write_predictions
 from nlptrials.tasks import outputs, task_for
-from nlptrials.training.predictions import read_with_logits, write_predictions
+from nlptrials.tasks.held_out import Scored
 from support.tiny import write_csv
 from support.training import changed
 
@@ -21,7 +22,7 @@ def written(folder, kind, count):
     logits = random.normal(-9, 3, (5, count)).astype(np.float32)
     targets = np.arange(5) if kind == "classification" else np.eye(5, count, dtype=bool)
     task, path = task_for(Schema(kind, labels)), folder / "predictions.jsonl"
-    write_predictions(path, Examples.of(list("abcde"), targets=targets), logits, task)
+    write_predictions(path, Scored(task, logits, Examples.of(list("abcde"), targets=targets)))
     return logits, [json.loads(line) for line in path.read_text().splitlines()]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nlptrials.training.run_folder import RunFolder
+from nlptrials.runs.folder import RunFolder
 from support.questions import made_questions
 from support.tagged import made_sentences, write_conll
 from support.tiny import ROOT, write_csv

@@ -12,9 +12,9 @@ import torch
 import nlptrials
 from nlptrials import RunFailed, UserError
 from nlptrials.config.experiment import load_experiment
+from nlptrials.recipe.plan import prepare
+from nlptrials.runs.folder import RunFolder
 from nlptrials.training import step as update
-from nlptrials.training.plan import prepare
-from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.trial import TextTrial
 from support.tiny import sample_rows, write_csv
 from support.training import (
@@ -163,7 +163,7 @@ def test_another_config_or_changed_data_is_refused_and_nothing_changes(config, t
 def test_a_folder_in_use_is_refused(config, tmp_path):
     plan = prepare(load_experiment(config))
     with (
-        RunFolder(tmp_path).claim(plan.experiment, plan.digests()),
+        RunFolder(tmp_path).claim(plan.identity()),
         pytest.raises(UserError, match="in use by another process"),
     ):
         fit(config, tmp_path)

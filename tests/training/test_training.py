@@ -18,8 +18,8 @@ from nlptrials import RunFailed, UserError
 from nlptrials.config.experiment import load_experiment
 from nlptrials.data.batching import StepOrder
 from nlptrials.models import used_rows
+from nlptrials.recipe.plan import prepare
 from nlptrials.training import trial as trial_module
-from nlptrials.training.plan import prepare
 from nlptrials.training.step import Updater
 from support.gpu_stand_in import as_on_a_gpu
 from support.tiny import FAMILIES, sample_rows, write_csv
@@ -163,7 +163,7 @@ def test_a_multi_label_model_keeps_its_thresholds(tiny, config, tmp_path):
     }
     result = fit(config, tmp_path / "run", data, class_weights="balanced", **named(tiny, "bert"))
     model, saved = nlptrials.load(tmp_path / "run"), predictions(tmp_path / "run")
-    assert set(model.schema.thresholds) != {0.5}
+    assert set(model.schema.decision.thresholds) != {0.5}
     again = model.predict([row["text"] for row in saved])
     assert [row["labels"] for row in again] == [row["labels"] for row in saved]
     assert result["metric"].startswith("f1_")
@@ -260,7 +260,7 @@ def test_a_trial_class_needs_only_a_context(tiny, config, tmp_path, monkeypatch,
     with pytorch.init(hparams=settings, exp_conf={"data": config["data"]}) as context:
         trial = getattr(nlptrials, f"{name}Trial")(context)
         pytorch.Trainer(trial, context).fit(max_length=pytorch.Epoch(1))
-    assert [entry["step"] for entry in trial.supervisor.history.validations] == [12]
+    assert [entry["step"] for entry in trial.supervisor.history.validations] == [24]
     (checkpoint,) = (tmp_path / "determined").iterdir()
     assert nlptrials.load(checkpoint).predict("a refund")[0]["label"]
 

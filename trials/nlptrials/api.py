@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
-import re
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,10 +13,14 @@ from nlptrials.config import objects
 from nlptrials.config.document import Document, Overrides
 from nlptrials.config.experiment import Experiment, load_experiment
 from nlptrials.config.searcher import Searcher
+from nlptrials.environment import world_size
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
 
 if TYPE_CHECKING:
+    from nlptrials.engines.remote import Cluster
+    from nlptrials.recipe.plan import Plan
+    from nlptrials.runs.result import Result
     from nlptrials.training.callbacks import Callback
 
 Config = str | os.PathLike[str] | Mapping[str, Any]
@@ -51,46 +53,65 @@ def run(
     detach: bool = False,
     callbacks: Sequence["Callback"] = (),
 ) -> dict[str, Any]:
-    """Train or search, and return what result.json holds, with the run's folder under `out`.
+    """Train a model, or search its hyperparameters. The same call again resumes.
 
-    `config` is a YAML file or a map. `overrides` is a map of dotted keys, or KEY=VALUE strings.
-    The same call again resumes. `test` runs two steps and keeps nothing, on this machine.
-    `engine` is local, slurm or ray. On Slurm, `sbatch` adds options, and `detach` returns at once,
-    with the status `running`. `callbacks` are `nlptrials.Callback` objects.
+    Args:
+        config: The path of an experiment YAML, or the same content as a map. Only `data` is
+            needed: the recipe chooses whatever is left out.
+        overrides: Changes to the config: a map of dotted keys, or KEY=VALUE strings.
+        out: The run folder. By default it is under `runs/`, named after the config.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        slots: The number of ranks that train each model.
+        workers: How many trials or folds train side by side.
+        sampler: `tpe` draws a search's trials with Optuna's TPE, and not at random.
+        test: Run two steps on this machine, and keep nothing.
+        engine: Where the trials run: `local`, `slurm` or `ray`.
+        sbatch: More options for Slurm, such as `["--partition=gpu"]`.
+        detach: On Slurm, submit the jobs and return at once, with the status `running`.
+        callbacks: `nlptrials.Callback` objects, which watch the run and may stop it.
+
+    Returns:
+        What `result.json` holds, with the run folder under `out`. Under torchrun, every rank but
+        the first gets an empty map.
+
+    Raises:
+        UserError: The config, the data or an option has a mistake.
+        RunFailed: The loss diverged, a rank died, or memory ran out.
+
+    Example:
+        >>> result = nlptrials.run({"data": {"train": "reviews.csv"}}, out="runs/reviews")
+        >>> result["metrics"]["accuracy"]
     """
     experiment = load_experiment(config, overrides, _store_frames)
-    searching = experiment.searcher.name != "single"
-    if not searching and (sampler or (workers != 1 and not experiment.data.folds)):
-        raise UserError(
-            "--workers and --sampler apply to a search, and searcher.name is single. "
-            "With data.folds, --workers runs the folds side by side. "
-            "To train one model on several devices, use --slots."
-        )
     _check_objects(experiment, callbacks, workers, slots, engine)
     # Imported only now, so that a bad config is refused at once.
-    from nlptrials.engines.local import train
     from nlptrials.engines.remote import choose_cluster
-    from nlptrials.engines.single import train_on
-    from nlptrials.training.folds import Part
+    from nlptrials.runs.folder import RunFolder
+    from nlptrials.search.space import check_space
 
     cluster = choose_cluster(experiment, engine, device, slots, sbatch, detach)
     if test and cluster:
         raise UserError(f"--test runs on this machine. Leave out --engine {engine}.")
-    if test:
-        with tempfile.TemporaryDirectory() as scratch, objects.in_use(experiment.objects):
-            brief = _shortened(experiment)
-            part = Part(fold=1, max_rows=TEST_VALIDATION_ROWS) if brief.data.folds else None
-            result = train(
-                brief, Path(scratch), device=device, slots=slots, part=part, extras=False
-            )
-        return result.to_json() if result else {}
-    folder = expanded(out) if out else _default_folder(config, overrides, experiment)
+    # torchrun's ranks train one model. A number of folds is refused later, with that reason.
+    one_model = world_size() > 1 and not experiment.data.fold_count
     with objects.in_use(experiment.objects):
-        if searching or experiment.data.folds:
+        if test:
+            result = _try_out(check_space(experiment, one_model).plan, device, slots)
+            return result.to_json() if result else {}
+        folder = expanded(out) if out else _default_folder(config, overrides, experiment)
+        checked = RunFolder(folder).plan(experiment, lambda each: check_space(each, one_model))
+        searching = experiment.searcher.name != "single"
+        if not searching and (sampler or (workers != 1 and not checked.plan.corpus.folds)):
+            raise UserError(
+                "--workers and --sampler apply to a search, and searcher.name is single. "
+                "With data.folds, --workers runs the folds side by side. "
+                "To train one model on several devices, use --slots."
+            )
+        if searching or checked.trained_folds:
             from nlptrials.search.start import search
 
             result = search(
-                experiment,
+                checked,
                 folder,
                 device=device,
                 slots=slots,
@@ -99,11 +120,33 @@ def run(
                 cluster=cluster,
                 callbacks=callbacks,
             )
-        elif cluster:
-            result = train_on(cluster, experiment, folder)
         else:
-            result = train(experiment, folder, device=device, slots=slots, callbacks=callbacks)
+            result = _run_single(checked.plan, folder, device, slots, cluster, callbacks)
     return result.to_json() | {"out": str(folder)} if result else {}
+
+
+def _run_single(
+    plan: "Plan",
+    folder: Path,
+    device: str,
+    slots: int | None,
+    cluster: "Cluster | None",
+    callbacks: Sequence["Callback"],
+) -> "Result | None":
+    """Each way imports only what it needs: a probe alone has no use for Determined."""
+    plan.corpus.say_remarks()
+    plan.say_remarks()
+    if cluster:
+        from nlptrials.engines.single import train_on
+
+        return train_on(cluster, plan, folder)
+    if plan.is_probe_alone:
+        from nlptrials.engines.probe_alone import fit_probe
+
+        return fit_probe(plan, folder, device, callbacks=callbacks)
+    from nlptrials.engines.local import train
+
+    return train(plan, folder, device=device, slots=slots, callbacks=callbacks)
 
 
 def _check_objects(
@@ -119,7 +162,7 @@ def _check_objects(
             f"callbacks is {callbacks!r}. Give a list of nlptrials.Callback objects, as in "
             "[MyCallback()]. Names, such as mlflow, go in hyperparameters.callbacks."
         )
-    under_torchrun = os.environ.get("WORLD_SIZE", "1") != "1"  # Each rank has made its own.
+    under_torchrun = world_size() > 1  # Each rank has made its own.
     ranks = 1 if under_torchrun else slots or experiment.harness.slots_per_trial
     one_process = {"workers=1": workers <= 1, "slots=1": ranks <= 1}
     one_process['engine="local"'] = engine == "local"
@@ -142,31 +185,31 @@ def _store_frames(data: Document) -> Document:
     return store_frames(data)
 
 
-def _shortened(experiment: Experiment) -> Experiment:
-    """One trial that stops after two steps. It is checked as the whole one would be."""
-    from nlptrials.training.plan import prepare
+def _try_out(whole: "Plan", device: str, slots: int | None) -> "Result | None":
+    """Train a checked trial for two steps, on a few of its rows."""
+    from nlptrials.engines.local import train
+    from nlptrials.recipe.plan import prepare
+    from nlptrials.search.folds import fold_plan
 
-    prepare(experiment)
+    whole.corpus.say_remarks()
+    whole.say_remarks()
+    experiment = whole.experiment.with_settings({"callbacks": None})
     kept = experiment.searcher.model_dump(include={"metric", "smaller_is_better"})
     searcher = Searcher(**kept, max_length={"batches": TEST_STEPS})
-    limits = {
-        "max_train_rows": TEST_STEPS * experiment.hyperparameters.global_batch_size,
-        "max_unlabeled_rows": TEST_VALIDATION_ROWS,
-        "max_validation_rows": TEST_VALIDATION_ROWS,
-    }
-    if experiment.data.folds:  # Fewer rows might not fill the folds. One fold is cut short instead.
-        del limits["max_train_rows"]
-    data = experiment.data.model_copy(update=limits)
-    unwatched = experiment.trial({"callbacks": None})
-    return dataclasses.replace(unwatched, data=data, searcher=searcher)
+    limits = {"max_unlabeled_rows": TEST_VALIDATION_ROWS}
+    if not whole.corpus.folds:  # Fewer rows might not fill them, so one fold is cut short instead.
+        limits["max_train_rows"] = TEST_STEPS * whole.settings.global_batch_size
+        limits["max_validation_rows"] = TEST_VALIDATION_ROWS
+    plan = prepare(dataclasses.replace(experiment.with_data(limits), searcher=searcher))
+    if plan.corpus.folds:
+        plan = fold_plan(plan, 1, max_rows=TEST_VALIDATION_ROWS)
+    with tempfile.TemporaryDirectory() as scratch:
+        return train(plan, Path(scratch), device=device, slots=slots, extras=False)
 
 
 def _default_folder(config: Config, overrides: Overrides | None, experiment: Experiment) -> Path:
-    """runs/NAME, with a suffix that tells one set of overrides from another."""
-    name = (
-        experiment.document.get("name", "run") if isinstance(config, Mapping) else Path(config).stem
-    )
-    name = re.sub(r"[^\w-]+", "-", str(name)).strip("-") or "run"
-    if overrides or isinstance(config, Mapping):
-        name += "-" + hashlib.sha256(repr(experiment.filled()).encode()).hexdigest()[:6]
-    return Path("runs", name)
+    from nlptrials.runs.naming import default_folder
+
+    if isinstance(config, Mapping):
+        return default_folder(str(experiment.document.get("name", "run")), experiment, True)
+    return default_folder(Path(config).stem, experiment, bool(overrides))

@@ -2,19 +2,20 @@
 
 import contextlib
 import io
-import os
 import sys
 import threading
 from collections.abc import Iterator
 
 from tqdm import tqdm
 
+from nlptrials.environment import is_chief
+
 SECONDS_BETWEEN_LINES = 10.0
 _muted = False
 
 
 def _speaks() -> bool:
-    return not _muted and os.environ.get("RANK", "0") == "0"
+    return not _muted and is_chief()
 
 
 def say(*messages: str) -> None:

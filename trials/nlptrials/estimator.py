@@ -1,4 +1,4 @@
-"""`nlptrials.TextClassifier`: `init`, `run` and `load` as a scikit-learn estimator."""
+"""`nlptrials.TextClassifier`: `run` and `load` as a scikit-learn estimator."""
 
 import contextlib
 import functools
@@ -20,10 +20,11 @@ from nlptrials.config.document import Document, override
 from nlptrials.data.user_files import store_frames
 from nlptrials.data.user_files.labelling import is_missing, spelled
 from nlptrials.errors import UserError
+from nlptrials.files import expanded
 from nlptrials.inference.predictor import load
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.cells import fold
-from nlptrials.project.init import init
+from nlptrials.runs.folder import RunFolder
 from nlptrials.tasks.base import Prediction
 
 if TYPE_CHECKING:
@@ -33,11 +34,28 @@ COLUMNS = ("text", "pair")
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Gives one label to each text or pair. What is left as None, `nlptrials init` chooses.
+    """Gives one label to each text or pair, with the recipe that `nlptrials.run` chooses.
 
-    `model` is a hub name or a folder. `overrides` sets any other key of an experiment, as in
-    {"hyperparameters.class_weights": "balanced"}. After `fit`, `model_` is the loaded model,
-    `experiment_` its config and `result_` what `run` returned.
+    Args:
+        model: A hub name or a folder. None lets the recipe choose.
+        epochs: Passes over the rows. 0 fits only a probe, and None lets the recipe choose.
+        learning_rate: AdamW's peak rate. None lets the recipe choose.
+        max_seq_length: Tokens that are read of each row. None lets the recipe choose.
+        random_state: Seeds the training and the split.
+        overrides: Any other keys of an experiment, as in {"data.folds": 5}.
+        callbacks: `nlptrials.Callback` objects, which watch `fit`.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        verbose: Whether `fit` shows its progress and its warnings.
+
+    Attributes:
+        classes_: The labels, in the order of `predict_proba`'s columns.
+        model_: The trained model, as `nlptrials.load` returns it.
+        experiment_: Its config, with every default filled in.
+        result_: What `nlptrials.run` returned.
+
+    Example:
+        >>> classifier = TextClassifier().fit(texts, labels)
+        >>> classifier.predict(["I was charged twice."])
     """
 
     def __init__(
@@ -64,7 +82,14 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, out: str | os.PathLike[str] | None = None) -> Self:
-        """Train on texts and their labels. `out` keeps the run folder, and lets it resume."""
+        """Train on texts and their labels.
+
+        Args:
+            X: Texts: a list, or one column. Two columns are pairs.
+            y: One label for each row, of any hashable type.
+            out: A run folder to keep, which can be exported, served or resumed. Without it,
+                nothing of the run or its rows stays on the disk.
+        """
         columns, (classes, codes) = _texts(X), _classes(y)
         if len(codes) != len(columns["text"]):
             raise UserError(
@@ -76,9 +101,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         passed = [_given_classes(each, dict(zip(names, classes, strict=True))) for each in passed]
         messages = contextlib.nullcontext() if self.verbose else console.muted()
         with api.in_turn(), messages, _run_folder(out) as folder:
-            with objects.in_use(passed):
-                experiment, _ = init(store_frames({"train": table})["train"], document, None)
-            listed = [*experiment["hyperparameters"].get("plugins", ()), *passed] or None
+            experiment = override(document, {"data.train": store_frames({"train": table})["train"]})
+            plugged = experiment.get("hyperparameters", {}).get("plugins") or ()
+            listed = [*([plugged] if isinstance(plugged, str) else plugged), *passed] or None
             result = api.run(
                 experiment,
                 {objects.LISTED: listed},
@@ -87,6 +112,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 callbacks=self.callbacks,
             )
             self.model_ = load(folder, self.device)
+            experiment = RunFolder(expanded(folder)).experiment() or experiment
         if not out:
             del result["out"], experiment["data"]["train"]
         self.classes_, self.experiment_, self.result_ = classes, experiment, result
@@ -94,12 +120,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest label of each row of `X`, as `fit` was given it."""
         predictions = self._predictions(X)
         codes = {name: code for code, name in enumerate(self.model_.schema.labels)}
         return self.classes_[[codes[prediction["label"]] for prediction in predictions]]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """[rows, classes], in the order of `classes_`."""
+        """Each label's probability: [rows, classes], in the order of `classes_`."""
         predictions, names = self._predictions(X), self.model_.schema.labels
         rows = [[each["probabilities"][name] for name in names] for each in predictions]
         return np.array(rows, np.float64).reshape(len(rows), len(names))
@@ -130,7 +157,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "data.split_seed": self.random_state,
         }
         given = {key: value for key, value in chosen.items() if value is not None}
-        defaults = {"name": "TextClassifier", "data.kind": "classification", "data.test": None}
+        defaults = {"name": "TextClassifier", "data.kind": "classification"}
         rows = {"data.text": text if text[1:] else text[0], "data.label": "label"}
         document = override(override({}, defaults | given), self.overrides or ())
         return override(document, rows | {"data.labels": labels})

@@ -14,12 +14,6 @@ from typing import Any
 from nlptrials.errors import DiskFull, UserError
 
 FORMAT = 1  # Of result.json, checkpoints and model folders. See docs/architecture.md.
-RUN_MARK = ".run.json"  # Makes a folder a run's. Beside it, these names are ours:
-RUN_FILES = (
-    *("experiment.yaml", "result.json", "model", "checkpoints", "tensorboard", "trials"),
-    *("predictions.jsonl", "test_predictions.jsonl", "report.html", "best.yaml"),
-    *("predictions.safetensors", "test_predictions.safetensors"),
-)
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NAME_KEPT = 50  # Characters of a name in its draft's, which must fit in 255 bytes.
 
@@ -102,13 +96,6 @@ def write_record(path: Path, record: dict[str, Any], indent: int | None = 2) -> 
     record = {"format": FORMAT, **record}
     text = json.dumps(record, indent=indent, ensure_ascii=False, allow_nan=False)
     write_text(path, text + "\n")
-
-
-def run_of(model: str) -> Path | None:
-    """The run folder that a model's name stands for, or whose model/ it is."""
-    folder = Path(model).expanduser()
-    run = folder.parent if folder.name == "model" else folder
-    return run if (run / RUN_MARK).is_file() else None
 
 
 def read_record(path: Path) -> dict[str, Any]:

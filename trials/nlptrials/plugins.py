@@ -15,7 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any, ClassVar
 
 from nlptrials import console
@@ -45,12 +45,6 @@ BUILT_IN = {
     ),
     "callback": ("nlptrials.training.tracking.callback",),
 }
-# No plug-in may take these names. It may take any other of ours, which may be younger than it is.
-RESERVED = {
-    "family": {"bert", "roberta", "distilbert", "xlnet", "lstm"},
-    "task": {"classification", "regression", "multi_label", "question_answering"},
-    "callback": set(),
-}
 ENTRY_POINTS = "nlptrials.plugins"
 KINDS = (
     "subclasses of Family, Head, Loss, Task, Benchmark, Callback or a trial class, "
@@ -62,7 +56,7 @@ _named: dict[tuple[str, str], Any] = {}  # By role and name.
 shipped: dict[str, bytes] = {}  # On a cluster's worker: each file's source, as it was submitted.
 _modules: dict[type, str] = {}  # The file or module that each was loaded from.
 functions: dict[str, Callable[..., Any]] = {}  # By name: the metrics that were passed to `run`.
-_passed: list[Any] = []  # Those, and the classes.
+_passed: list[Any] = []  # The classes and functions that were passed to `run`.
 
 
 class Plugin:
@@ -78,6 +72,7 @@ def load(modules: Iterable[str | os.PathLike[str] | type]) -> None:
     for module in modules:
         if not isinstance(module, str | os.PathLike):
             given = checked(module)
+            _refuse_built_in_name(given)
             _named[given.role, given.name] = given
             continue
         name = os.path.expanduser(module)
@@ -107,22 +102,33 @@ def passed(classes: list[type], metrics: Mapping[str, Callable[..., Any]]) -> It
 
 
 def digest(modules: Iterable[str] | None) -> str | None:
-    """A hash of those plug-ins that are files or objects."""
-    code = [_source(module) for module in modules or () if module.endswith(".py")]
-    code += [repr(_code_of(each)).encode() for each in _passed]
-    return hashlib.sha256(b"".join(code)).hexdigest() if modules or _passed else None
+    """A hash of those plug-ins that are files."""
+    if not modules:
+        return None
+    code = [_source(module) for module in modules if module.endswith(".py")]
+    return hashlib.sha256(b"".join(code)).hexdigest()
+
+
+def objects_digest() -> str:
+    """A hash of the classes and functions that were passed in place of names, or ''."""
+    if not _passed:
+        return ""
+    return hashlib.sha256(repr([_code_of(each) for each in _passed]).encode()).hexdigest()
 
 
 def _code_of(given: Any) -> Any:
-    """A notebook keeps no source for a class, so an edit is told by the bytecode."""
+    """A notebook keeps the source of a method, but not of its class."""
     if isinstance(given, type):
         own = vars(given).items()  # Python's own entries hold the class's line and module.
         return {name: _code_of(v) for name, v in own if callable(v) or not name.startswith("__")}
     if isinstance(given, functools.partial):
         return _code_of(given.func), given.args, given.keywords
-    if isinstance(code := getattr(inspect.unwrap(given), "__code__", given), CodeType):
-        return code.co_code, code.co_names, [_code_of(each) for each in code.co_consts]
-    return given if isinstance(given, str | int | float) else None
+    if isinstance(given, str | int | float):
+        return given
+    try:
+        return inspect.getsource(given)
+    except (OSError, TypeError):  # It is no function, or was typed at a prompt.
+        return None
 
 
 def modules_of(parts: Iterable[object]) -> list[str | type]:
@@ -143,9 +149,7 @@ def of_role(role: str) -> dict[str, Any]:
 
 def entries(role: str) -> Iterator[Any]:
     """Ours come first, as installed plug-ins are slow to import."""
-    for entry in built_in(role):
-        if entry.name in RESERVED[role] or entry.name not in of_role(role):
-            yield entry
+    yield from built_in(role)
     yield from of_role(role).values()
 
 
@@ -192,7 +196,18 @@ def _classes(module: str) -> dict[tuple[str, str], Any]:
     listed = getattr(opened, "PLUGINS", None)
     if not isinstance(listed, list | tuple) or not all(map(_is_plugin, listed)):
         raise UserError(f"The plug-in {module} must end with PLUGINS = [...]: a list of {KINDS}.")
+    for each in listed:
+        _refuse_built_in_name(each)
     return {(each.role, each.name): each for each in listed}
+
+
+def _refuse_built_in_name(plugin: Any) -> None:
+    if any(ours.name == plugin.name for ours in built_in(plugin.role)):
+        raise name_taken(plugin.role, plugin.name)
+
+
+def name_taken(role: str, name: str) -> UserError:
+    return UserError(f"There is a built-in {role} called {name}. Rename the plug-in's.")
 
 
 def _is_plugin(given: Any) -> bool:

@@ -19,8 +19,8 @@ from nlptrials.engines.local import train
 from nlptrials.inference.predictor import load
 from nlptrials.models.base import read_weights
 from nlptrials.models.start import starting_model
-from nlptrials.training.plan import prepare
-from nlptrials.training.saved import read_predictions
+from nlptrials.recipe.plan import prepare
+from nlptrials.runs.predictions import read_predictions
 from nlptrials.training.step import Updater
 
 __all__ = ["check_family"]
@@ -35,12 +35,19 @@ def check_family(hyperparameters: Mapping[str, Any]) -> None:
 
     It must give every parameter a gradient, learn to spot a word, save and load, predict the same
     alone and in a batch, and resume to the very same weights.
+
+    Args:
+        hyperparameters: As in an experiment. They name the family, head or trial class, and the
+            plug-in file that holds it.
+
+    Example:
+        >>> check_family({"plugins": ["examples/text_cnn.py"], "model_type": "cnn"})
     """
     with tempfile.TemporaryDirectory() as scratch, console.muted():
         folder = Path(scratch)
         experiment = _experiment(folder / "rows.csv", hyperparameters)
         _check_gradients(experiment)
-        result = train(experiment, folder / "whole", device="cpu", extras=False)
+        result = train(prepare(experiment), folder / "whole", device="cpu", extras=False)
         accuracy = result.metrics["accuracy"] if result else 0.0
         _require(
             accuracy >= 0.9,
@@ -102,8 +109,8 @@ def _check_resuming(experiment: Experiment, whole: Path, resumed: Path) -> None:
         return begin_step(updater, done)
 
     with mock.patch.object(Updater, "begin_step", crashing), contextlib.suppress(InterruptedError):
-        train(experiment, resumed, device="cpu", extras=False)
-    train(experiment, resumed, device="cpu", extras=False)
+        train(prepare(experiment), resumed, device="cpu", extras=False)
+    train(prepare(experiment), resumed, device="cpu", extras=False)
     first, second = (
         [read_weights(file) for file in sorted(run.glob("checkpoints/*/model/*.safetensors"))]
         for run in (whole, resumed)

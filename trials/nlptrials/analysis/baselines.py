@@ -1,6 +1,8 @@
 """What a model has to beat: the majority class, and a linear model on TF-IDF features."""
 
+import functools
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,65 +11,79 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from nlptrials import console
-from nlptrials.data.examples import Corpus, Examples, Folds
+from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.examples import Corpus, Examples, Ints
+from nlptrials.probe.cross_validation import cross_validate
 from nlptrials.tasks.base import Array, Task
-from nlptrials.tasks.outputs import MANY_OUTPUTS, in_row_order
+from nlptrials.tasks.held_out import HeldOut, Scored
+from nlptrials.tasks.outputs import MANY_OUTPUTS
 
 MOST_ROWS = 100_000  # Of the training set; beyond it, a sample keeps the baseline quick.
 MOST_FEATURES = 100_000
 MOST_WEIGHTS = 5_000_000  # Features times labels: L-BFGS keeps over twenty copies of them.
 MOST_LOGITS = 10_000_000  # Rows times labels, with many labels: the fit holds several copies.
 
+# Fits on the first rows, and gives the logits of the other sets, laid end to end.
+Baseline = Callable[[Examples, list[Examples]], Array]
 
-def score_baselines(corpus: Corpus, task: Task) -> dict[str, Any]:
-    splits = {"metrics": corpus.validation, "test_metrics": corpus.test}
-    scored = {key: rows for key, rows in splits.items() if rows is not None}
-    if corpus.folds:
-        logits = _out_of_fold(corpus.train, corpus.folds, task)
-        if corpus.test is not None:
-            tested = _logits(corpus.train, [corpus.test], task)
-            logits = {n: np.concatenate([logits[n], tested[n]]) for n in logits if n in tested}
-    else:
-        logits = _logits(corpus.train, list(scored.values()), task)
-    if "tfidf" not in logits and _has_linear_model(task):
+
+def score_baselines(corpus: Corpus, task: Task, settings: Hyperparameters) -> dict[str, Any]:
+    """The linear model is calibrated, and has its thresholds tuned, as the trained model is."""
+    majority = functools.partial(_majority_logits, task)
+    held_out, tested = _predict(majority, corpus)
+    scores = {"majority": _scores(Scored(task, held_out.logits, held_out.rows), corpus, tested)}
+    if type(task).linear_logits is Task.linear_logits:
+        return scores
+    rows = min(len(corpus.train), MOST_ROWS) + len(corpus.validation) + len(corpus.test or ())
+    if _too_large(task, rows):
         console.say(f"With {task.outputs:,} labels, the TF-IDF baseline is too large to fit.")
-
-    def score(name: str) -> dict[str, Any]:
-        parts = np.split(logits[name], [len(corpus.validation)])
-        # The linear model gets the same tuned thresholds that a trained model gets.
-        judged = task if name == "majority" else task.tuned(parts[0], corpus.validation.gold)
-        return {key: judged.metrics(parts[i], scored[key].gold) for i, key in enumerate(scored)}
-
-    return {name: score(name) for name in logits}
+        return scores
+    held_out, tested = _predict(functools.partial(_tfidf_logits, task), corpus)
+    return scores | {"tfidf": _scores(held_out.scored(task, settings), corpus, tested)}
 
 
-def _has_linear_model(task: Task) -> bool:
-    return type(task).linear_logits is not Task.linear_logits
+def _too_large(task: Task, rows: int) -> bool:
+    return task.outputs > MANY_OUTPUTS and rows * task.outputs > MOST_LOGITS
 
 
-def _out_of_fold(rows: Examples, folds: Folds, task: Task) -> dict[str, Array]:
-    trained, held_out = zip(*map(folds.split, folds.numbers), strict=True)
-    each = [
-        _logits(rows.take(train), [rows.take(scored)], task)
-        for train, scored in zip(trained, held_out, strict=True)
-    ]
-    names = min(each, key=len)  # A baseline may be too large for some folds.
-    return {name: in_row_order(held_out, [fold[name] for fold in each]) for name in names}
+def _predict(baseline: Baseline, corpus: Corpus) -> tuple[HeldOut, Array | None]:
+    """Its held-out logits, and those of any test rows."""
+    train, test = corpus.train, corpus.test
+    if corpus.folds:
+
+        def fit(trained: Ints, scored: Ints) -> Array:
+            return baseline(train.take(trained), [train.take(scored)])
+
+        tested = None if test is None else baseline(train, [test])
+        return cross_validate(fit, train, corpus.folds), tested
+    if test is None:
+        return HeldOut(corpus.validation, baseline(train, [corpus.validation])), None
+    logits, tested = np.split(baseline(train, [corpus.validation, test]), [len(corpus.validation)])
+    return HeldOut(corpus.validation, logits), tested
 
 
-def _logits(train: Examples, scored: list[Examples], task: Task) -> dict[str, Array]:
-    """Each baseline's logits, for the scored sets laid end to end."""
-    rows, constant = sum(map(len, scored)), task.majority_logits(train, scored)
+def _scores(held_out: Scored, corpus: Corpus, tested: Array | None) -> dict[str, Any]:
+    scores = {"metrics": held_out.metrics()}
+    if corpus.test is not None and tested is not None:
+        scores["test_metrics"] = Scored.of(held_out.task, tested, corpus.test).metrics()
+    return scores
+
+
+def _majority_logits(task: Task, train: Examples, scored: list[Examples]) -> Array:
+    logits = task.majority_logits(train, scored)
+    too_large = _too_large(task, len(train) + len(logits))
+    return np.ascontiguousarray(logits, np.float32 if too_large else None)
+
+
+def _tfidf_logits(task: Task, train: Examples, scored: list[Examples]) -> Array:
+    sample = train
     if len(train) > MOST_ROWS:
-        train = train.take(np.random.default_rng(0).permutation(len(train))[:MOST_ROWS])
-    too_large = task.outputs > MANY_OUTPUTS and (len(train) + rows) * task.outputs > MOST_LOGITS
-    constant = np.ascontiguousarray(constant, np.float32 if too_large else None)
-    if too_large or not _has_linear_model(task):
-        return {"majority": constant}
-    features = _features(train, scored, MOST_WEIGHTS // task.outputs)
+        sample = train.take(np.random.default_rng(0).permutation(len(train))[:MOST_ROWS])
+    features = _features(sample, scored, MOST_WEIGHTS // task.outputs)
+    if features is None:
+        return _majority_logits(task, train, scored)
     with warnings.catch_warnings(action="ignore"):  # About convergence, which a baseline can skip.
-        linear = task.linear_logits(features[0], train.gold, features[1]) if features else constant
-    return {"majority": constant, "tfidf": linear}
+        return task.linear_logits(features[0], sample.gold, features[1])
 
 
 def _features(train: Examples, scored: list[Examples], most: int) -> tuple[Any, Any] | None:

@@ -1,80 +1,98 @@
 """What follows training: the test score, the baselines, and warnings about the result."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nlptrials import console
 from nlptrials.analysis.baselines import score_baselines
-from nlptrials.analysis.held_out import held_out_logits, teacher_logits
 from nlptrials.analysis.intervals import intervals
 from nlptrials.analysis.seen_rows import seen_rows_warnings
+from nlptrials.analysis.teacher import side_by_side
 from nlptrials.analysis.trust import confidence_figures, trust_warnings
 from nlptrials.config.searcher import beats
-from nlptrials.data.examples import Corpus, Examples, Schema
-from nlptrials.distillation.teacher import Teacher, measure
-from nlptrials.files import read_record
-from nlptrials.inference.predictor import Predictor, open_predictor
+from nlptrials.data.examples import Corpus, Examples
+from nlptrials.inference.predictor import open_predictor
 from nlptrials.models.devices import choose_device
-from nlptrials.models.folder import RECORD
+from nlptrials.models.folder import read_model_record
+from nlptrials.probe.model import Probe
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.predictions import read_logits, write_predictions
+from nlptrials.runs.result import Result
+from nlptrials.runs.scores_text import add_to_card
 from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Task, joined_metrics
-from nlptrials.training.plan import Plan
-from nlptrials.training.predictions import write_predictions
-from nlptrials.training.probe import Probe
-from nlptrials.training.result import Result
-from nlptrials.training.saved import baseline_titles
-from nlptrials.training.scores_text import add_to_card
+from nlptrials.tasks.held_out import Scored
+
+Predict = Callable[[Examples], Array]  # Gives the published model's logits.
 
 
-def score_test(corpus: Corpus, predictor: Predictor) -> tuple[dict[str, float], Array]:
+def score_test(corpus: Corpus, task: Task, predict: Predict) -> tuple[dict[str, float], Scored]:
+    """The scores of all the test sets, and the main one's rows."""
     assert corpus.test is not None
-    logits = predictor.logits(corpus.test)
-    scored = {"": predictor.task.metrics(logits, corpus.test.gold)}
+    tested = Scored(task, predict(corpus.test), corpus.test)
+    scores = {"": tested.metrics()}
     for split, rows in corpus.also_test.items():
-        scored[split] = predictor.task.metrics(predictor.logits(rows), rows.gold)
-    return joined_metrics(scored), logits
+        scores[split] = task.metrics(predict(rows), rows.gold)
+    return joined_metrics(scores), tested
 
 
 def add_extras(
-    plan: Plan, out: Path, result: Result, device: str, baselines: dict[str, Any] | None = None
+    plan: Plan,
+    folder: RunFolder,
+    result: Result,
+    device: str,
+    baselines: dict[str, Any] | None = None,
+    predict: Predict | None = None,
 ) -> Result:
     """Add the best model's test score, the baselines' scores, and warnings about the result.
 
-    `baselines` are those scores, if they are known already.
+    `baselines` are those scores, if they are known already. `predict` saves opening the model.
     """
-    result = replace(result, baselines=baselines or score_baselines(plan.corpus, plan.task))
+    baselines = baselines or score_baselines(plan.corpus, plan.task, plan.settings)
+    result = replace(result, baselines=baselines)
     if plan.distillation:
-        compared = _side_by_side(plan, plan.distillation.teacher, out / "model", device)
+        compared = side_by_side(plan, plan.distillation.teacher, folder, device)
         result = replace(result, distillation=compared)
-    if plan.corpus.test is not None:
-        predictor = open_predictor(str(out / "model"), device, plan.cache)
-        metrics, logits = score_test(plan.corpus, predictor)
-        write_predictions(out / "test_predictions.jsonl", plan.corpus.test, logits, predictor.task)
-        outside = predictor.logits(plan.corpus.out_of_scope) if plan.corpus.out_of_scope else None
-        result = replace(result, test_metrics=metrics)
-        result = _with_trust(result, predictor.task, logits, plan.corpus.test, outside)
-    else:
-        task = task_for(Schema(**read_record(out / "model" / RECORD)["schema"]))
-        result = _with_trust(result, task, held_out_logits(plan, out), plan.corpus.validation)
-    add_to_card(out / "model", result)
+    result = _with_headline(plan, folder, result, device, predict)
+    add_to_card(folder.model, result)
     if plan.settings.probe and result.steps:
-        baselines = {**(result.baselines or {}), "probe": _score_probe(plan, result, device)}
-        result = replace(result, baselines=baselines)
-    found = [*_one_answer(out / "predictions.jsonl", plan.task, result), *_unbeaten(result)]
-    found += trust_warnings(result.confidence, result.headline_split)
-    found += seen_rows_warnings(plan)
-    return replace(result, warnings=[*plan.corpus.warnings, *found])
+        result = replace(
+            result, baselines=baselines | {"probe": _score_probe(plan, result, device)}
+        )
+    warnings = [
+        *plan.corpus.warnings,
+        *_one_answer(folder.predictions, plan.task, result),
+        *_unbeaten(result),
+        *trust_warnings(result.confidence, result.headline_split),
+        *seen_rows_warnings(plan),
+    ]
+    return replace(result, warnings=warnings)
 
 
-def _with_trust(
-    result: Result, task: Task, logits: Array, rows: Examples, out_of_scope: Array | None = None
+def _with_headline(
+    plan: Plan, folder: RunFolder, result: Result, device: str, predict: Predict | None
 ) -> Result:
+    """Add the intervals and the confidence: of the test rows, or else of the held-out ones."""
+    corpus, record = plan.corpus, read_model_record(folder.model)
+    assert record is not None
+    task, outside = task_for(record.schema), None
+    if corpus.test is None:
+        scored = Scored(task, read_logits(folder.path, task), corpus.validation)
+    else:
+        predict = predict or open_predictor(str(folder.model), device, plan.cache).logits
+        metrics, scored = score_test(corpus, task, predict)
+        write_predictions(folder.test_predictions, scored)
+        result = replace(result, test_metrics=metrics)
+        if corpus.out_of_scope:
+            outside = predict(corpus.out_of_scope)
     return replace(
         result,
-        intervals=intervals(task, logits, rows.gold, rows.groups),
-        confidence=confidence_figures(task, logits, rows, out_of_scope),
+        intervals=intervals(task, scored.logits, scored.rows.gold, scored.rows.groups),
+        confidence=confidence_figures(task, scored.logits, scored.rows, outside),
     )
 
 
@@ -88,31 +106,19 @@ def say_new_warnings(plan: Plan, result: Result) -> None:
 def _score_probe(plan: Plan, result: Result, device: str) -> dict[str, Any]:
     """The model that fine-tuning started from, which was validated at step 0."""
     scores = {"metrics": (result.history or [])[0]["metrics"]}
-    if plan.corpus.test is None:
+    corpus = plan.corpus
+    if corpus.test is None:
         return scores
     if result.best_step == 0:
         return scores | {"test_metrics": result.test_metrics}
     with console.muted():
-        probe = Probe(plan, choose_device(device))
-    return scores | {"test_metrics": probe.test_metrics()}
-
-
-def _side_by_side(plan: Plan, teacher: Teacher, model: Path, device: str) -> dict[str, Any]:
-    """Teacher and student on the validation rows."""
-    rows, student = plan.corpus.validation, open_predictor(str(model), device, plan.cache)
-    teacher.device = device
-    ours = held_out_logits(plan, model.parent) if plan.corpus.folds else student.logits(rows)
-    theirs = teacher_logits(plan, teacher)
-    rule = plan.task.tuned(theirs, rows.gold)  # Thresholds are tuned for each of the two.
-    return {
-        "teacher": {"metrics": rule.metrics(theirs, rows.gold), **teacher.figures(rows)},
-        "student": {
-            "metrics": student.task.metrics(ours, rows.gold),
-            **measure(student, model, rows),
-        },
-        "agreement": student.task.agreement(ours, student.task.adopted(theirs, rule)),
-        "transfer_rows": len(plan.training),
-    }
+        probe = Probe(
+            plan.source, plan.task, plan.settings, corpus.train, plan.cache, choose_device(device)
+        )
+    head = probe.fit()
+    task = probe.held_out(corpus, head).scored(plan.task, plan.settings).task
+    tested = Scored.of(task, head.logits(probe.embed(corpus.test)), corpus.test)
+    return scores | {"test_metrics": tested.metrics()}
 
 
 def _one_answer(predictions: Path, task: Task, result: Result) -> list[str]:
@@ -125,7 +131,7 @@ def _one_answer(predictions: Path, task: Task, result: Result) -> list[str]:
         return []
     return [
         f"Every {result.scored_on} row gets the same prediction, {answers.pop()}, as in the "
-        f"{baseline_titles(result.schema)['majority']}. The learning rate may be too high, or "
+        f"{result.baseline_title('majority')}. The learning rate may be too high, or "
         "training too short."
     ]
 
@@ -137,7 +143,7 @@ def _unbeaten(result: Result) -> list[str]:
     if result.distillation:
         advice = "more text for the teacher to label (data.unlabeled), or a higher augment"
     return [
-        f"The model does not beat the {baseline_titles(result.schema)[name]}: {metric} is "
+        f"The model does not beat the {result.baseline_title(name)}: {metric} is "
         f"{ours:.4f} against {scores[key][metric]:.4f}. Try {advice}."
         for name, scores in (result.baselines or {}).items()
         if name != "probe"  # It competed for best model on the validation rows.

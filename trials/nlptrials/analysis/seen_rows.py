@@ -4,10 +4,10 @@ from pathlib import Path
 
 from nlptrials.data.examples import TEXT_NAMES, Corpus
 from nlptrials.errors import UserError
-from nlptrials.files import run_of
-from nlptrials.training.plan import Plan
-from nlptrials.training.run_folder import RunFolder
-from nlptrials.training.saved import read_predictions
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs import layout
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.predictions import read_predictions
 
 Texts = set[tuple[str, ...]]
 
@@ -22,7 +22,7 @@ def seen_rows_warnings(plan: Plan) -> list[str]:
         )
     start = settings.model_name_or_path if plan.source.local_folder else None
     for name in filter(None, (start, None if found else settings.teacher)):
-        if (run := run_of(name)) and (splits := _seen_splits(run, corpus)):
+        if (run := layout.run_of(name)) and (splits := _seen_splits(run, corpus)):
             advice = "Name a file of other rows in data.test."
             if corpus.test is not None and "test" not in splits:
                 advice = "Go by the test score."
@@ -36,8 +36,8 @@ def seen_rows_warnings(plan: Plan) -> list[str]:
 def _seen_splits(run: Path, corpus: Corpus) -> list[str]:
     """A run keeps only the texts that it scored. With folds, those are its training rows."""
     try:
-        result, scored = RunFolder(run).result(), _texts(run, "predictions.jsonl")
-        tested = _texts(run, "test_predictions.jsonl")
+        result, scored = RunFolder(run).result(), _texts(run, layout.PREDICTIONS)
+        tested = _texts(run, layout.TEST_PREDICTIONS)
     except UserError:  # Only its model was needed, so damage here must not fail this run.
         return []
     splits = {"out-of-fold" if corpus.folds else "validation": corpus.validation}

@@ -41,12 +41,13 @@ def confidence_figures(
     graded, probabilities = task.graded(logits, rows.gold), task.probabilities(logits, rows.gold)
     reliability = probabilities.reliability()
     figures: Figures = {
-        "temperature": task.calibration_temperature,
+        "temperature": task.decision.temperature,
         "mean": float(graded.confidence.mean()),
         "calibration_error": probabilities.calibration_error(),
     }
-    if task.abstains:
-        figures |= {key: task.schema.options[key] for key in ("target_precision", "min_confidence")}
+    if task.decision.abstains:
+        figures["target_precision"] = task.decision.target_precision
+        figures["min_confidence"] = task.decision.min_confidence
         figures |= _accepted(task, graded, rows)
     if out_of_scope is not None:
         figures["out_of_scope"] = _out_of_scope(task, graded, logits, out_of_scope)
@@ -76,7 +77,7 @@ def _out_of_scope(task: ConfidentTask, graded: Graded, inside: Array, logits: Ar
     # A softmax hides that no label fits well. The largest logit shows it.
     largest = np.concatenate([inside.max(1), logits.max(1)])
     figures["logit_auroc"] = float(roc_auc_score(in_scope, largest))
-    if not task.abstains:
+    if not task.decision.abstains:
         return figures
     accepted = task.accepts(both)
     right = (graded.right & accepted[in_scope]).sum()

@@ -6,7 +6,7 @@ from nlptrials import plugins
 from nlptrials.cli import options
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import UserError
-from nlptrials.training.scores_text import confidence_lines, interval_text
+from nlptrials.runs.scores_text import confidence_lines, interval_text
 
 
 def command(

@@ -8,9 +8,9 @@ from typer import Exit, Option
 from nlptrials.cli.options import Config, Device, Json, Overrides
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import Interrupted
-from nlptrials.training.result import Result
-from nlptrials.training.saved import baseline_titles
-from nlptrials.training.scores_text import confidence_lines, interval_text
+from nlptrials.runs import layout
+from nlptrials.runs.result import Result
+from nlptrials.runs.scores_text import confidence_lines, interval_text
 
 
 def command(
@@ -78,7 +78,7 @@ def summarise(result: Result, out: str | None) -> None:
     columns = {"test": result.test_metrics} if result.test_metrics else {}
     columns["out of fold" if result.folds else "validation"] = result.metrics
     for name, scores in (result.baselines or {}).items():
-        columns[baseline_titles(result.schema)[name] + where] = scores[key]
+        columns[result.baseline_title(name) + where] = scores[key]
     names = sorted(result.metrics, key=lambda name: name != result.metric)
     rows = [[name, *(column.get(name) for column in columns.values())] for name in names]
     print_table(["", *columns], rows)
@@ -95,9 +95,9 @@ def summarise(result: Result, out: str | None) -> None:
             if result.folds
             else "The best model"
         )
-        print(f"{which}, from step {result.best_step:,}: {Path(out, 'model')}")
-        print(f"The report: {Path(out, 'report.html')}")
-        if size := _freed_by_deleting(checkpoints := Path(out, "checkpoints")):
+        print(f"{which}, from step {result.best_step:,}: {Path(out, layout.MODEL)}")
+        print(f"The report: {Path(out, layout.REPORT)}")
+        if size := _freed_by_deleting(checkpoints := Path(out, layout.CHECKPOINTS)):
             print(f"The run is over, so {checkpoints} can be deleted: {size / 1e6:,.1f} MB.")
     else:
         print("\nThe test run passed. Its scores mean nothing, and nothing was kept.")

@@ -12,8 +12,6 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 Column = Annotated[int, Field(ge=0, strict=True)] | str  # A position from 0, or a name.
 Quote = Literal["double", "single", "backslash", "none"]
 
-AUTO_FOLDS = 5
-TRAINED_FOLDS = 3  # What `auto` gives where each fold is a training, and not just a probe.
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet", ".gz")
 PATH_KEYS = ("root", "path_to_mrpc", "train", "validation", "test", "unlabeled", "label_names")
 
@@ -132,7 +130,7 @@ class DataConfig(Reading):
     time: Column | None = None
     time_format: str | None = None
 
-    folds: Annotated[int, Field(ge=2)] | None = None  # `auto` is settled before this is parsed.
+    folds: Annotated[int, Field(ge=2)] | Literal["auto", False] | None = None
 
     unlabeled: str | None = None
     unlabeled_sentences: bool | None = None
@@ -142,6 +140,18 @@ class DataConfig(Reading):
     max_train_rows: PositiveInt | None = None
     max_validation_rows: PositiveInt | None = None
     cache: Literal["shared", "per_rank"] = "shared"
+
+    @property
+    def fold_count(self) -> int:
+        """0 without folds, and also until the recipe has settled `auto`."""
+        return int(self.folds) if isinstance(self.folds, int) else 0
+
+    @field_validator("folds", mode="before")
+    @classmethod
+    def _count_or_word(cls, folds: Any) -> Any:
+        if folds is not False and folds in (0, 1):
+            raise ValueError("write a number from 2, auto, or false for none")
+        return folds
 
     @field_validator("validation", "test", mode="before")
     @classmethod
@@ -164,12 +174,12 @@ class DataConfig(Reading):
                 raise ValueError(f"data.{key} has no effect with {source}. Remove it")
         if self.out_of_scope and not isinstance(self.test, str):
             raise ValueError("data.out_of_scope names labels of a test file. Name one in data.test")
-        if self.folds and isinstance(self.validation, str):
+        if self.fold_count and isinstance(self.validation, str):
             raise ValueError(
                 "data.folds scores the training rows, and leaves no use for a validation file. "
-                "Name the file in data.test, add its rows to data.train, or set data.folds to null"
+                "Name the file in data.test, add its rows to data.train, or remove data.folds"
             )
-        if self.folds and self.max_validation_rows:
+        if self.fold_count and self.max_validation_rows:
             raise ValueError("data.folds scores every row. Remove it, or data.max_validation_rows")
         if sum(s for s in (self.validation, self.test) if isinstance(s, float)) >= 1:
             raise ValueError("data.validation and data.test leave no rows to train on. Lower them")

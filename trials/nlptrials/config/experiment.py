@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials import console, plugins
-from nlptrials.config.data import AUTO_FOLDS, PATH_KEYS, TABLE_SUFFIXES, TRAINED_FOLDS, DataConfig
+from nlptrials.config.data import PATH_KEYS, TABLE_SUFFIXES, DataConfig
 from nlptrials.config.document import Document, Overrides, override, read_document
-from nlptrials.config.encoders import settle_auto_probe
-from nlptrials.config.hyperparameters import DEFAULT_EPOCHS, EMBEDDING_WORDS, Hyperparameters
+from nlptrials.config.hyperparameters import EMBEDDING_WORDS, Hyperparameters
 from nlptrials.config.objects import in_use, take_objects
 from nlptrials.config.paths import plugin_files, resolve
 from nlptrials.config.ranges import Range
 from nlptrials.config.searcher import Length, Searcher
 from nlptrials.config.section import Section, suggest
 from nlptrials.errors import UserError
-from nlptrials.files import expanded, read_record, run_of
+from nlptrials.files import expanded
 
 ENTRYPOINT = "python3 -m determined.launch.torch_distributed python3 -m nlptrials"
 IMAGE = "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime"
@@ -53,33 +52,33 @@ class Experiment:
     harness: Harness
     document: Document  # As written, with overrides applied and paths resolved.
     objects: tuple[Any, ...] = ()  # The classes and functions that it held in place of names.
+    searched: frozenset[str] = frozenset()  # The names of the ranges. A trial keeps them.
 
     def trial(self, values: Mapping[str, Any]) -> "Experiment":
         """One trial of a search. It keeps the searcher, whose length and rungs still apply."""
         plugins.load(self.hyperparameters.plugins or ())  # A worker has not loaded them yet.
-        merged = self.hyperparameters.model_dump(exclude_unset=True) | dict(values)
+        return dataclasses.replace(self.with_settings(values), space={})
+
+    def with_settings(self, values: Mapping[str, Any]) -> "Experiment":
+        """With these hyperparameters changed. None unsets one."""
+        merged = self.hyperparameters.given() | dict(values)
         given = {name: value for name, value in merged.items() if value is not None}
         settings = Hyperparameters.parse("hyperparameters", given)
-        return dataclasses.replace(self, hyperparameters=settings, space={})
+        return dataclasses.replace(self, hyperparameters=settings)
 
-    def with_defaults(self, defaults: Mapping[str, Any]) -> "Experiment":
-        """Fill in a family's defaults for the hyperparameters that the user left out."""
-        given = self.hyperparameters.model_dump(exclude_unset=True, exclude_none=True)
-        values = {"epochs": DEFAULT_EPOCHS, **defaults}
-        if self.hyperparameters.num_training_steps or self.searcher.length():
-            del values["epochs"]
-        filled = Hyperparameters.parse("hyperparameters", values | given)
-        return dataclasses.replace(self, hyperparameters=filled)
+    def with_data(self, values: Mapping[str, Any]) -> "Experiment":
+        given = self.data.model_dump(exclude_unset=True) | dict(values)
+        return dataclasses.replace(self, data=DataConfig.parse("data", given))
 
-    def filled(self) -> Document:
-        """A document with every default written out, which gives this experiment again."""
-        fixed = self.hyperparameters.model_dump(exclude_none=True)
+    def to_document(self) -> Document:
+        """A document that gives this experiment again. A plan's has every default written out."""
+        fixed = self.hyperparameters.given()
         ranges = {name: self.document["hyperparameters"][name] for name in self.space}
         return {
             **self.document,
             "entrypoint": self.document.get("entrypoint", ENTRYPOINT),
             "data": self.data.model_dump(mode="json", exclude_none=True),
-            "hyperparameters": {k: _as_constant(v) for k, v in fixed.items()} | ranges,
+            "hyperparameters": {k: as_constant(v) for k, v in fixed.items()} | ranges,
             "searcher": {"name": self.searcher.name}
             | self.searcher.model_dump(exclude_unset=True, exclude_none=True),
         }
@@ -122,7 +121,6 @@ def parse_experiment(
         settings["plugins"] = plugin_files(settings["plugins"], beside)
         plugins.load(settings["plugins"])
 
-    settle_auto_probe(data, settings)
     values, space = _split_ranges(settings)
     first = values | {name: searched.examples()[0] for name, searched in space.items()}
     hyperparameters = Hyperparameters.parse("hyperparameters", first)
@@ -133,42 +131,34 @@ def parse_experiment(
     searcher.check_trial(hyperparameters.patience is not None or "patience" in space)
     if not one_trial:
         searcher.check(space)
-    folds = _folds(data, hyperparameters, searcher, one_trial)
+    data_config = DataConfig.parse("data", data)
+    if data_config.fold_count and searcher.name == "adaptive_asha":
+        raise UserError(
+            "data.folds cannot be used with adaptive_asha, which stops a trial by its score so "
+            "far: there is no out-of-fold score until all its folds have trained. Set "
+            "searcher.name to random or grid, or remove data.folds."
+        )
     return Experiment(
-        data=DataConfig.parse("data", data | {"folds": folds}),
+        data=data_config,
         hyperparameters=hyperparameters,
         space=space,
         searcher=searcher,
         harness=_harness(document),
         document={**document, "data": data, "hyperparameters": settings},
+        searched=frozenset(space),
     )
 
 
-def _folds(data: Document, settings: Hyperparameters, searcher: Searcher, one_trial: bool) -> Any:
-    """`auto` gives folds only where they can be used, and nothing asks for validation rows."""
-    folds, prunes = data.get("folds"), searcher.name == "adaptive_asha"
-    if folds == "auto":
-        validates = data.keys() & {"validation", "holdout", "max_validation_rows"}
-        under_torchrun = os.environ.get("WORLD_SIZE", "1") != "1"
-        if validates or prunes or one_trial or under_torchrun or _held_rows_out(settings.teacher):
-            return None
-        trains = not settings.probe or settings.asks_for_training or searcher.length()
-        return TRAINED_FOLDS if trains else AUTO_FOLDS
-    if folds and prunes:
-        raise UserError(
-            "data.folds cannot be used with adaptive_asha, which stops a trial by its score so "
-            "far: there is no out-of-fold score until all its folds have trained. Set "
-            "searcher.name to random or grid, or data.folds to null."
-        )
-    return folds
+def parse_trial(config: Mapping[str, Any], values: Mapping[str, Any]) -> Experiment:
+    """One trial of a config that Determined holds, with the values that were drawn for it."""
+    written = _section(config, "hyperparameters")
+    ranges = {name for name, setting in written.items() if _is_range(setting)}
+    experiment = parse_experiment({**config, "hyperparameters": values}, one_trial=True)
+    return dataclasses.replace(experiment, searched=frozenset(ranges))
 
 
-def _held_rows_out(teacher: str | None) -> bool:
-    """Whether it is a run with validation rows, the only ones that can score it fairly."""
-    run = run_of(teacher) if teacher else None
-    if run is None or not (run / "result.json").is_file():
-        return False
-    return not read_record(run / "result.json").get("folds")
+def _is_range(setting: Any) -> bool:
+    return isinstance(setting, Mapping) and setting.get("type", "const") != "const"
 
 
 def _section(document: Mapping[str, Any], name: str) -> Document:
@@ -212,7 +202,7 @@ def _split_ranges(settings: Document) -> tuple[Document, dict[str, Range]]:
     return values, space
 
 
-def _as_constant(value: Any) -> Any:
+def as_constant(value: Any) -> Any:
     # Determined reads a bare map as nested hyperparameters.
     return {"type": "const", "val": value} if isinstance(value, Mapping) else value
 

@@ -20,24 +20,21 @@ from nlptrials import plugins
 from nlptrials.config.section import Section, built_in_or_plugged
 from nlptrials.errors import UserError
 
-DEFAULT_EPOCHS = 3
 HUGE = 10**12  # A limit for numbers that are multiplied or squared, so that they stay finite.
 LOSSES = ("cross_entropy", "mse", "kl_div")
 
-# A probe is fine-tuned if any of these is given, as each would do nothing otherwise.
-TRAINING_KEYS = {
-    *("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm", "dropout"),
-    *("epochs", "num_training_steps", "schedule", "warmup_ratio", "num_warmup_steps"),
-    *("teacher", "loss", "trial", "lora_rank"),
-}
-
 EMBEDDING_WORDS = ("teacher", "random")  # Any other `embeddings` is a file.
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Pooling = Literal["first", "mean", "cls", "max", "last"]
 Truncation = Literal["head", "head_tail", "windows"]
 
 
 class Hyperparameters(Section):
-    """docs/configuration.md explains each key. A family may have other defaults."""
+    """docs/configuration.md explains each key.
+
+    A parsed section holds what the user gave. recipe/ sets the rest, and may put another value in
+    place of a default here, so training reads a plan's settings and never these.
+    """
 
     model_config = ConfigDict(extra="allow")  # For plug-ins' keys, which `parse` checks.
 
@@ -48,9 +45,9 @@ class Hyperparameters(Section):
     tokenizer_name: str | None = None
     model_type: str | None = None
     head: str | None = None
-    pooling: Literal["first", "mean"] | None = None
+    pooling: Pooling | None = None
     prefix: str | None = None
-    probe: bool | None = None  # `auto` is settled before this is parsed.
+    probe: bool | None = None  # None is `auto`.
     names_as_rows: bool | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     embeddings: str | None = None
@@ -65,7 +62,7 @@ class Hyperparameters(Section):
     global_batch_size: PositiveInt = 32
     gradient_accumulation_steps: PositiveInt = 1
     group_by_length: bool = False
-    class_weights: Literal["balanced"] | dict[str, NonNegativeFloat] | None = None
+    class_weights: Literal["balanced", False] | dict[str, NonNegativeFloat] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
     learning_rate: PositiveFloat = 5e-5
@@ -98,13 +95,12 @@ class Hyperparameters(Section):
     backend: Literal["eager", "compile", "lazy"] = "eager"
     kernel: Literal["auto", "native", "onednn"] = "auto"
     remove_padding: bool = True
-    cuda_graphs: bool | None = None  # None means true.
+    cuda_graphs: bool = True
     lora_rank: PositiveInt | None = None
 
     @classmethod
     def parse(cls, where: str, values: Any) -> Self:
-        # A plug-in that declares `pooling` may be older than our key, and has values of its own.
-        reserved = cls.model_fields.keys() - {"pooling"}
+        reserved = cls.model_fields.keys()
         if not isinstance(values, Mapping) or values.keys() <= reserved:
             return super().parse(where, values)
         fields: dict[str, Any] = {
@@ -115,8 +111,12 @@ class Hyperparameters(Section):
         cls.refuse_unknown(where, values, [*cls.model_fields, *fields])
         theirs = {key: value for key, value in values.items() if key in fields}
         checked = create_model("Plugged", __base__=Section, **fields).parse(where, theirs)
-        ours = super().parse(where, {key: values[key] for key in values if key not in fields})
-        return ours.model_copy(update=checked.model_dump(exclude_unset=True))
+        built_in = {key: value for key, value in values.items() if key not in fields}
+        return cls.validated(where, built_in | checked.model_dump(exclude_unset=True))
+
+    def given(self) -> dict[str, Any]:
+        """The keys that have been set. `null` and `auto` leave a key to the recipe."""
+        return self.model_dump(exclude_unset=True, exclude_none=True)
 
     @property
     def plugged_trial(self) -> str | None:
@@ -127,13 +127,9 @@ class Hyperparameters(Section):
         return None if self.head == "default" else self.head
 
     @property
-    def pools_mean(self) -> bool:
-        return self.pooling == "mean" and not self.plugged_head
-
-    @property
-    def asks_for_training(self) -> bool:
-        written = self.model_dump(exclude_unset=True, exclude_none=True)
-        return self.epochs != 0 and bool(written.keys() & TRAINING_KEYS)
+    def pools(self) -> bool:
+        """Whether the output layer reads a sentence embedding, and not the family's own head."""
+        return self.pooling not in (None, "first") and not self.plugged_head
 
     @property
     def plugged_loss(self) -> str | None:
@@ -147,18 +143,13 @@ class Hyperparameters(Section):
         if ranks > 1 and self.backend == "lazy":
             raise UserError("backend: lazy trains on one rank. Use one slot, or another backend.")
 
-    @validator("epochs")
-    @classmethod
-    def _trains_something(cls, epochs: float | None, info: ValidationInfo) -> float | None:
-        if epochs == 0 and not info.data.get("probe"):
-            raise ValueError("it must be greater than 0, unless probe is true")
-        return epochs
-
     @validator("probe", mode="before")
     @classmethod
-    def _not_a_word(cls, probe: Any) -> Any:
+    def _auto_is_unset(cls, probe: Any) -> Any:
+        if probe == "auto":
+            return None
         if isinstance(probe, str):
-            raise ValueError("write true, false or auto, and search only true and false")
+            raise ValueError("write true, false or auto")
         return probe
 
     @validator("loss")
@@ -182,10 +173,12 @@ class Hyperparameters(Section):
     @validator("class_weights", mode="before")
     @classmethod
     def _keys_are_text(cls, weights: Any) -> Any:
-        if weights is None or weights == "balanced":
+        if weights is None or weights is False or weights == "balanced":
             return weights
         if isinstance(weights, dict) and all(
             isinstance(weight, int | float) and weight >= 0 for weight in weights.values()
         ):
             return {str(label): weight for label, weight in weights.items()}
-        raise ValueError("write balanced, or {type: const, val: {LABEL: WEIGHT}}, none negative")
+        raise ValueError(
+            "write balanced, false, or {type: const, val: {LABEL: WEIGHT}}, none negative"
+        )

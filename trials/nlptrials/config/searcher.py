@@ -16,6 +16,7 @@ Length = dict[Unit, Annotated[int, Field(ge=0, le=LARGEST)]]
 Rungs = Annotated[int, Field(ge=1, le=64)]
 
 MAX_TRIALS = 100_000
+METRIC_ALIASES = {"acc": "accuracy"}  # From bert_glue_pytorch.
 
 
 def smaller_is_better(metric: str) -> bool:
@@ -50,6 +51,11 @@ class Searcher(Section):
     stop_once: bool | None = None
     source_trial_id: int | None = None
     source_checkpoint_uuid: str | None = None
+
+    @property
+    def metric_name(self) -> str:
+        """Our name for the metric. A master looks it up as the config spells it."""
+        return METRIC_ALIASES.get(str(self.metric), str(self.metric))
 
     def length(self) -> Length | None:
         """Where the searcher ends a trial, if it does."""

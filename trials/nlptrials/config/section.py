@@ -46,6 +46,10 @@ class Section(BaseModel):
         if not isinstance(values, Mapping):
             raise UserError(f"{where} must be a map of settings, not {values!r}.")
         cls.refuse_unknown(where, values, cls.model_fields)
+        return cls.validated(where, values)
+
+    @classmethod
+    def validated(cls, where: str, values: Mapping[str, Any]) -> Self:
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -53,7 +57,7 @@ class Section(BaseModel):
             reason = first["msg"].removeprefix("Value error, ").rstrip(".")
             if not first["loc"]:
                 raise UserError(f"{where}: {reason}.") from None
-            key = first["loc"][0]
+            key = str(first["loc"][0])
             given = f" is {values[key]!r}" if key in values else ""
             listed = isinstance(values.get(key), list) and len(first["loc"]) == 1
             if where == "hyperparameters" and listed:

@@ -13,13 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from nlptrials import console
+from nlptrials.data.decision import Decision
 
 CHUNK_ROWS = 8192
 PREVIEW_ROWS = 5
 TEXT_NAMES = ("text", "pair")
 LONGEST_ANSWER = 30  # In tokens. It is BERT's limit for SQuAD, and grows for longer answers.
-
-FINAL = 0  # In place of a fold's number: the model that trains on all the folds.
 
 Ints = NDArray[np.int64]
 Hashes = NDArray[np.uint64]
@@ -43,10 +42,35 @@ class Schema:
     labels: Sequence[str] = ()  # In the order of the targets. Empty for regression.
     codes: Sequence[str] = ()  # Another name for each label: SST-2's files say 0 for negative.
     positive_label: str | None = None  # With two classes, the one whose F1 is reported.
-    thresholds: Sequence[float] = ()  # Multi-label: the probability that each label needs.
     pairs: bool | None = False  # None for a model that does not say what it was trained on.
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # `data` keys of a file.
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # The task's own.
+    decision: Decision = dataclasses.field(default_factory=Decision)
+
+    def to_json(self) -> dict[str, Any]:
+        """The stored form has the thresholds by themselves, and the decision's rest as options."""
+        decision, options = self.decision, dict(self.options)
+        if decision.temperature is not None:
+            options["calibration_temperature"] = decision.temperature
+        if decision.abstains:
+            options["target_precision"] = decision.target_precision
+            options["min_confidence"] = decision.min_confidence
+        record = dataclasses.asdict(self)
+        del record["decision"]
+        return record | {"thresholds": list(decision.thresholds), "options": options}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Schema":
+        fields, options = dict(record), dict(record.get("options", {}))
+        decided = {
+            "thresholds": fields.pop("thresholds", ()),
+            "temperature": options.pop("calibration_temperature", None),
+        }
+        if "min_confidence" in options:
+            decided["target_precision"] = options.pop("target_precision")
+            decided["min_confidence"] = options.pop("min_confidence")
+        fields |= {"options": options, "decision": Decision(**decided)}
+        return cls(**fields)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,6 +181,10 @@ class Folds:
     def numbers(self) -> range:
         return range(1, self.count + 1)
 
+    @property
+    def of_scored_rows(self) -> Ints:
+        return self.of_rows[self.of_rows > 0]
+
     def split(self, number: int) -> tuple[Ints, Ints]:
         """The rows that a fold trains on, and those that it scores."""
         trained = self.of_rows < number if self.forward else self.of_rows != number
@@ -187,7 +215,6 @@ class Corpus:
     warnings: Sequence[str] = ()
     # With folds, `validation` is not held out: it is the training rows that some fold scores.
     folds: Folds | None = None
-    fold: int | None = None  # Set when these are the rows of one fold, or FINAL.
 
     def say_remarks(self) -> None:
         console.say(*self.notes)

@@ -31,7 +31,7 @@ def as_files(data: DataConfig) -> DataConfig:
         return data
     keys = store_frames(plugins.find("benchmark", data.task)().data())
     keys = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in keys.items()}
-    if data.folds and isinstance(keys.get("validation"), str):  # As for a built-in's dev set.
+    if data.fold_count and isinstance(keys.get("validation"), str):  # As for a built-in's dev set.
         keys.setdefault("test", keys.pop("validation"))
     given = data.model_dump(exclude=BENCHMARK_KEYS, exclude_defaults=True)
     return DataConfig.parse(f"The benchmark {data.task}: data", keys | given)

@@ -13,8 +13,6 @@ from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.tasks.base import Task
 
-DISTILLATION_DEFAULTS = {"loss": "mse", "temperature": 2.0, "alpha": 0.0, "augment": 0.0}
-
 
 @dataclasses.dataclass(frozen=True)
 class Distillation:

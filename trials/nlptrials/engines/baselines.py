@@ -11,10 +11,11 @@ from typing import Any
 import torch
 
 from nlptrials.analysis.baselines import score_baselines
+from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Corpus
 from nlptrials.engines.child import Child
+from nlptrials.recipe.plan import Plan
 from nlptrials.tasks import TASKS, Task
-from nlptrials.training.plan import Plan
 
 LEAST_BYTES = 500_000  # Less text takes less time to fit than a process takes to start.
 
@@ -33,11 +34,11 @@ def scoring_baselines(plan: Plan) -> Iterator[Callable[[], dict[str, Any] | None
     """
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "baselines.json")
-        work = functools.partial(_score, plan.corpus, plan.task, file)
+        work = functools.partial(_score, plan.corpus, plan.task, plan.settings, file)
         child = Child(work, torch.get_num_threads(), {"CUDA_VISIBLE_DEVICES": ""})
         with contextlib.closing(child):
             yield lambda: json.loads(file.read_text()) if child.process.wait() == 0 else None
 
 
-def _score(corpus: Corpus, task: Task, file: Path) -> None:
-    file.write_text(json.dumps(score_baselines(corpus, task)))
+def _score(corpus: Corpus, task: Task, settings: Hyperparameters, file: Path) -> None:
+    file.write_text(json.dumps(score_baselines(corpus, task, settings)))

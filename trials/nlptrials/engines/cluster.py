@@ -14,14 +14,14 @@ from nlptrials.errors import Diverged, UserError
 from nlptrials.inference.predictor import open_predictor
 from nlptrials.io.download import DownloadFailed
 from nlptrials.models.devices import choose_device
+from nlptrials.recipe.plan import prepare
+from nlptrials.runs.result import Result, Status
 from nlptrials.training.callbacks import Events
 from nlptrials.training.determined.contexts import cluster_trial
 from nlptrials.training.determined.master import MasterPruner
 from nlptrials.training.determined.ranks import joined
 from nlptrials.training.loop import fit
-from nlptrials.training.plan import prepare
-from nlptrials.training.recorder import result_so_far
-from nlptrials.training.result import Result, Status
+from nlptrials.training.summary import summarise
 
 
 def run_trial() -> None:
@@ -39,8 +39,9 @@ def _train() -> None:
     info = determined.get_cluster_info()
     assert info is not None
     experiment, done = cluster_trial(info)
-    plan = prepare(experiment)
+    plan = prepare(experiment, one_model=True)
     plan.corpus.say_remarks()
+    plan.say_remarks()
     device = choose_device("auto" if info.gpu_uuids else "cpu")
     if info.gpu_uuids and device.type != "cuda":
         console.warn("The trial has GPUs that torch cannot use. Check the image's CUDA version.")
@@ -60,7 +61,7 @@ def _train() -> None:
         )
         statuses: dict[str | None, Status] = {None: "interrupted", "searcher": "stopped"}
         status = statuses.get(history.ended_by, "completed")
-        result = dataclasses.replace(result_so_far(plan, history), status=status)
+        result = dataclasses.replace(summarise(plan, history), status=status)
         if ranks.rank == 0 and history.ended_by and history.best_checkpoint:
             console.say(f"The best model is in checkpoint {history.best_checkpoint}.")
             # In a search, a test score for every trial would invite choosing by it.
@@ -68,6 +69,6 @@ def _train() -> None:
                 mode = core.DownloadMode.NoSharedDownload
                 with session.checkpoint.restore_path(history.best_checkpoint, mode) as folder:
                     predictor = open_predictor(str(folder), device.type, plan.cache)
-                    metrics, _ = score_test(plan.corpus, predictor)
+                    metrics, _ = score_test(plan.corpus, predictor.task, predictor.logits)
                 session.train.report_metrics("test", history.steps, metrics)
                 result = dataclasses.replace(result, test_metrics=metrics)

@@ -1,59 +1,53 @@
 """Trains one trial into a run folder: in this process, in several, or under torchrun."""
 
 import contextlib
-import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from determined import core
 
 from nlptrials import console
-from nlptrials.analysis.outcome import add_extras, say_new_warnings
-from nlptrials.analysis.report import write_report
 from nlptrials.config.experiment import Experiment
 from nlptrials.engines import baselines
 from nlptrials.engines.group import Group
 from nlptrials.engines.launch import launch
+from nlptrials.engines.lifecycle import finish, recording_failure, restore_report
+from nlptrials.engines.probe_alone import fit_probe
+from nlptrials.environment import world_size
 from nlptrials.errors import UserError
 from nlptrials.models.devices import choose_device
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.result import Result
 from nlptrials.training.callbacks import Callback, Events
 from nlptrials.training.determined.contexts import local_core
-from nlptrials.training.determined.ranks import joined, world_size
-from nlptrials.training.folds import Part, prepare_part
-from nlptrials.training.history import History
+from nlptrials.training.determined.ranks import joined
 from nlptrials.training.loop import Pruner, fit
-from nlptrials.training.plan import Plan
-from nlptrials.training.recorder import restore_best, result_so_far
-from nlptrials.training.result import Result, Status
-from nlptrials.training.run_folder import RunFolder
+from nlptrials.training.publishing import restore_best
 
 
 def train(
-    experiment: Experiment,
+    plan: Plan,
     out: Path,
     *,
     device: str = "auto",
     slots: int | None = None,
     pruner: Pruner | None = None,
-    part: Part | None = None,
     extras: bool = True,
     callbacks: Sequence[Callback] = (),
     events: Events | None = None,
 ) -> Result | None:
     """Train or resume. Under torchrun, only the chief returns a result.
 
-    `part` is one fold, or the final model.
     `extras` are the test score, the baselines and the report.
     `callbacks` are for a whole run, and `events` for a part of a search.
     """
+    if plan.is_probe_alone:
+        return fit_probe(plan, out, device, extras, callbacks, events)
     chosen, folder = choose_device(device), RunFolder(out.resolve())
-    slots = _slots(experiment, chosen, slots)
-    plan = prepare_part(experiment, part)
-    if experiment.searcher.name == "single" and not part:  # Else they were printed once, for all.
-        plan.corpus.say_remarks()
+    slots = _slots(plan.experiment, chosen, slots)
     with joined(chosen) as ranks, contextlib.ExitStack() as held:
         result = _claim(folder, plan, ranks, held)
         chief = ranks.rank == 0
@@ -61,14 +55,13 @@ def train(
             console.say(f"The run in {out} has finished already.")
             if chief and extras:
                 restore_best(folder, plan, result)
-                if not (folder.path / "report.html").exists():
-                    write_report(folder.path)  # The run was killed just before writing it.
+                restore_report(folder)
             return result if chief else None
         if chief and events is None:
             events = Events.of(plan.experiment, folder.id, folder.path, plan.metric, callbacks)
             held.enter_context(events.whole_run(folder.result))
         if chief:
-            held.enter_context(_recording_failure(folder, plan))
+            held.enter_context(recording_failure(folder, plan))
         beside = None
         if chief and extras and not result.ended_by and baselines.pays(plan, chosen):
             beside = held.enter_context(baselines.scoring_baselines(plan))
@@ -77,10 +70,13 @@ def train(
         elif slots == 1:
             _fit(plan, folder, chosen, pruner, events, ranks)
         else:
-            work = functools.partial(_fit_rank, experiment, part, folder, chosen, pruner, events)
+            work = functools.partial(_fit_rank, plan.again, folder, chosen, pruner, events)
             launch(work, slots, threads=max(torch.get_num_threads() // slots, 1))
-        scores = beside() if beside else None
-        return _finish(plan, folder, device, extras, scores) if chief else None
+        if not chief:
+            return None
+        if extras:
+            restore_best(folder, plan, folder.result() or result)
+        return finish(plan, folder, device, extras, beside() if beside else None)
 
 
 def _slots(experiment: Experiment, device: torch.device, asked: int | None) -> int:
@@ -114,7 +110,7 @@ def _claim(
     found: Result | UserError = Result()
     if ranks.rank == 0:
         try:
-            held.enter_context(folder.claim(plan.experiment, plan.digests()))
+            held.enter_context(folder.claim(plan.identity()))
             found = folder.result() or found
         except UserError as error:
             found = error
@@ -124,31 +120,15 @@ def _claim(
     return shared
 
 
-@contextlib.contextmanager
-def _recording_failure(folder: RunFolder, plan: Plan) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        with contextlib.suppress(OSError):  # The disk may be full.
-            folder.prune_checkpoints()
-            result = folder.result() or result_so_far(plan, History())
-            if isinstance(error, KeyboardInterrupt):
-                console.say(f"Stopped. The same command goes on from step {result.steps:,}.")
-            folder.write_result(result.cut_short(error))
-        raise
-
-
 def _fit_rank(
-    experiment: Experiment,
-    part: Part | None,
+    make_plan: Callable[[], Plan],
     folder: RunFolder,
     device: torch.device,
     pruner: Pruner | None,
     events: Events | None,
     init_method: str,
 ) -> None:
-    with console.muted():  # The parent process has printed the same messages.
-        plan = prepare_part(experiment, part)
+    plan = make_plan()
     own_events = events.in_rank() if events else contextlib.nullcontext()
     with own_events as events, joined(device, init_method) as ranks:
         _fit(plan, folder, device, pruner, events, ranks)
@@ -168,21 +148,5 @@ def _fit(
             f"To resume, every node must see {folder.checkpoints}. "
             "Put --out on a shared file system, or copy the folder to each node."
         )
-    with local_core(folder.checkpoints, folder.path / "tensorboard", ranks) as session:
+    with local_core(folder.checkpoints, folder.tensorboard, ranks) as session:
         fit(plan, session, device, checkpoint, done, folder, pruner, events)
-
-
-def _finish(
-    plan: Plan, folder: RunFolder, device: str, extras: bool, scores: dict[str, Any] | None
-) -> Result:
-    result = folder.result()
-    assert result is not None
-    if extras:
-        restore_best(folder, plan, result)
-        result = add_extras(plan, folder.path, result, device, scores)
-    status: Status = "stopped" if result.ended_by == "searcher" else "completed"
-    result = folder.write_result(dataclasses.replace(result, status=status, error=None))
-    say_new_warnings(plan, result)
-    if extras:
-        write_report(folder.path)
-    return result

@@ -22,7 +22,7 @@ from nlptrials.engines.base import Engine, Exit, Work
 from nlptrials.engines.worker import Assignment, Outcome, log_of
 from nlptrials.errors import RunFailed, UserError
 from nlptrials.files import remove
-from nlptrials.training.plan import Plan, prepare
+from nlptrials.recipe.plan import Plan, prepare
 
 LIBRARIES = {"slurm": "submitit", "ray": "ray"}  # Each engine is an extra of the same name.
 SECONDS_TO_DIE = 20.0  # For the workers of a command that was killed.
@@ -166,8 +166,7 @@ def _check_inputs(experiment: Experiment, digests: dict[str, str]) -> None:
     """On a worker: it must read the data and the model that the submitting command did."""
     advice = "Every node must see the data, and any local model, at the same path."
     try:
-        with console.muted():
-            found = prepare(experiment).digests()
+        found = prepare(experiment).digests()
     except UserError as error:
         raise UserError(f"On the node {socket.gethostname()}: {error} {advice}") from error
     if changed := [name for name in digests if found.get(name) != digests[name]]:

@@ -1,47 +1,48 @@
 """Trains one trial on a Slurm or Ray cluster. Its worker does all that a local run does."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from nlptrials import console
-from nlptrials.analysis.report import write_report
-from nlptrials.config.experiment import Experiment
 from nlptrials.engines import local
 from nlptrials.engines.base import Exit, start_missing, supervise
+from nlptrials.engines.lifecycle import restore_report
 from nlptrials.engines.remote import Cluster, connect
 from nlptrials.engines.storage import holders
-from nlptrials.training.plan import prepare
-from nlptrials.training.result import Result
-from nlptrials.training.run_folder import RunFolder
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.result import Result
 
 
-def train_on(cluster: Cluster, experiment: Experiment, out: Path) -> Result:
-    folder, plan = RunFolder(out.resolve()), prepare(experiment)
+def train_on(cluster: Cluster, plan: Plan, out: Path) -> Result:
+    folder = RunFolder(out.resolve())
 
     def done() -> bool:
         return (folder.result() or Result()).status == "completed"
 
     if holders(folder.path):  # A worker has the folder's lock.
-        folder.refuse_changes(plan.experiment, plan.digests())
+        folder.refuse_changes(plan.identity())
     else:
-        with folder.claim(plan.experiment, plan.digests()):
+        with folder.claim(plan.identity()):
             pass
     if done():
-        local.train(experiment, out, device=cluster.own_device, slots=1)  # It restores lost files.
+        local.train(plan, out, device=cluster.own_device, slots=1)  # It restores lost files.
     else:
         with connect(cluster, folder.path, plan) as engine:
-            work = functools.partial(
-                local.train, experiment, folder.path, device=engine.device, slots=cluster.slots
-            )
+            work = functools.partial(_train, plan.again, folder.path, engine.device, cluster.slots)
             if cluster.detach:
                 start_missing(engine, 1, lambda _: work)
-                return Result(name=experiment.document.get("name"), metric=plan.metric)
+                return Result(name=plan.experiment.document.get("name"), metric=plan.metric)
             supervise(engine, 1, lambda _: work, _warn, done)
     result = folder.result()
     assert result
-    if not (folder.path / "report.html").exists():  # The worker was ended just before writing it.
-        write_report(folder.path)
+    restore_report(folder)
     return result
+
+
+def _train(make_plan: Callable[[], Plan], out: Path, device: str, slots: int) -> None:
+    local.train(make_plan(), out, device=device, slots=slots)
 
 
 def _warn(_: int, ended: Exit) -> bool:

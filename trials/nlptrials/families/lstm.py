@@ -19,7 +19,7 @@ from nlptrials.data.examples import Ints
 from nlptrials.data.tokens import Batch, offsets_of
 from nlptrials.errors import UserError
 from nlptrials.models.base import Graph, TextModel, read_weights
-from nlptrials.models.devices import to_device
+from nlptrials.models.devices import fastest_precision, to_device
 from nlptrials.models.exported import ExportSource
 from nlptrials.models.kernels import dropout
 from nlptrials.models.memory import refuse_too_many_weights
@@ -44,6 +44,16 @@ class Shape:
     pairs: bool
 
 
+class _LSTM(nn.LSTM):
+    """Stays in fp32 on a CPU without half precision, for which oneDNN may have no kernel."""
+
+    def forward(self, vectors: Any, state: Any = None) -> Any:
+        if torch.is_autocast_enabled("cpu") and fastest_precision(vectors.device) == "fp32":
+            with torch.autocast("cpu", enabled=False):
+                return super().forward(vectors, state)
+        return super().forward(vectors, state)
+
+
 class BiLSTM(TextModel):
     def __init__(self, shape: Shape, rate: float, tokenizer: Tokenizer) -> None:
         super().__init__()
@@ -52,8 +62,8 @@ class BiLSTM(TextModel):
         self.words = nn.Embedding(shape.vocab_size, shape.embedding_size)
         nn.init.normal_(self.words.weight, std=0.1)
         # Two one-way LSTMs: packed sequences are slow on a CPU, and do not export.
-        self.rightward = nn.LSTM(shape.embedding_size, shape.hidden_size, batch_first=True)
-        self.leftward = nn.LSTM(shape.embedding_size, shape.hidden_size, batch_first=True)
+        self.rightward = _LSTM(shape.embedding_size, shape.hidden_size, batch_first=True)
+        self.leftward = _LSTM(shape.embedding_size, shape.hidden_size, batch_first=True)
         self.hidden = nn.Linear(shape.hidden_size * (8 if shape.pairs else 2), shape.hidden_size)
         self.output = nn.Linear(shape.hidden_size, shape.outputs)
 
@@ -149,13 +159,6 @@ class BiLSTM(TextModel):
 class LSTMSource(Source):
     model_type = "lstm"
     heads = (TaskHead(), TAGGING_HEAD)
-    defaults: Mapping[str, Any] = {
-        "learning_rate": 2e-3,
-        "dropout": 0.3,
-        "group_by_length": True,
-        "precision": "fp32",
-        "epochs": 5,
-    }
 
     def __init__(self, name: str, tokenizer: Tokenizer, saved: Path | None = None) -> None:
         self.name, self.tokenizer, self.saved = name, tokenizer, saved
@@ -211,7 +214,7 @@ def new_lstm(new: NewModel) -> LSTMSource:
     source = LSTMSource(
         "a new BiLSTM", new.tokenizer(teacher.source.tokenizer if teacher else None)
     )
-    source.defaults = {**source.defaults, "embeddings": embeddings}
+    source.chosen = {"embeddings": embeddings}
     if teacher:
         source.vectors = functools.partial(teacher.vectors, width or DEFAULT_WIDTH)
     elif embeddings != "random":
@@ -220,5 +223,19 @@ def new_lstm(new: NewModel) -> LSTMSource:
     return source
 
 
-OWN_KEYS = ("embeddings", "embedding_size", "hidden_size")
-PLUGINS = [FamilySpec("lstm", new=new_lstm, open=LSTMSource, own_keys=OWN_KEYS, title="BiLSTM")]
+PLUGINS = [
+    FamilySpec(
+        "lstm",
+        defaults={
+            "learning_rate": 2e-3,
+            "dropout": 0.3,
+            "group_by_length": True,
+            "precision": "fp32",
+        },
+        least_epochs=5,
+        new=new_lstm,
+        open=LSTMSource,
+        own_keys=("embeddings", "embedding_size", "hidden_size"),
+        title="BiLSTM",
+    )
+]

@@ -72,16 +72,32 @@ class Predictor:
     def predict(
         self, texts: Any, pairs: Iterable[str] | None = None, logits: bool = False
     ) -> list[Prediction]:
-        """One result for each text. Give pairs as (text, pair) tuples, or as a second list.
+        """Predict each text, or each pair.
 
-        A DataFrame, a data set or a dict of columns gives one for each row.
+        Args:
+            texts: One text, a list of texts, or a list of (text, pair) tuples. From a DataFrame,
+                a data set or a dict of columns, it reads the columns that the model trained on.
+            pairs: The second text of each pair, if `texts` holds only the first.
+            logits: Whether to add each row's `logits`.
+
+        Returns:
+            A map for each row, in their order. Its fields are the task's: a classifier's are
+            `label` and `probabilities`, with `accepted` if it was given a `target_precision`.
+
+        Example:
+            >>> model.predict(["I was charged twice."])[0]["label"]
+            'billing'
         """
         return self.predictions(examples_of(texts, pairs, self.task), logits)
 
     def predict_frame(
         self, texts: Any, pairs: Iterable[str] | None = None, logits: bool = False
     ) -> Any:
-        """`predict`, as a pandas DataFrame. It has the index of a Series or a DataFrame."""
+        """`predict`, as a pandas DataFrame. It takes the same arguments.
+
+        The result has the index of a Series or a DataFrame, and a column for each field, such as
+        `label` and `probabilities.billing`.
+        """
         return as_frame(self.predict(texts, pairs, logits), texts)
 
     def predictions(self, examples: Examples, logits: bool = False) -> list[Prediction]:
@@ -144,11 +160,25 @@ def load(
     trust: bool = False,
     plugins: Iterable[str | os.PathLike[str] | type] = (),
 ) -> Predictor:
-    """Open a run folder, a model folder, a Determined checkpoint, an export or a hub model.
+    """Open a trained model, to predict with.
 
-    `precision` is fp32, bf16, fp16 or auto. Without it, a model runs in fp32, and an export in its
-    own. A TorchScript or pt2 export is a program, and needs `trust`. `plugins` are files, modules
-    or classes.
+    Args:
+        model: A run folder, a model folder, a Determined checkpoint, an export or a hub name.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        precision: `fp32`, `bf16`, `fp16` or `auto`. Without it, a model runs in fp32, and an
+            export in its own.
+        trust: Allows a TorchScript or pt2 export, which is a program that runs as it is opened.
+        plugins: The files, modules or classes of any plug-ins that the model was trained with.
+
+    Returns:
+        A `Predictor`, with `predict` and `predict_frame`. It can be pickled.
+
+    Raises:
+        UserError: There is no such model, or it is damaged or has no trained head.
+
+    Example:
+        >>> model = nlptrials.load("runs/reviews")
+        >>> model.predict(["I was charged twice."])
     """
     load_plugins(plugins)
     return open_predictor(os.fspath(model), device, Cache.open(), trust, precision=precision)

@@ -10,10 +10,11 @@ from nlptrials.data.benchmarks import find_benchmark
 from nlptrials.data.benchmarks.edition import Edition
 from nlptrials.data.benchmarks.sources import data_roots
 from nlptrials.errors import UserError
-from nlptrials.files import RUN_MARK, expanded, read_record, write_record
+from nlptrials.files import expanded, read_record, write_record
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Kept
 from nlptrials.models.folder import files_of
+from nlptrials.runs import layout
 
 DATA_FILES = "data_files.json"  # In a model's folder.
 
@@ -43,10 +44,10 @@ def model_data_files(model: str) -> list[Kept]:
         sizes = read_record(folder / DATA_FILES).get("sizes", {})
         found += [Kept(Path(path), "which holds the model's data", sizes[path]) for path in sizes]
     # A model of the first release has no such file, but its run has the config.
-    runs = (run for run in folder.parents[:3] if os.path.exists(run / RUN_MARK))
+    runs = (run for run in folder.parents[:3] if os.path.exists(run / layout.MARK))
     if run := next(runs, None):
         with contextlib.suppress(UserError):  # Prediction needs nothing else of that file.
-            section = read_document(run / "experiment.yaml").get("data") or {}
+            section = read_document(run / layout.EXPERIMENT).get("data") or {}
             found += data_files(DataConfig.model_construct(**section))
     return found
 
@@ -62,4 +63,4 @@ def protected_files(model: str) -> list[Kept]:
 
 def _model_folder(model: str) -> Path:
     folder = Path(os.path.realpath(expanded(model)))
-    return folder / "model" if os.path.isdir(folder / "model") else folder
+    return folder / layout.MODEL if os.path.isdir(folder / layout.MODEL) else folder

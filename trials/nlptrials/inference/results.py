@@ -118,7 +118,7 @@ def unused_names(names: Iterable[str], taken: Iterable[str] = ()) -> Iterator[st
 def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iterator[Write]:
     shown = cell_format(output, table, task)
     wanted = {"prediction": True, "confidence": not task.gives_value}
-    wanted |= {"accepted": task.abstains, "logits": logits}
+    wanted |= {"accepted": task.decision.abstains, "logits": logits}
     added = [name for name in wanted if wanted[name]]
 
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:

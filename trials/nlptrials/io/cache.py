@@ -53,8 +53,17 @@ class Cache:
             cls._rows_root = before
 
     def _folder(self, kind: str, key: str) -> Path:
-        root = self._rows_root if self._rows_root and kind in OF_ROWS else self.root
-        return root / kind / _folder_name(key)
+        return self._kind_folder(kind) / _folder_name(key)
+
+    def _kind_folder(self, kind: str) -> Path:
+        """A kind may have folders of its own, as in embeddings/MODEL."""
+        if self._rows_root and kind.partition("/")[0] in OF_ROWS:
+            return self._rows_root / kind
+        return self.root / kind
+
+    def entries(self, kind: str) -> list[Path]:
+        """The folders of a kind, not yet checked. Each one's name is its key for `find`."""
+        return sorted(self._kind_folder(kind).glob("[!.]*"))
 
     def find(self, kind: str, key: str) -> Path | None:
         """The folder for `key`, if it has been built and is undamaged."""

@@ -2,23 +2,28 @@
 
 import contextlib
 import fnmatch
-import hashlib
+import functools
 import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from nlptrials import console
 from nlptrials.config.section import suggest
 from nlptrials.errors import UserError, first_line
 from nlptrials.io.cache import Cache
-from nlptrials.io.download import DownloadFailed, file_sha256
+from nlptrials.io.download import DownloadFailed
 
 SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 # Files are fetched in this order, and weights last. So a cached vocabulary means that the other
 # tokenizer files are there, even if the download was killed or another rank is still at it.
 TOKENIZER_PARTS = ("merges.txt", "bpe.codes")
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+# What sentence-transformers saves beside a model, to say how it is read. The list of modules is
+# fetched last, so where it is cached the others are too.
+ENCODER_FILES = (
+    *("*_Pooling/config.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
+    "modules.json",
+)
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # Best first. Either may be in shards.
 LOG_IN = "set HF_TOKEN to an access token (a cluster's containers do not see `hf auth login`)"
 
@@ -35,10 +40,12 @@ def model_folder(name_or_path: str, cache: Cache, weights: bool = True) -> Path:
         )
     repo = _Repo(name_or_path, "model", cache)
     cached = repo.cached_folder()
-    if cached and not _is_usable(repo, cached, weights):
+    if cached and not _is_usable(cached, weights):
         cached = None
     held = _names(cached)
     if cached and "config.json" in held and _matching(held, VOCABULARIES):
+        if "modules.json" not in held:
+            _complete_encoder(name_or_path, cached, cache)
         return cached
     try:
         return _fetch_model(repo, weights)
@@ -102,31 +109,11 @@ class _Repo:
         return Path(folder)
 
     def fetch(self, path: str, revision: str | None = None) -> Path:
-        for again in (False, True):
-            with self.explained():
-                file = self.api.hf_hub_download(
-                    self.name,
-                    path,
-                    repo_type=self.kind,
-                    revision=revision,
-                    cache_dir=self.store,
-                    force_download=again,
-                )
-            if self.is_intact(Path(file)):
-                return Path(file)
-            console.warn(f"{file} is damaged.")
-        raise DownloadFailed(
-            f"{path} of {self.name} does not match the hub's checksum. "
-            "Check any proxy or HF_ENDPOINT, or name a local copy."
-        )
-
-    def is_intact(self, file: Path) -> bool:
-        """Hash a file only when its size or its time has changed since it last passed."""
-        key = f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}"
-        if not (self.cache.find("verified", key) or _matches_checksum(file)):
-            return False
-        self.cache.entry("verified", key, lambda _: None)
-        return True
+        with self.explained():
+            file = self.api.hf_hub_download(
+                self.name, path, repo_type=self.kind, revision=revision, cache_dir=self.store
+            )
+        return Path(file)
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
@@ -166,9 +153,33 @@ def _fetch_model(repo: _Repo, weights: bool) -> Path:
             f"{repo.name} on the hub has no {' or '.join(WEIGHTS if needed else SETTINGS[:2])}. "
             "Name a model in the format of transformers."
         )
-    folders = {repo.fetch(name).parent for name in needed}
-    # Files in two folders are of two commits: the model was updated during the download.
-    return folders.pop() if len(folders) == 1 else _fetch_model(repo, weights)
+    paths = [*_encoder_files(listed), *needed]
+    folders = {repo.fetch(path).parents[path.count("/")] for path in paths}
+    if len(folders) > 1:  # They are of two commits: the model was updated during the download.
+        return _fetch_model(repo, weights)
+    folder = folders.pop()
+    repo.cache.entry("listed", str(folder), lambda _: None)
+    return folder
+
+
+@functools.cache
+def _complete_encoder(name: str, snapshot: Path, cache: Cache) -> None:
+    """transformers caches a model without sentence-transformers' files, so the hub is asked once.
+
+    With no network the snapshot serves as it is, and this process does not ask again.
+    """
+    repo, commit = _Repo(name, "model", cache), snapshot.name
+
+    def fetch(_: Path) -> None:
+        for path in _encoder_files(repo.files(commit)):
+            repo.fetch(path, commit)
+
+    with contextlib.suppress(DownloadFailed):
+        cache.entry("listed", str(snapshot), fetch)
+
+
+def _encoder_files(names: list[str]) -> list[str]:
+    return [name for pattern in ENCODER_FILES for name in fnmatch.filter(names, pattern)]
 
 
 def is_hub_name(name: str) -> bool:
@@ -206,10 +217,10 @@ def _weight_files(names: list[str]) -> list[str]:
     return []
 
 
-def _is_usable(repo: _Repo, folder: Path, weights: bool) -> bool:
-    """Whether a cached model's files are undamaged, and any weights that are needed are whole."""
+def _is_usable(folder: Path, weights: bool) -> bool:
+    """Whether a cached model has files, and all the shards of any weights that are needed."""
     held = model_files(folder, weights)
-    if not held or not all(repo.is_intact(folder / name) for name in held):
+    if not held:
         return False
     files = _weight_files(held)
     if not files or not files[-1].endswith(".json"):
@@ -218,16 +229,3 @@ def _is_usable(repo: _Repo, folder: Path, weights: bool) -> bool:
         return set(json.loads((folder / files[-1]).read_bytes())["weight_map"].values()) <= {*held}
     except (ValueError, KeyError):
         return False
-
-
-def _matches_checksum(file: Path) -> bool:
-    """Compare with the SHA-256 or git hash that a file's link is named by. Any other file passes.
-
-    huggingface_hub's own check needs the network.
-    """
-    name = file.readlink().name if file.is_symlink() else ""
-    if len(name) == 40:
-        content = file.read_bytes()
-        forms = (b"blob %d\0" % len(content) + content, content)  # Some mirrors use the second.
-        return any(hashlib.sha1(form, usedforsecurity=False).hexdigest() == name for form in forms)
-    return len(name) != 64 or file_sha256(file) == name

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Self
 
 from nlptrials.errors import UserError
-from nlptrials.files import RUN_FILES, RUN_MARK, draft_name, drafts, expanded, flush, naming, remove
+from nlptrials.files import draft_name, drafts, expanded, flush, naming, remove
+from nlptrials.runs import layout
 
 _LOCK = ".lock"
 
@@ -120,7 +121,8 @@ def _same(one: Path | str | int, other: Path) -> bool:
 def _run_of(path: Path) -> Path | None:
     """The run folder that `path` is a part of. A user's own file may lie beside a run's."""
     for part in (path, *path.parents):
-        if part.name in (*RUN_FILES, RUN_MARK, _LOCK) and os.path.exists(part.parent / RUN_MARK):
+        is_ours = part.name in (*layout.FILES, layout.MARK, layout.LOCK)
+        if is_ours and os.path.exists(part.parent / layout.MARK):
             return part.parent
     return None
 

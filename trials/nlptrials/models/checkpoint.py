@@ -26,7 +26,8 @@ def reading(what: str, name: object) -> Iterator[None]:
         reason = first_line(error)
         raise UserError(
             f"Cannot read the {what} of {name}: {reason} Name a whole transformers checkpoint; "
-            "one that needs code of its own is not supported."
+            "one that needs code of its own is not supported. If a hub model's download is "
+            "damaged, `hf download NAME --force-download` fetches it again."
         ) from error
 
 

@@ -21,7 +21,7 @@ from nlptrials.models.exported import FILES, MANIFEST, ExportSource
 from nlptrials.models.source import HEAD_FILE, Source
 from nlptrials.models.spec import FamilySpec, family_of
 from nlptrials.models.words import read_tokenizer
-from nlptrials.tasks import task_for
+from nlptrials.runs import layout
 
 if TYPE_CHECKING:
     from nlptrials.models.base import TextModel
@@ -39,6 +39,13 @@ class Record:
     reading: Mapping[str, Any]  # The hyperparameters that prediction has to repeat.
     plugged: bool = False  # Whether `model_type` is a plug-in's family.
 
+    def built_with(self) -> dict[str, Any]:
+        """The pooling, the head and a plug-in's sizes, which further training has to keep."""
+        return {key: value for key, value in self.reading.items() if key not in READING_KEYS}
+
+    def write(self, folder: Path) -> None:
+        write_record(folder / RECORD, vars(self) | {"schema": self.schema.to_json()})
+
 
 def holds_adapters(folder: Path) -> bool:
     """Whether it holds PEFT's adapters, and no whole model beside them."""
@@ -49,15 +56,15 @@ def holds_adapters(folder: Path) -> bool:
 def find_model(name: str, cache: Cache, weights: bool = True) -> Path:
     """The folder of a hub name, a model folder, a run folder, a checkpoint or an export."""
     folder = model_folder(name, cache, weights=weights)
-    if adapters := next(filter(holds_adapters, (folder, folder / "model")), None):
+    if adapters := next(filter(holds_adapters, (folder, folder / layout.MODEL)), None):
         from nlptrials.models.merge import merged_folder
 
         return merged_folder(adapters, cache)
     if (folder / "config.json").is_file() or (folder / MANIFEST).is_file():
         return folder
-    if (folder / "model" / "config.json").is_file():
-        return folder / "model"
-    if (folder / "experiment.yaml").is_file():
+    if (folder / layout.MODEL / "config.json").is_file():
+        return folder / layout.MODEL
+    if (folder / layout.EXPERIMENT).is_file():
         raise UserError(f"The run in {name} has saved no model yet. Run its command again.")
     raise UserError(
         f"{name} holds no model: it has neither config.json nor model/. "
@@ -67,7 +74,7 @@ def find_model(name: str, cache: Cache, weights: bool = True) -> Path:
 
 def find_tokenizer(name: str, cache: Cache) -> Path:
     folder = model_folder(name, cache, weights=False)
-    return folder / "model" if (folder / "model").is_dir() else folder
+    return folder / layout.MODEL if (folder / layout.MODEL).is_dir() else folder
 
 
 def files_of(folder: Path, weights: bool = True) -> list[Path]:
@@ -92,10 +99,9 @@ def read_model_record(folder: Path) -> Record | None:
     found = read_record(folder / RECORD)
     try:
         reading = {key: value for key, value in found["reading"].items() if key != "plugins"}
-        return Record(
-            found["model_type"], Schema(**found["schema"]), reading, found.get("plugged", False)
-        )
-    except (KeyError, TypeError, AttributeError) as error:
+        schema = Schema.from_json(found["schema"])
+        return Record(found["model_type"], schema, reading, found.get("plugged", False))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UserError(f"{folder / RECORD} is damaged ({error!r}). Restore it.") from error
 
 
@@ -129,8 +135,6 @@ def open_source(
         source.local_folder = folder
     if record:
         source.schema, source.reading = record.schema, record.reading
-        built = {key: value for key, value in record.reading.items() if key not in READING_KEYS}
-        source.defaults = {**source.defaults, **built}  # A plug-in's sizes, to train on from.
     return source
 
 
@@ -145,7 +149,7 @@ def save_model(
     from nlptrials.models.plugged import FamilyModel  # Opening an ONNX export needs no torch.
 
     folder.mkdir()
-    weights = model.saved_weights(task_for(schema).calibration_temperature or 1.0)
+    weights = model.saved_weights(schema.decision.temperature or 1.0)
     if settings.lora_rank:
         from nlptrials.models.lora import write_adapters
 
@@ -158,10 +162,9 @@ def save_model(
         reading |= plugins.settings_of(part, values)
     if settings.plugged_head:
         reading["head"] = settings.plugged_head
-    if settings.pools_mean:
+    if settings.pools:
         reading["pooling"] = settings.pooling
-    record = Record(str(settings.model_type), schema, reading, isinstance(model, FamilyModel))
-    write_record(folder / RECORD, dataclasses.asdict(record))
+    Record(str(settings.model_type), schema, reading, isinstance(model, FamilyModel)).write(folder)
     (folder / "README.md").write_text(
         model_card(model, schema, settings, metrics), encoding="utf-8"
     )

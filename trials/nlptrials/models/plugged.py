@@ -39,7 +39,12 @@ class Family(plugins.Plugin, nn.Module):
     def family_spec(cls) -> FamilySpec:
         source = functools.partial(FamilySource, cls)
         name = f"a new {cls.name}"
-        return FamilySpec(cls.name, new=lambda new: source(name, new.tokenizer()), open=source)
+        return FamilySpec(
+            cls.name,
+            new=lambda new: source(name, new.tokenizer()),
+            open=source,
+            defaults={"learning_rate": 1e-3, "precision": "fp32", **cls.defaults},
+        )
 
 
 class Head(plugins.Plugin, nn.Module):
@@ -78,8 +83,8 @@ class _Plugged(TextModel):
         shapes = [{k: v.shape for k, v in _own(each).items()} for each in (saved, new)]
         if differing := sorted(shapes[0].items() ^ shapes[1].items()):
             raise UserError(
-                f"{file} does not fit the {self.features.role} {self.features.name}: "
-                f"{differing[0][0]} differs. Use the code and the sizes that it was trained with."
+                f"{file} does not fit {type(self.features).__name__}: {differing[0][0]} differs. "
+                "Use the code and the sizes that it was trained with."
             )
         self.load_state_dict(new | saved)
 
@@ -118,7 +123,6 @@ class FamilySource(Source):
         self.family, self.model_type = family, family.name
         self.name, self.tokenizer, self.saved = name, tokenizer, saved
         self.mask_token = mask_token_of(tokenizer)
-        self.defaults = {"learning_rate": 1e-3, "precision": "fp32", **self.family.defaults}
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
         features = made(self.family, self.tokenizer.get_vocab_size(), settings)

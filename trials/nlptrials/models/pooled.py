@@ -1,9 +1,10 @@
-"""A sentence encoder: the normalised mean of a transformer's last states, then one linear layer."""
+"""A sentence encoder: a transformer's last states, pooled and normalised, then a linear layer."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -12,26 +13,37 @@ from nlptrials.models import mean_layer
 from nlptrials.models.padded import PaddedModel
 from nlptrials.models.plugged import HeadedModel
 from nlptrials.tasks.base import Array, Task
+from nlptrials.tasks.outputs import NEVER
 
 
-class MeanPooling(nn.Module):
-    role, name = "pooling", "mean"
-
-    def __init__(self, width: int) -> None:
+class Pooler(nn.Module):
+    def __init__(self, mode: str, width: int) -> None:
         super().__init__()
-        self.width = width
+        self.mode, self.width = mode, width
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         """From [sequences, length, width] to [sequences, width], of mean 0 and variance 1."""
-        shares = (mask / mask.sum(1, keepdim=True)).to(states.dtype)
-        mean = (states * shares[..., None]).sum(1)
         # A layer norm, and not a division by the length, as transformers' BERT can repeat it.
-        return functional.layer_norm(mean, (self.width,), eps=1e-12)
+        return functional.layer_norm(self._pooled(states, mask), (self.width,), eps=1e-12)
+
+    def _pooled(self, states: Tensor, mask: Tensor) -> Tensor:
+        if self.mode == "cls":
+            return states[:, 0]
+        if self.mode == "max":
+            return states.masked_fill(mask[..., None] == 0, NEVER).amax(1)
+        lengths = mask.sum(1, keepdim=True)
+        if self.mode == "last":
+            shares = torch.ones_like(mask).cumsum(1) == lengths
+        else:
+            shares = mask / lengths
+        return (states * shares.to(states.dtype)[..., None]).sum(1)
 
 
 class PooledModel(HeadedModel):
-    def __init__(self, body: PaddedModel, task: Task) -> None:
-        super().__init__(body, MeanPooling(body.network.config.hidden_size), task)
+    def __init__(self, body: PaddedModel, task: Task, pooling: str) -> None:
+        super().__init__(body, Pooler(pooling, body.network.config.hidden_size), task)
+        # Whether it is saved as a classifier that transformers can run.
+        self.saves_plainly = pooling == "mean" and mean_layer.fits(body.network.config)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
@@ -42,12 +54,12 @@ class PooledModel(HeadedModel):
         return sums / batch.windows[:, None].astype(np.float32)
 
     def refusal(self, form: str, remove_padding: bool) -> str | None:
-        if form == "transformers" and mean_layer.fits(self.body.network.config):
+        if form == "transformers" and self.saves_plainly:
             return None
         return super().refusal(form, remove_padding)
 
     def write_body(self, folder: Path, weights: Mapping[str, Tensor], max_length: int) -> None:
-        if not mean_layer.fits(self.body.network.config):
+        if not self.saves_plainly:
             return super().write_body(folder, weights, max_length)
         network, saved = mean_layer.as_classifier(self.body.network, weights)
         PaddedModel(network, self.body.tokenizer, self.task_head).write(folder, saved, max_length)

@@ -10,6 +10,12 @@ from transformers import PreTrainedTokenizerFast
 PREFIX = "prefix"  # Its name in the tokenizer's template.
 
 
+def has_prefix(core: Tokenizer) -> bool:
+    """Whether `with_prefix` made this tokenizer."""
+    processor = core.post_processor
+    return processor is not None and f'"{PREFIX}"'.encode() in processor.__getstate__()
+
+
 def with_prefix(wrapper: Any, core: Tokenizer, prefix: str) -> tuple[Any, Tokenizer]:
     """Copies of transformers' tokenizer and its Rust core. An earlier prefix is replaced."""
     core = Tokenizer.from_str(core.to_str())

@@ -31,15 +31,19 @@ class IncompleteCheckpoint(UserError):
         self.key = key
 
 
+def trained_pooling(reading: Mapping[str, Any]) -> str | None:
+    """How a model that we trained pools its tokens. None if its family or a plug-in's head does."""
+    return None if "head" in reading else reading.get("pooling")
+
+
 class Source(abc.ABC):
     """A model's tokenizer and description. No weights are read until `build`."""
 
     backends: ClassVar[tuple[str, ...]] = ("eager",)
     heads: ClassVar[tuple[TaskHead, ...]] = (TaskHead(),)  # Those that `check` lets it have.
-    can_pool: ClassVar[bool] = False  # Whether it takes `pooling`, and so a probe.
 
     name: str
-    defaults: Mapping[str, Any] = {}  # Hyperparameters that suit this model.
+    chosen: Mapping[str, Any] = {}  # What a new model has chosen for its family's own keys.
     model_type: str
     tokenizer: Tokenizer
     mask_token: str  # Or the token for an unknown word, if it has none.
@@ -48,6 +52,10 @@ class Source(abc.ABC):
     max_length: int | None = None  # The longest sequence that it can read.
     schema: Schema | None = None  # What its head was trained for, if it has one.
     reading: Mapping[str, Any] | None = None  # Its truncation settings, if nlptrials trained it.
+
+    @property
+    def trained_pooling(self) -> str | None:
+        return trained_pooling(self.reading or {})
 
     @abc.abstractmethod
     def build(self, task: Task, settings: Hyperparameters) -> "TextModel":

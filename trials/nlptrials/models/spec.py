@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,8 @@ class FamilySpec:
     name: str  # Its `model_type`, as a checkpoint's config.json spells it.
     default_model: str | None = None
     other_types: tuple[str, ...] = ()  # Model types with the same layers.
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Hyperparameters.
+    least_epochs: int = 3  # By default. A small file gets more.
 
     # For a family of transformers checkpoints. Without `parts`, transformers' own model runs.
     parts: Callable[[Any], EncoderParts] | None = None
@@ -49,7 +51,3 @@ def family_of(model_type: str) -> FamilySpec:
 
 def default_family() -> FamilySpec:
     return family_of("distilbert")
-
-
-def default_model(model_type: str | None) -> str | None:
-    return (family_of(model_type) if model_type else default_family()).default_model

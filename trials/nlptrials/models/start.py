@@ -47,10 +47,10 @@ def _start_head(
 ) -> None:
     if source.schema is not None:
         # A probe stays near the weights that it starts from, so they must hold no noise.
-        last.weight.normal_(std=0.0 if settings.pools_mean else NEW_HEAD_SPREAD)
+        last.weight.normal_(std=0.0 if settings.pools else NEW_HEAD_SPREAD)
         if last.bias is not None:
             last.bias.zero_()
-    bias = task.starting_bias(targets, settings.class_weights)
+    bias = task.starting_bias(targets, settings.class_weights or None)
     if bias is not None and last.bias is not None:
         last.bias.copy_(torch.from_numpy(bias))
 
@@ -92,7 +92,7 @@ def _same_features(source: Source, settings: Hyperparameters) -> bool:
     reading = source.reading or {}
     if settings.plugged_head or "head" in reading:
         return reading.get("head") == settings.plugged_head
-    return (reading.get("pooling") == "mean") == settings.pools_mean
+    return (source.trained_pooling or "first") == (settings.pooling or "first")
 
 
 def _within_reach(model: TextModel) -> bool:

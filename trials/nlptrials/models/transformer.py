@@ -20,7 +20,7 @@ from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel, made
 from nlptrials.models.pooled import PooledModel
-from nlptrials.models.prefix import with_prefix
+from nlptrials.models.prefix import has_prefix, with_prefix
 from nlptrials.models.source import Source
 from nlptrials.models.spec import family_of
 from nlptrials.tasks import TASKS, Task
@@ -33,7 +33,6 @@ def _auto_class(head: TaskHead) -> Any:
 
 class TransformerSource(Source):
     backends = ("eager", "compile", "lazy")
-    can_pool = True
 
     def __init__(
         self,
@@ -94,13 +93,9 @@ class TransformerSource(Source):
         tasks = [t for t in TASKS.values() if any(t.head.architecture in name for name in names)]
         return next(filter(None, (task.schema_of(self.config) for task in tasks)), None)
 
-    @property
-    def _was_pooled(self) -> bool:
-        reading = self.reading or {}
-        return reading.get("pooling") == "mean" and "head" not in reading
-
     def set_prefix(self, prefix: str) -> None:
-        self.wrapper, self.tokenizer = with_prefix(self.wrapper, self.tokenizer, prefix)
+        if prefix or has_prefix(self.tokenizer):
+            self.wrapper, self.tokenizer = with_prefix(self.wrapper, self.tokenizer, prefix)
 
     def check(self, task: Task, settings: Hyperparameters) -> None:
         self._check_pooling(task, settings)
@@ -125,27 +120,29 @@ class TransformerSource(Source):
             checkpoint.check_weight_files(self.name, self.local_folder)
 
     def _check_pooling(self, task: Task, settings: Hyperparameters) -> None:
-        if self._was_pooled and not (settings.pools_mean or settings.plugged_head):
+        pooling = self.trained_pooling
+        if pooling and settings.pooling != pooling and not settings.plugged_head:
             raise UserError(
-                f"{self.name} was trained with pooling: mean, and trains further only with that, "
-                "on the eager or compile backend. Or start from the model that it started from."
+                f"{self.name} was trained with pooling: {pooling}, and trains further only with "
+                "that, on the eager or compile backend. Or start from the model that it started "
+                "from."
             )
-        if task.head.token_layer and (settings.pools_mean or settings.prefix):
+        if task.head.token_layer and (settings.pools or settings.prefix):
             raise UserError(
                 f"{task.name} reads each token, so it takes no pooling, probe or prefix. Remove "
                 "them from hyperparameters, and name a model that was trained without them."
             )
-        if self.config.is_encoder_decoder and settings.pools_mean:
+        if self.config.is_encoder_decoder and settings.pools:
             raise UserError(
                 f"{self.name} is an encoder-decoder, which takes no pooling or probe. Remove them "
                 "from hyperparameters, or name a sentence encoder."
             )
 
     def build(self, task: Task, settings: Hyperparameters) -> TextModel:
-        headed = settings.plugged_head is not None or settings.pools_mean
+        headed = settings.plugged_head is not None or settings.pools
         kind = transformers.AutoModel if headed else _auto_class(task.head)
         network = self._load(kind, task, settings.dropout)
-        if headed and self._was_pooled and mean_layer.fits(self.config):
+        if headed and self.trained_pooling == "mean" and mean_layer.fits(self.config):
             mean_layer.remove(network)
         self.family.adapt(network)
         if settings.backend == "lazy":
@@ -166,7 +163,8 @@ class TransformerSource(Source):
             head = made(plugins.find("head", name), body.network.config.hidden_size, settings)
             model, trained = HeadedModel(body, head, task), (self.reading or {}).get("head") == name
         else:
-            model, trained = PooledModel(body, task), self._was_pooled
+            model = PooledModel(body, task, str(settings.pooling))
+            trained = self.trained_pooling is not None
         if trained:
             model.restore(self.folder / HEAD_FILE)
         return model

@@ -5,11 +5,10 @@ from typing import Any
 
 from nlptrials.config.experiment import Experiment
 from nlptrials.data.user_files.leaks import audit
-from nlptrials.errors import UserError
-from nlptrials.project.language import MULTILINGUAL_MODEL
-from nlptrials.project.lengths import Lengths, measure, sample_texts
-from nlptrials.search.space import sound_trials
-from nlptrials.training.plan import Plan
+from nlptrials.recipe.lengths import Lengths, measure, sample_texts
+from nlptrials.recipe.plan import Plan
+from nlptrials.recipe.resolve import MULTILINGUAL_MODEL
+from nlptrials.search.space import check_space
 
 MUCH_TRUNCATED = 0.05
 MUCH_UNKNOWN = 0.05
@@ -18,10 +17,8 @@ WIDER_MODEL = "FacebookAI/xlm-roberta-base"  # It has scripts that multilingual 
 
 
 def check(experiment: Experiment) -> dict[str, Any]:
-    refused: list[UserError] = []
-    trials = sound_trials(experiment, refused)
-    _, plan = next(trials)
-    collections.deque(trials, maxlen=0)  # Validates the other trials too.
+    checked = check_space(experiment, whole=True)
+    plan = checked.plan
     corpus, splits = plan.corpus, plan.corpus.splits()
     found = audit(corpus.schema, splits)
     lengths = measure(sample_texts(splits.values()), plan.encoder.tokenizer)
@@ -31,11 +28,14 @@ def check(experiment: Experiment) -> dict[str, Any]:
         labels.update(counts)
     # The user's files were audited as they were read.
     warnings = [*corpus.warnings, *(found.warnings if experiment.data.task else ())]
-    warnings += [f"Some trials will fail: {error}" for error in dict.fromkeys(map(str, refused))]
+    warnings += plan.warnings
+    for error in dict.fromkeys(map(str, checked.refused)):
+        warnings.append(f"Some trials will fail: {error}")
     return {
         "kind": corpus.schema.kind,
         "metric": plan.metric,
         "steps": plan.schedule.steps,
+        "hyperparameters": checked.identity().experiment.to_document()["hyperparameters"],
         "rows": corpus.rows(),
         **({"folds": corpus.folds.sizes()} if corpus.folds else {}),
         "labels": dict(labels),
@@ -55,7 +55,7 @@ def check(experiment: Experiment) -> dict[str, Any]:
         "conflicts": found.conflicts,
         "overlap": found.overlap,
         "preview": list(corpus.preview),
-        "notes": list(corpus.notes),
+        "notes": [*corpus.notes, *plan.notes],
         "warnings": warnings + _token_warnings(plan, lengths, truncated),
     }
 

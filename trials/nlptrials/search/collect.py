@@ -1,6 +1,5 @@
 """Turns an experiment that ran on Determined, finished or not, into an ordinary run folder."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,27 +7,31 @@ from pathlib import Path
 from nlptrials import console
 from nlptrials.analysis.outcome import say_new_warnings
 from nlptrials.analysis.report import write_report
-from nlptrials.config.document import Document, Overrides, dump_document, override
+from nlptrials.config.document import Document, Overrides, override
 from nlptrials.config.experiment import MODEL_KEYS, Experiment, parse_experiment
 from nlptrials.config.paths import resolve
 from nlptrials.engines.experiments import ClusterExperiment, download, read_experiment
 from nlptrials.errors import UserError
-from nlptrials.files import RUN_MARK, remove, write_record, write_text
+from nlptrials.files import remove
 from nlptrials.inference.predictor import open_predictor
 from nlptrials.io.outputs import Output
+from nlptrials.recipe.plan import Plan, prepare
+from nlptrials.recipe.resolve import CHOSEN_KEYS
+from nlptrials.runs import layout
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.identity import Identity, parse_stored, with_earlier_defaults
+from nlptrials.runs.layout import trial_folder
+from nlptrials.runs.predictions import write_predictions
+from nlptrials.runs.result import Result
+from nlptrials.runs.upgrade import upgrade_experiment
 from nlptrials.search.collected import ledger_entry, result_of
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
 from nlptrials.search.record import publish_best
 from nlptrials.search.standings import seed_summary, winner
-from nlptrials.training.determined.controller import saved_digests
-from nlptrials.training.metric import ALIASES
-from nlptrials.training.plan import Plan, prepare
-from nlptrials.training.predictions import write_predictions
-from nlptrials.training.recorder import publish_model
-from nlptrials.training.result import Result
-from nlptrials.training.run_folder import RunFolder
-from nlptrials.training.saved import trial_folder
+from nlptrials.tasks.held_out import Scored
+from nlptrials.training.determined.controller import saved_config, saved_digests
+from nlptrials.training.publishing import publish_model
 
 
 def collect(
@@ -63,8 +66,7 @@ def _with_plugins(document: Document, plugins: Sequence[str]) -> Document:
 
 def _write(found: ClusterExperiment, document: Document, out: Path, device: str) -> Result:
     experiment = parse_experiment(document, one_trial=True)
-    metric = ALIASES.get(str(experiment.searcher.metric), str(experiment.searcher.metric))
-    job = Job(experiment, out, metric, "random", device, None, {}, {})
+    job = Job(experiment, out, experiment.searcher.metric_name, "random", device, None, {}, {})
     results = [result_of(job, trial) for trial in found.trials]
     ledger = [
         ledger_entry(job, number, trial, result)
@@ -81,26 +83,24 @@ def _write(found: ClusterExperiment, document: Document, out: Path, device: str)
 
     # `compare` needs the predictions of each of the winner's seeds.
     seeds = (seed_summary(best, ledger) or {}).get("trials", ())
+    plans = []
     for trial in (best, *(ledger[number - 1] for number in seeds if number != best.number)):
         checkpoint = _download_best(job, found, trial, results[trial.number - 1])
         if trial is best:
             job = replace(job, experiment=_beside_inputs(document, checkpoint, out))
         trial.values = _resolved(trial.values, out)
-        plan = _plan(job.experiment.trial(trial.values))
-        _unpack(job, plan, trial, checkpoint, keep_model=trial is best)
+        plans.append(_plan(job.experiment.trial(trial.values), checkpoint))
+        _unpack(job, plans[-1], trial, checkpoint, keep_model=trial is best)
 
-    filled = job.experiment.filled() | {
-        "hyperparameters": job.experiment.document["hyperparameters"]
-    }
-    write_record(out / RUN_MARK, {"collected": True})
-    write_text(out / "experiment.yaml", dump_document(filled))
-    result = publish_best(job, ledger)
+    plan = plans[0]
+    RunFolder(out).mark_collected(replace(job.experiment, data=plan.experiment.data))
+    result = publish_best(job, ledger, plan)
     if found.state != "COMPLETED":
         warning = f"The experiment is {found.state.lower()}, so this is its best model so far."
         result = replace(result, status="interrupted", warnings=[*result.warnings, warning])
     result = RunFolder(out).write_result(result)
     if not job.searching:
-        remove(out / "trials")
+        remove(out / layout.TRIALS)
     say_new_warnings(plan, result)
     write_report(out)
     return result
@@ -132,10 +132,13 @@ def _resolved(values: Document, out: Path) -> Document:
     return {k: resolve(v, out / "context") if k in MODEL_KEYS else v for k, v in values.items()}
 
 
-def _plan(experiment: Experiment) -> Plan:
+def _plan(experiment: Experiment, checkpoint: Path) -> Plan:
+    """With the defaults that the trial had, which may be those of an earlier release."""
+    saved = upgrade_experiment(saved_config(checkpoint))
+    chosen = ("data.validation", *(f"hyperparameters.{key}" for key in CHOSEN_KEYS))
+    stored = Identity(parse_stored(saved, experiment), {}, chosen)
     try:
-        with console.muted():
-            return prepare(experiment)
+        return prepare(with_earlier_defaults(experiment, stored), one_model=True)
     except UserError as error:
         raise UserError(
             f"{error}\ncollect reads the experiment's data and starting model on this machine. "
@@ -152,10 +155,8 @@ def _unpack(job: Job, plan: Plan, trial: Trial, checkpoint: Path, keep_model: bo
             f"The data here is not what the experiment trained on: `{changed[0]}` differs. "
             "Name the same files, as in data.train=PATH."
         )
-    predictor = open_predictor(str(checkpoint / "model"), job.device, plan.cache)
-    write_predictions(
-        folder.path / "predictions.jsonl", rows, predictor.logits(rows), predictor.task
-    )
+    predictor = open_predictor(str(checkpoint / layout.MODEL), job.device, plan.cache)
+    write_predictions(folder.predictions, Scored(predictor.task, predictor.logits(rows), rows))
     result = folder.result()
     assert result
     folder.write_result(
@@ -163,10 +164,10 @@ def _unpack(job: Job, plan: Plan, trial: Trial, checkpoint: Path, keep_model: bo
             result,
             rows=plan.corpus.rows(),
             hyperparameters=plan.settings.model_dump(exclude_none=True),
-            schema=dataclasses.asdict(plan.corpus.schema),
+            schema=plan.corpus.schema.to_json(),
             digests=ours,
         )
     )
     if keep_model:
-        publish_model(checkpoint, folder.path, plan)
+        publish_model(checkpoint, folder, plan)
     remove(checkpoint)

@@ -2,10 +2,10 @@
 
 from nlptrials.config.searcher import Searcher
 from nlptrials.engines.experiments import ClusterTrial, Report
+from nlptrials.runs.result import Result, Status
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
 from nlptrials.search.trials import OUTCOME
-from nlptrials.training.result import Result, Status
 
 TIMES = ("batches", "epochs")  # The harness adds them to each report.
 
@@ -18,7 +18,10 @@ def result_of(job: Job, trial: ClusterTrial) -> Result:
         # A tie keeps the earlier step, unless the master has kept only the later one's checkpoint.
         return job.sign * report.metrics[job.metric], report.step not in trial.checkpoints
 
-    first = 0 if trial.settings.get("probe") else 1  # Only a probe is a model at step 0.
+    # Only a probe is a model at step 0. Any other is validated there only on request, and never
+    # saved there.
+    on_request = job.experiment.harness.perform_initial_validation
+    first = 1 if on_request and 0 not in trial.checkpoints else 0
     scored = (e for e in trial.validations if e.step >= first and job.metric in e.metrics)
     best, status = min(scored, key=rank, default=None), _status(job.experiment.searcher, trial)
     return Result(

@@ -4,37 +4,34 @@ Each fold keeps its logits at every validation. One step is chosen for all of th
 pooled rows, and the final model trains up to that step.
 """
 
-import contextlib
+import functools
 import statistics
-import time
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nlptrials.console import muted
-from nlptrials.data.examples import FINAL, Schema
+from nlptrials.data.decision import Decision
+from nlptrials.data.examples import Schema
 from nlptrials.engines import local
 from nlptrials.errors import RunFailed, UserError
 from nlptrials.models.devices import choose_device
+from nlptrials.probe.model import Probe
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs import layout
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.predictions import load_step_logits, saved_steps, write_predictions
+from nlptrials.runs.result import Result
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import Trial
+from nlptrials.search.ledger import FINAL, Trial
 from nlptrials.search.standings import winner
-from nlptrials.tasks.base import Array
-from nlptrials.tasks.outputs import in_row_order
-from nlptrials.training.folds import Part, load_fold_logits, save_fold_logits, saved_steps
+from nlptrials.tasks.held_out import HeldOut
 from nlptrials.training.history import History
-from nlptrials.training.plan import Plan, prepare
-from nlptrials.training.predictions import write_predictions
-from nlptrials.training.probe import Probe
-from nlptrials.training.recorder import result_so_far
-from nlptrials.training.result import Result
-from nlptrials.training.run_folder import RunFolder
-from nlptrials.training.saved import trial_folder
+from nlptrials.training.summary import summarise, with_fold_scores
 
 
 def folds_of(job: Job, trial: Trial) -> list[Trial]:
-    numbers = range(1, (job.experiment.data.folds or 0) + 1)
+    numbers = range(1, job.folds + 1)
     return [Trial(trial.number, {}, trial.values, fold=number) for number in numbers]
 
 
@@ -58,27 +55,59 @@ def retry_failures(job: Job, ledger: Sequence[Trial]) -> None:
                     trial.status, trial.error = "running", None
 
 
+def fold_plan(
+    whole: Plan, number: int, stop_step: int | None = None, max_rows: int | None = None
+) -> Plan:
+    """It follows the schedule of all the rows, so that a step means the same in each fold.
+
+    `max_rows` limits both sides, for a test run.
+    """
+    corpus = whole.corpus
+    assert corpus.folds
+    train, scored = (corpus.train.take(rows[:max_rows]) for rows in corpus.folds.split(number))
+    own_rows = replace(corpus, train=train, validation=scored, folds=None)
+    plan = _following(whole, _without_patience(whole).on_rows(own_rows), stop_step)
+    again = functools.partial(_again, fold_plan, whole.again, number, stop_step, max_rows)
+    return replace(plan, picks_step=False, again=again)
+
+
+def final_plan(whole: Plan, stop_step: int | None, decision: Decision) -> Plan:
+    """It trains on all the rows, up to the folds' best step, and has their decision."""
+    plan = _following(whole, _without_patience(whole), stop_step)
+    again = functools.partial(_again, final_plan, whole.again, stop_step, decision)
+    return replace(plan, task=plan.task.with_decision(decision), validation={}, again=again)
+
+
+def _without_patience(plan: Plan) -> Plan:
+    """Patience would stop each fold by its own rows."""
+    return replace(plan, experiment=plan.experiment.with_settings({"patience": None}))
+
+
+def _following(whole: Plan, part: Plan, stop_step: int | None) -> Plan:
+    steps = whole.schedule.steps if stop_step is None else stop_step
+    return replace(part, schedule=replace(whole.schedule, steps=steps))
+
+
+def _again(part: Callable[..., Plan], whole: Callable[[], Plan], *arguments: Any) -> Plan:
+    return part(whole(), *arguments)
+
+
 def train_part(job: Job, trial: Trial) -> dict[str, str]:
     """Train a fold or the final model. Return the digests of all the rows."""
     assert trial.fold is not None
-    experiment, folder = job.experiment.trial(trial.values), job.folder_of(trial)
-    with muted():
-        plan = prepare(experiment)
-    if plan.schedule.steps == 0 and trial.fold != FINAL:
-        _fit_probe(plan, trial.fold, folder, job.device)
+    whole = job.plan_of(trial)
+    if trial.fold == FINAL:
+        plan = final_plan(whole, trial.stop_step, _pooled_decision(job, trial))
     else:
-        schema = _pooled_schema(job, trial) if trial.fold == FINAL else None
-        part = Part(trial.fold, trial.stop_step, schema=schema)
-        local.train(
-            experiment,
-            folder,
-            device=job.device,
-            slots=job.slots,
-            part=part,
-            extras=False,
-            events=job.events_of(trial),
-        )
-    return plan.corpus.digests()
+        plan = fold_plan(whole, trial.fold, trial.stop_step)
+        if whole.settings.probe:
+            # All the rows are embedded in one call. An embedding's last bits depend on its batch,
+            # and would otherwise depend on which fold came first.
+            train, device = whole.corpus.train, choose_device(job.device)
+            Probe(whole.source, whole.task, whole.settings, train, whole.cache, device)
+    folder, events = job.folder_of(trial), job.events_of(trial)
+    local.train(plan, folder, device=job.device, slots=job.slots, extras=False, events=events)
+    return whole.corpus.digests()
 
 
 def pass_on_stop(job: Job, fold: Trial, waiting: Sequence[Trial]) -> None:
@@ -90,63 +119,41 @@ def pass_on_stop(job: Job, fold: Trial, waiting: Sequence[Trial]) -> None:
                 part.stop_step = result.steps
 
 
-def _pooled_schema(job: Job, final: Trial) -> Schema:
-    result = RunFolder(trial_folder(job.out, final.number)).result()
+def _pooled_decision(job: Job, final: Trial) -> Decision:
+    result = RunFolder(job.out).trial(final.number).result()
     assert result and result.schema
-    return Schema(**result.schema)
-
-
-def _fit_probe(plan: Plan, fold: int, folder: Path, device: str) -> None:
-    """With no fine-tuning, the folds share one embedding of all the rows, and need no trial."""
-    assert plan.corpus.folds
-    started = time.monotonic()
-    with muted() if fold > 1 else contextlib.nullcontext():  # Each fold would say the same.
-        probe = Probe(plan, choose_device(device))
-    logits = probe.held_out_logits(*plan.corpus.folds.split(fold))
-    save_fold_logits(folder, 0, logits)
-    RunFolder(folder).write_result(Result(train_seconds=time.monotonic() - started))
+    return Schema.from_json(result.schema).decision
 
 
 def pool(job: Job, trial: Trial) -> str | None:
     """Write the trial's result and predictions, at its folds' best step. Or return why not."""
-    with muted():
-        plan = prepare(job.experiment.trial(trial.values))
+    plan = job.plan_of(trial)
     if plan.corpus.digests() != job.digests:
         raise UserError("The data changed while the folds trained. Restore it, and run again.")
-    folds, rows = plan.corpus.folds, plan.corpus.validation
+    folds = plan.corpus.folds
     assert folds
     folders = [job.folder_of(part) for part in trial.parts]
-    held_out = [folds.split(number)[1] for number in folds.numbers]
     steps = sorted(set.intersection(*map(saved_steps, folders)))
     if not steps:
         return "The trial class stopped the folds before any validation that they all share."
 
-    def pooled(step: int) -> Array:
-        return in_row_order(held_out, [load_fold_logits(folder, step) for folder in folders])
+    def pooled(step: int) -> HeldOut:
+        logits = [load_step_logits(folder, step) for folder in folders]
+        return HeldOut.of_folds(plan.corpus.train, folds, logits)
 
-    def scores(logits: Array) -> dict[str, float]:
-        task, logits = plan.task.held_out(plan.settings, logits, rows)
-        return task.metrics(logits, rows.gold)
-
-    curve = {step: scores(pooled(step)) for step in steps}
+    curve = {step: pooled(step).scored(plan.task, plan.settings).metrics() for step in steps}
     best = min(steps, key=lambda step: job.sign * curve[step][job.metric])  # The earliest of a tie.
-    task, logits = plan.task.held_out(plan.settings, pooled(best), rows)
-    out, numbers = job.folder_of(trial), folds.of_rows[folds.of_rows > 0]
-    write_predictions(out / "predictions.jsonl", rows, logits, task, folds=numbers)
-    each = [
-        sizes | {"metrics": task.metrics(logits[numbers == n], rows.gold[numbers == n])}
-        for n, sizes in zip(folds.numbers, folds.sizes(), strict=True)
-    ]
+    held_out, folder = pooled(best), RunFolder(job.folder_of(trial))
+    scored = held_out.scored(plan.task, plan.settings)
+    write_predictions(folder.predictions, scored, fold=held_out.fold)
     result = replace(
         _training_of(plan, folders),
         steps=steps[-1],
         best_step=best,
         metrics=curve[best],
         history=[{"step": step, "metrics": metrics} for step, metrics in curve.items()],
-        schema=asdict(task.schema),
-        folds=each,
     )
-    RunFolder(out).write_result(result)
+    folder.write_result(with_fold_scores(result, scored, folds))
     return None
 
 
@@ -159,7 +166,7 @@ def _training_of(plan: Plan, folders: Sequence[Path]) -> Result:
     ]
     stopped = any(result.ended_by == "callback" for result in results)
     return replace(
-        result_so_far(plan, History(ended_by="callback" if stopped else "length")),
+        summarise(plan, History(ended_by="callback" if stopped else "length")),
         status="completed",
         train_seconds=sum(result.train_seconds for result in results),
         train_loss=points,
@@ -173,7 +180,7 @@ def publish_final(job: Job, final: Trial, result: Result) -> Result:
     folder = job.folder_of(final)
     trained = RunFolder(folder).result()
     assert trained
-    for name in ("model", "tensorboard"):
+    for name in (layout.MODEL, layout.TENSORBOARD):
         if (folder / name).exists():
             (folder / name).rename(job.out / name)
     return replace(

@@ -7,10 +7,12 @@ from typing import Any
 
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.searcher import smaller_is_better
-from nlptrials.data.examples import FINAL
-from nlptrials.search.ledger import Trial
+from nlptrials.recipe.plan import Plan, prepare
+from nlptrials.runs import layout
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.layout import trial_folder
+from nlptrials.search.ledger import FINAL, Trial
 from nlptrials.training.callbacks import NO_MORE_TRIALS, Events
-from nlptrials.training.saved import trial_folder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,14 @@ class Job:
     digests: Mapping[str, str]  # Of the rows that the search began with.
     sound_values: Mapping[str, Any]  # A point of the space that passed every check.
     events: Events | None = None  # The whole run's, once it has its folder.
+    folds: int = 0  # How many of a trial's folds are trainings. A probe alone fits its own.
+
+    def plan_of(self, trial: Trial) -> Plan:
+        """That of the whole trial, with the defaults that it began with."""
+        folder = trial_folder(self.out, trial.number)
+        if trial.parts or trial.fold is not None:
+            folder = folder / "folds" / "1"
+        return RunFolder(folder).plan(self.experiment.trial(trial.values), prepare)
 
     @property
     def max_trials(self) -> int:
@@ -53,14 +63,14 @@ class Job:
 
     def folder_of(self, trial: Trial) -> Path:
         if trial.fold == FINAL:
-            return self.out / "trials" / "final"
+            return self.out / layout.TRIALS / "final"
         folder = trial_folder(self.out, trial.number)
         return folder / "folds" / str(trial.fold) if trial.fold else folder
 
     def name_of(self, trial: Trial) -> str:
         if trial.fold == FINAL:
             return "The final model"
-        fold = f"{trial.fold}/{self.experiment.data.folds}"
+        fold = f"{trial.fold}/{self.experiment.data.fold_count}"
         if not self.searching:
             return f"Fold {fold}" if trial.fold else "Cross-validation"
         return f"Trial {trial.number}/{self.max_trials}" + (f", fold {fold}" if trial.fold else "")

@@ -13,6 +13,9 @@ from filelock import FileLock
 
 from nlptrials.errors import UserError
 from nlptrials.files import read_record, write_record
+from nlptrials.runs import layout
+
+FINAL = 0  # In place of a fold's number: the model that trains on all the folds.
 
 
 @dataclasses.dataclass
@@ -59,7 +62,7 @@ def _to_json(trial: Trial) -> dict[str, Any]:
 
 def read_ledger(out: Path) -> list[Trial]:
     """The trials so far, in the order of their numbers."""
-    path = out / "trials" / "ledger.json"
+    path = out / layout.TRIALS / "ledger.json"
     if not path.exists():
         return []
     try:
@@ -71,7 +74,7 @@ def read_ledger(out: Path) -> list[Trial]:
 @contextlib.contextmanager
 def holding(out: Path) -> Iterator[list[Trial]]:
     """Yield the ledger, which nobody else can change meanwhile."""
-    folder = out / "trials"
+    folder = out / layout.TRIALS
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".ledger.lock"):
         yield read_ledger(out)
@@ -83,4 +86,4 @@ def editing(out: Path) -> Iterator[list[Trial]]:
     with holding(out) as ledger:
         yield ledger
         record = {"trials": [_to_json(trial) for trial in ledger]}
-        write_record(out / "trials" / "ledger.json", record, indent=None)
+        write_record(out / layout.TRIALS / "ledger.json", record, indent=None)

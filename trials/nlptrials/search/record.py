@@ -8,26 +8,25 @@ from typing import Any
 
 from nlptrials.analysis.outcome import add_extras
 from nlptrials.config.document import dump_document
-from nlptrials.console import muted
 from nlptrials.errors import RunFailed
 from nlptrials.files import write_text
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs import layout
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.predictions import copy_predictions
+from nlptrials.runs.result import Result
 from nlptrials.search.asha import tie_warnings
 from nlptrials.search.folds import publish_final
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
 from nlptrials.search.standings import seed_summary, winner
-from nlptrials.training.plan import Plan, prepare
-from nlptrials.training.predictions import copy_predictions
-from nlptrials.training.result import Result
-from nlptrials.training.run_folder import RunFolder
-from nlptrials.training.saved import trial_folder
 
 
 def result_so_far(job: Job, trials: Sequence[Trial]) -> Result:
     """The leading trial's own result, with an entry for every trial."""
     experiment, best = job.experiment, winner(job.experiment, trials)
     entries = [_entry(trial) for trial in trials]
-    leader = RunFolder(trial_folder(job.out, best.number)).result() if best else None
+    leader = RunFolder(job.out).trial(best.number).result() if best else None
     name = experiment.document.get("name")
     result = replace(leader or Result(), name=name, status="running", metric=job.metric)
     if not job.searching:
@@ -54,24 +53,27 @@ def _entry(trial: Trial) -> dict[str, Any]:
     return entry | ({"error": trial.error} if trial.error else {})
 
 
-def publish_best(job: Job, trials: Sequence[Trial]) -> Result:
-    """Give the search its best trial's model, test score and best.yaml. It can be repeated."""
+def publish_best(job: Job, trials: Sequence[Trial], plan: Plan | None = None) -> Result:
+    """Give the search its best trial's model, test score and best.yaml. It can be repeated.
+
+    `plan` is that trial's, if the caller has it.
+    """
     best = winner(job.experiment, trials)
     if best is None:
         count = f"All {len(trials)} trials failed. The first: " if job.searching else ""
         raise RunFailed(f"{count}{trials[0].error}")
-    folder, result = trial_folder(job.out, best.number), result_so_far(job, trials)
-    with muted():
-        plan = prepare(job.experiment.trial(best.values))
+    out, result, plan = RunFolder(job.out), result_so_far(job, trials), plan or job.plan_of(best)
+    folder = out.trial(best.number)
     if best.parts:
         result = publish_final(job, best.parts[-1], result)
-    elif (folder / "model").exists():
-        (folder / "model").rename(job.out / "model")
-    copy_predictions(folder / "predictions.jsonl", job.out / "predictions.jsonl")
+    elif folder.model.exists():
+        folder.model.rename(out.model)
+    copy_predictions(folder.predictions, out.predictions)
     heading = f"# Repeats trial {best.number}, the best of this search: nlptrials run best.yaml\n"
     if job.searching:
-        write_text(job.out / "best.yaml", heading + dump_document(_alone(plan, result.steps)))
-    result = add_extras(plan, job.out, result, job.device)
+        document = dump_document(_alone(plan, result.steps))
+        write_text(job.out / layout.BEST_EXPERIMENT, heading + document)
+    result = add_extras(plan, out, result, job.device)
     if failed := sum(trial.status == "failed" for trial in trials):
         warning = f"{failed} of {len(trials)} trials failed; the report says why."
         result = replace(result, warnings=[*result.warnings, warning])
@@ -84,7 +86,7 @@ def publish_best(job: Job, trials: Sequence[Trial]) -> Result:
 
 def _alone(plan: Plan, steps: int) -> Mapping[str, Any]:
     """The trial as a single run, with the length and validations that its searcher gave it."""
-    document, schedule = plan.experiment.filled(), plan.schedule
+    document, schedule = plan.experiment.to_document(), plan.schedule
     searcher = plan.experiment.searcher.model_dump(include={"metric", "smaller_is_better"})
     if plan.experiment.searcher.length():
         document["hyperparameters"].pop("epochs", None)

@@ -1,31 +1,84 @@
-"""Checks a search's space, with each range at a few of its values."""
+"""Checks a search's space, with each range at a few of its values, and divides its rows."""
 
-import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from nlptrials.config.experiment import Experiment
-from nlptrials.console import muted
+from nlptrials.config.experiment import FAMILY_KEYS, Experiment
+from nlptrials.data.corpus import Dataset, read_dataset
 from nlptrials.errors import UserError
-from nlptrials.training.plan import Plan, prepare
+from nlptrials.io.cache import Cache
+from nlptrials.recipe.checks import load_plugins
+from nlptrials.recipe.plan import Plan, prepare
+from nlptrials.recipe.resolve import CHOSEN_KEYS, DECIDING_KEYS
+from nlptrials.runs.identity import Identity, defaulted_keys
 
 
-def sound_trials(
-    experiment: Experiment, refused: list[UserError]
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    """An experiment that can run: a search, or a single trial."""
+
+    experiment: Experiment  # Its rows are divided, in one way for every trial.
+    values: dict[str, Any]  # A point of the space that passes every check.
+    plan: Plan  # That point's.
+    trained_folds: int  # How many of a trial's folds are trainings. A probe alone fits its own.
+    defaulted: tuple[str, ...]
+    refused: list[UserError]  # Why other points would fail, as far as they were tried.
+
+    def identity(self) -> Identity:
+        """Its experiment has only those defaults filled in that all the trials share."""
+        space, given = self.experiment.space.keys(), self.experiment.hyperparameters.given()
+        shared = self.plan.settings.given()
+        if space & FAMILY_KEYS:
+            shared = {}
+        elif space & DECIDING_KEYS:
+            shared = {key: value for key, value in shared.items() if key not in CHOSEN_KEYS}
+        experiment = self.experiment.with_settings(given | shared)
+        experiment = dataclasses.replace(experiment, searcher=self.plan.experiment.searcher)
+        digests = self.plan.digests()
+        if "teacher" in space:
+            digests.pop("teacher", None)
+        return Identity(experiment, digests, self.defaulted)
+
+
+def check_space(experiment: Experiment, one_model: bool = False, whole: bool = False) -> Checked:
+    """Stops at the first sound point, unless `whole` is set or the others bear on the folds."""
+    load_plugins(experiment)
+    dataset = read_dataset(experiment.data, Cache.open(experiment.data.cache))
+    refused: list[UserError] = []
+    trials = _sound_trials(experiment, dataset, one_model, refused)
+    values, plan = next(trials)
+    folds, alone = plan.experiment.data.fold_count, plan.is_probe_alone
+    deciding = experiment.space.keys() & DECIDING_KEYS
+    if whole or (folds and deciding):
+        for _, other in trials:
+            # Trials are ranked on the same rows, so all get the fewest folds that any would.
+            folds = min(folds, other.experiment.data.fold_count)
+            alone = alone and other.is_probe_alone
+    if folds != plan.experiment.data.fold_count:
+        trial = experiment.trial(values).with_data({"folds": folds or False})
+        plan = prepare(trial, dataset=dataset)
+    if len(deciding) > 1:  # Not every combination of their values was tried.
+        alone = False
+    divided = dataclasses.replace(experiment, data=plan.experiment.data)
+    return Checked(
+        divided, values, plan, 0 if alone else folds, defaulted_keys(experiment), refused
+    )
+
+
+def _sound_trials(
+    experiment: Experiment, dataset: Dataset, one_model: bool, refused: list[UserError]
 ) -> Iterator[tuple[dict[str, Any], Plan]]:
     """Yield the points that pass every check. If none does, raise the first one's error."""
     examples = {name: searched.examples() for name, searched in experiment.space.items()}
     turns = max(map(len, examples.values()), default=1)
-    corpus = None  # No hyperparameter changes the rows, so they are read once.
     for turn in range(turns):
         values = {name: some[turn % len(some)] for name, some in examples.items()}
         try:
-            with muted() if turn else contextlib.nullcontext():
-                plan = prepare(experiment.trial(values) if values else experiment, corpus=corpus)
+            plan = prepare(experiment.trial(values), dataset=dataset, one_model=one_model)
         except UserError as error:
             refused.append(error)
         else:
-            corpus = plan.corpus
             yield values, plan
     if len(refused) == turns:
         raise refused[0]

@@ -7,31 +7,32 @@ from pathlib import Path
 
 from nlptrials.analysis.outcome import say_new_warnings
 from nlptrials.analysis.report import write_report
-from nlptrials.config.document import dump_document
-from nlptrials.config.experiment import FAMILY_KEYS, Experiment
+from nlptrials.config.experiment import Experiment
 from nlptrials.config.section import suggest
 from nlptrials.console import say, warn
 from nlptrials.engines.remote import Cluster, RemoteEngine, connect
 from nlptrials.engines.storage import holders, refuse_other_workers
+from nlptrials.environment import world_size
 from nlptrials.errors import UserError
-from nlptrials.files import remove, write_text
+from nlptrials.files import remove
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs import layout
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.identity import Identity
+from nlptrials.runs.result import Result
 from nlptrials.search.draws import SAMPLERS
 from nlptrials.search.folds import retry_failures
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import editing, holding, read_ledger, trainings
 from nlptrials.search.record import publish_best, result_so_far
-from nlptrials.search.space import sound_trials
+from nlptrials.search.space import Checked
 from nlptrials.search.trials import tidy
 from nlptrials.search.workers import count_workers, run_here, run_on, share_devices
 from nlptrials.training.callbacks import Callback, Events
-from nlptrials.training.determined.ranks import world_size
-from nlptrials.training.plan import Plan
-from nlptrials.training.result import Result
-from nlptrials.training.run_folder import RunFolder
 
 
 def search(
-    experiment: Experiment,
+    checked: Checked,
     out: Path,
     *,
     device: str = "auto",
@@ -41,26 +42,35 @@ def search(
     cluster: Cluster | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Result:
+    experiment, plan, identity = checked.experiment, checked.plan, checked.identity()
     _check_options(experiment, sampler)
-    values, plan = next(sound_trials(experiment, []))
-    folder, digests = RunFolder(out.resolve()), plan.corpus.digests()
-    device = cluster.own_device if cluster else device
+    folder = RunFolder(out.resolve())
     job = Job(
-        experiment, folder.path, plan.metric, sampler or "random", device, slots, digests, values
+        experiment=experiment,
+        out=folder.path,
+        metric=plan.metric,
+        sampler=sampler or "random",
+        device=cluster.own_device if cluster else device,
+        slots=slots,
+        digests=plan.corpus.digests(),
+        sound_values=checked.values,
+        folds=checked.trained_folds,
     )
     jobs = [job] * count_workers(job, workers) if cluster else share_devices(job, workers)
-    with _claim(folder, experiment, plan) as filled:
+    with _claim(folder, identity):
         if (result := folder.result()) and result.status == "completed":
             say(f"The {job.noun} in {out} has finished already.")
-            if not any((out / "model").glob("*")):
-                again = out / ("best.yaml" if job.searching else "experiment.yaml")
+            if not folder.has_model:
+                again = out / (layout.BEST_EXPERIMENT if job.searching else layout.EXPERIMENT)
                 raise UserError(
-                    f"{out / 'model'} is gone, and a finished {job.noun} keeps no checkpoint. "
+                    f"{out / layout.MODEL} is gone, and a finished {job.noun} keeps no checkpoint. "
                     f"Restore it, or train it again: nlptrials run {again}"
                 )
         else:
             plan.corpus.say_remarks()
-            events = Events.of(filled, folder.id, folder.path, plan.metric, callbacks)
+            if job.folds:  # Otherwise each trial says its own.
+                plan.say_remarks()
+            events = Events.of(identity.experiment, folder.id, folder.path, plan.metric, callbacks)
             jobs = [dataclasses.replace(each, events=events) for each in jobs]
             job = dataclasses.replace(job, events=events)
             with (
@@ -76,7 +86,7 @@ def search(
                 tidy(job)
                 result = folder.write_result(publish_best(job, read_ledger(job.out)))
             say_new_warnings(plan, result)
-        remove(job.out / "trials" / "final")
+        remove(folder.trials / "final")
         write_report(folder.path)
         return result
 
@@ -95,30 +105,17 @@ def _check_options(experiment: Experiment, sampler: str | None) -> None:
         )
     if searcher.name == "grid" and searcher.max_trials:
         warn("A grid search visits every point, so searcher.max_trials is ignored.")
-    if experiment.data.folds and experiment.hyperparameters.patience:
+    if experiment.data.fold_count and experiment.hyperparameters.patience:
         warn("Every fold trains to the end, so hyperparameters.patience is ignored.")
 
 
 @contextlib.contextmanager
-def _claim(folder: RunFolder, experiment: Experiment, plan: Plan) -> Iterator[Experiment]:
-    # Defaults depend on the model. When that is searched, each trial fills in its own.
-    one_family = not FAMILY_KEYS & experiment.space.keys()
-    filled = dataclasses.replace(
-        experiment,
-        hyperparameters=plan.settings if one_family else experiment.hyperparameters,
-        searcher=plan.experiment.searcher,
-    )
-    digests = plan.digests()
-    if "teacher" in experiment.space:
-        digests.pop("teacher", None)
+def _claim(folder: RunFolder, identity: Identity) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         # A claim removes drafts, and a cluster's workers write theirs under the ledger's lock.
         with holding(folder.path) if holders(folder.path) else contextlib.nullcontext():
-            held.enter_context(folder.claim(filled, digests))
-        if not one_family:
-            given = {"hyperparameters": experiment.document["hyperparameters"]}
-            write_text(folder.path / "experiment.yaml", dump_document(filled.filled() | given))
-        yield filled
+            held.enter_context(folder.claim(identity))
+        yield
 
 
 def _connected(
@@ -138,7 +135,7 @@ def _resume(job: Job, running: set[int]) -> None:
             trial.worker = trial.worker if trial.worker in running else None
     if ledger and not job.searching:
         done = sum(part.status == "completed" for part in ledger[0].parts if part.fold)
-        say(f"Resuming the run, with {done} of {job.experiment.data.folds} folds done.")
+        say(f"Resuming the run, with {done} of {job.folds} folds done.")
     elif ledger:
         done = sum(trial.status != "running" for trial in ledger)
         say(f"Resuming the search, with {done} of {job.max_trials} trials done.")
@@ -157,8 +154,8 @@ def _recording_failure(job: Job) -> Iterator[None]:
             result = RunFolder(job.out).write_result(result_so_far(job, trials).cut_short(error))
             write_report(job.out)
             scored = any(trial.score is not None for trial in trials)
-            kept = ("trials/*/checkpoints/*", "trials/*/folds/*/logits/*")
-            saved = scored or any(any(job.out.glob(pattern)) for pattern in kept)
+            kept = (f"*/{layout.CHECKPOINTS}/*", "*/folds/*/logits/*")
+            saved = scored or any(any(RunFolder(job.out).trials.glob(pattern)) for pattern in kept)
             if result.status == "failed" and not saved:
-                remove(job.out / "trials")  # The folder is free for a corrected config.
+                remove(job.out / layout.TRIALS)  # The folder is free for a corrected config.
         raise

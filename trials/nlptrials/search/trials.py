@@ -9,21 +9,21 @@ from typing import cast
 
 from nlptrials.config.experiment import FAMILY_KEYS
 from nlptrials.console import muted, say
-from nlptrials.data.examples import FINAL
 from nlptrials.engines import local
 from nlptrials.engines.worker import Assignment
 from nlptrials.errors import Interrupted, RunFailed, UserError
-from nlptrials.files import remove, write_record
+from nlptrials.files import remove
+from nlptrials.recipe.plan import prepare
+from nlptrials.runs import layout
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.result import Result, Status
 from nlptrials.search import folds
 from nlptrials.search.asha import Pruner
 from nlptrials.search.draws import draw
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import Trial, editing, entry_of, holding, trainings
+from nlptrials.search.ledger import FINAL, Trial, editing, entry_of, holding, trainings
 from nlptrials.search.record import describe, result_so_far
 from nlptrials.search.standings import contenders
-from nlptrials.training.plan import prepare
-from nlptrials.training.result import Result, Status
-from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.signals import catching_signals
 
 # Only these can make one trial fail to load or to run on this machine, and not another.
@@ -60,8 +60,6 @@ def _record(job: Job, trial: Trial, error: str | None) -> None:
 
 def _result_of(job: Job, trial: Trial) -> Result:
     result = RunFolder(job.folder_of(trial)).result() or Result()
-    if trial.fold == FINAL:  # Its scores are on rows that it trained on.
-        result = dataclasses.replace(result, metrics={}, history=None)
     return dataclasses.replace(result, status=cast(Status, trial.status), error=trial.error)
 
 
@@ -118,11 +116,12 @@ def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
 
 def _train_whole(job: Job, trial: Trial) -> dict[str, str] | None:
     """Return the digests of the rows that it used."""
-    experiment, folder, pruner = job.experiment.trial(trial.values), job.folder_of(trial), None
+    plan, folder, pruner = job.plan_of(trial), job.folder_of(trial), None
+    plan.say_remarks()
     if trial.bracket is not None:
         pruner = Pruner(job.out, trial.number, job.experiment.searcher, job.metric, job.sign)
     result = local.train(
-        experiment,
+        plan,
         folder,
         device=job.device,
         slots=job.slots,
@@ -135,15 +134,14 @@ def _train_whole(job: Job, trial: Trial) -> dict[str, str] | None:
 
 def _fails_every_trial(job: Job, trial: Trial) -> bool:
     """Whether the error has a cause other than the values drawn for this trial."""
-    with muted():
+    try:
+        job.plan_of(trial)
+    except UserError:
         try:
-            prepare(job.experiment.trial(trial.values))
+            prepare(job.experiment.trial(job.sound_values))
         except UserError:
-            try:
-                prepare(job.experiment.trial(job.sound_values))
-            except UserError:
-                return True  # What passed when the search began no longer does: the data is gone.
-            return False
+            return True  # What passed when the search began no longer does: the data is gone.
+        return False
     return not START_KEYS & job.experiment.space.keys()
 
 
@@ -184,10 +182,10 @@ def tidy(job: Job) -> None:
     with holding(job.out) as ledger:
         finished = {trial.number for trial in ledger if trial.status != "running"}
         beaten = finished - contenders(job.experiment, ledger)
-        _remove_from_trials(job.out, "checkpoints", finished)
-        _remove_from_trials(job.out, "model", beaten)
+        _remove_from_trials(job.out, layout.CHECKPOINTS, finished)
+        _remove_from_trials(job.out, layout.MODEL, beaten)
         _remove_folds(job, ledger)
-        write_record(job.out / "result.json", result_so_far(job, ledger).to_json(), indent=None)
+        RunFolder(job.out).write_standing(result_so_far(job, ledger))
 
 
 def _remove_folds(job: Job, ledger: list[Trial]) -> None:
@@ -196,12 +194,12 @@ def _remove_folds(job: Job, ledger: list[Trial]) -> None:
     _remove_from_trials(job.out, "folds", {t.number for t in ledger if t.status in ended})
     for part in trainings(t for t in ledger if t.parts and t.status not in ended):
         if part.status != "running":
-            remove(job.folder_of(part) / "checkpoints")
+            remove(job.folder_of(part) / layout.CHECKPOINTS)
 
 
 def _remove_from_trials(out: Path, name: str, numbers: set[int]) -> None:
     # This follows every trial, so it visits only the few that still have the folder.
     folders = set(map(str, numbers))
-    for found in map(Path, glob.glob(f"*/{name}", root_dir=out / "trials")):
+    for found in map(Path, glob.glob(f"*/{name}", root_dir=out / layout.TRIALS)):
         if found.parent.name in folders:
-            remove(out / "trials" / found)
+            remove(out / layout.TRIALS / found)

@@ -26,7 +26,7 @@ def count_workers(job: Job, workers: int) -> int:
     limit = job.experiment.searcher.max_concurrent_trials
     if limit and workers > limit:
         say(f"searcher.max_concurrent_trials is {limit}, so the {job.noun} uses {limit} workers.")
-    return min(workers, limit or workers, job.max_trials * (job.experiment.data.folds or 1))
+    return min(workers, limit or workers, job.max_trials * (job.folds or 1))
 
 
 def share_devices(job: Job, workers: int) -> list[Job]:

@@ -67,7 +67,7 @@ class Service:
         task = self.predictor.task
         html = jinja2.Template(template, autoescape=True).render(
             description=task.description,
-            texts=task.response.texts[: 1 if task.schema.pairs is False else 2],
+            texts=task.served_as.texts[: 1 if task.schema.pairs is False else 2],
             pairs=task.schema.pairs,
             needs_key=bool(self.key),
         )

@@ -124,7 +124,7 @@ class Batcher:
     def predict(self, rows: Sequence[Row]) -> list[Prediction]:
         """A hub model takes single texts and pairs alike, and a batch holds one kind."""
         found: dict[int, Prediction] = {}
-        logits = self.predictor.task.response.needs_logits
+        logits = self.predictor.task.served_as.needs_logits
         for width in {len(row) for row in rows}:
             places = [place for place, row in enumerate(rows) if len(row) == width]
             examples = Examples.of(*zip(*(rows[place] for place in places), strict=True))

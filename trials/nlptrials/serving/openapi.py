@@ -21,7 +21,7 @@ _ERROR = {"type": "object", "properties": {"error": _TEXT, "error_type": _TEXT}}
 
 def document(task: Task, needs_key: bool) -> dict[str, Any]:
     security: list[dict[str, Any]] = [{"key": []}] if needs_key else []
-    parameters = task.response.model_json_schema()
+    parameters = task.served_as.model_json_schema()
     answers = parameters.pop("description", "The predictions.")
 
     def post(summary: str, body: type[Body]) -> dict[str, Any]:

@@ -48,8 +48,8 @@ class InferenceApiBody(Body):
 
     def query(self, task: Task) -> Query:
         given = self.inputs if isinstance(self.inputs, list) else [self.inputs]
-        is_batch = isinstance(self.inputs, list) or task.response.always_a_list
-        response = task.response.model_validate(self.parameters or {})
+        is_batch = isinstance(self.inputs, list) or task.served_as.always_a_list
+        response = task.served_as.model_validate(self.parameters or {})
         return Query([_row(each, task) for each in given], is_batch, response)
 
 
@@ -65,7 +65,7 @@ class PredictBody(Body):
         is_batch = isinstance(self.inputs, list) and isinstance(self.inputs[0], list)
         given: Any = self.inputs if is_batch else [self.inputs]
         parameters = {"function_to_apply": "none"} if self.raw_scores else {}
-        response = task.response.model_validate(parameters)
+        response = task.served_as.model_validate(parameters)
         return Query([_row(each, task) for each in given], is_batch, response)
 
 
@@ -83,12 +83,12 @@ def parse(kind: type[Body], body: bytes, task: Task) -> Query:
         first = error.errors()[0]
     if first["loc"] and first["loc"][0] != "inputs":
         raise Refused(422, f"{first['loc'][0]}: {first['msg']}.")
-    forms = kind.forms.format(*task.response.texts)
+    forms = kind.forms.format(*task.served_as.texts)
     raise Refused(422, f'Send a JSON object whose "inputs" is {forms}.')
 
 
 def _row(given: str | list[str] | dict[str, str], task: Task) -> Row:
-    names = task.response.texts
+    names = task.served_as.texts
     if isinstance(given, dict):
         if given.keys() not in ({names[0]}, set(names)):
             raise Refused(422, f'The keys of an input are "{names[0]}" and "{names[1]}".')

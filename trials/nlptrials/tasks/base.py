@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from nlptrials import plugins
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.section import suggest
+from nlptrials.data.decision import Decision
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import TEXT_NAMES, Examples, Schema
 from nlptrials.data.labels import find_label
@@ -17,7 +20,6 @@ from nlptrials.data.tokens import Batch
 from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.errors import UserError
 from nlptrials.io.tables.tools.spans import Span
-from nlptrials.plugins import Plugin
 from nlptrials.tasks.head import TaskHead
 from nlptrials.tasks.outputs import MANY_OUTPUTS, ragged, rows_at_once
 from nlptrials.tasks.outputs import Array as Array
@@ -44,7 +46,7 @@ def joined_metrics(splits: Mapping[str, Mapping[str, float]]) -> dict[str, float
     }
 
 
-class Task(Plugin, abc.ABC):
+class Task(plugins.Plugin, abc.ABC):
     """Turns logits into a loss, predictions and metrics. `row_logits` sets the logits' shape."""
 
     role = "task"
@@ -61,22 +63,33 @@ class Task(Plugin, abc.ABC):
     example_code: ClassVar[str] = "print(run(tokenizer.encode_batch(texts)))"
     own_loss: ClassVar[str] = "cross_entropy"  # Against gold labels.
     teacher_losses: ClassVar[tuple[str, ...]] = ("mse", "kl_div", "cross_entropy")
-    confidence_keys: ClassVar[tuple[str, ...]] = ()  # Those of CONFIDENCE_KEYS that it takes.
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
 
-    def __init_subclass__(cls) -> None:
-        """Predictions of a subclass's own, or of a mixin's, may not have the parent's fields."""
-        nearest = next(vars(c) for c in cls.__mro__ if vars(c).keys() & {"predictions", "answer"})
-        if "answer" not in nearest:
-            cls.answer = None
-        nearest = next(vars(c) for c in cls.__mro__ if vars(c).keys() & {"predictions", "response"})
-        if "response" not in nearest:
-            cls.response = Response
-        deciding = {"predictions", "losses", "confidence_keys"}
-        if "confidence_keys" not in next(vars(c) for c in cls.__mro__ if vars(c).keys() & deciding):
-            cls.confidence_keys = ()
+    @property
+    def decision(self) -> Decision:
+        return self.schema.decision
+
+    def with_decision(self, decision: Decision) -> Self:
+        return type(self)(dataclasses.replace(self.schema, decision=decision))
+
+    def replaces(self, name: str) -> bool:
+        """Whether it is a plug-in's task, with a method or attribute of its own by that name."""
+        built_in = plugins.find("task", self.reads)
+        return getattr(type(self), name) is not getattr(built_in, name)
+
+    @property
+    def confidence_keys(self) -> tuple[str, ...]:
+        """Those of CONFIDENCE_KEYS that it takes."""
+        return ()
+
+    @property
+    def served_as(self) -> type[Response]:
+        """A built-in response reads the built-in fields, which a plug-in's predictions may lack."""
+        if self.replaces("predictions") and not self.replaces("response"):
+            return Response
+        return self.response
 
     @classmethod
     def schema_of(cls, config: Any) -> Schema | None:
@@ -100,6 +113,15 @@ class Task(Plugin, abc.ABC):
     def gives_value(self) -> bool:
         """Whether its one output is the answer itself, in the data's units."""
         return self.outputs == 1 and not self.schema.labels
+
+    @property
+    def labels_whole_texts(self) -> bool:
+        """Whether a row has one answer, and not spans of its text."""
+        return self.head.token_layer is None
+
+    @property
+    def takes_several_labels(self) -> bool:
+        return bool(plugins.find("task", self.reads).reader.several_labels)
 
     def batch_targets(self, targets: Array, batch: Batch) -> Array:
         """What `losses` takes for a batch's rows."""
@@ -145,9 +167,11 @@ class Task(Plugin, abc.ABC):
         """One JSON object for each row."""
 
     def answer_of(self, prediction: Prediction) -> Any:
-        """A plug-in that names no `answer` field gives its answer first."""
-        own = (field for field in prediction if field not in ("row", *TEXT_NAMES, "gold"))
-        return prediction[self.answer or next(own)]
+        """The field that `answer` names. A plug-in's predictions without it give their first."""
+        if self.answer is not None and self.answer in prediction:
+            return prediction[self.answer]
+        own = [field for field in prediction if field not in ("row", *TEXT_NAMES, "gold")]
+        return prediction[own[0]]
 
     def written_answer(self, prediction: Prediction) -> Any:
         """The answer for a spreadsheet's cell: a number, a text, or a list of texts."""
@@ -208,8 +232,8 @@ class Task(Plugin, abc.ABC):
 
     def facts(self, encoder: TextEncoder) -> dict[str, Any]:
         """An export's labels.json, which `example_code` reads as `task`."""
-        schema = self.schema
-        return {"kind": schema.kind, "labels": schema.labels, "thresholds": schema.thresholds}
+        schema, thresholds = self.schema, self.decision.thresholds
+        return {"kind": schema.kind, "labels": schema.labels, "thresholds": thresholds}
 
     def readme_code(self) -> str:
         return self.example_code
@@ -218,28 +242,8 @@ class Task(Plugin, abc.ABC):
         return None
 
     def tuned(self, logits: Array, targets: Array) -> Self:
-        """This task, with its decision rule fitted to validation rows."""
+        """This task, with any thresholds fitted to these rows."""
         return self
-
-    def held_out(
-        self, settings: Hyperparameters, logits: Array, rows: Examples
-    ) -> tuple[Self, Array]:
-        """This task with all that it fits to held-out rows, and their logits once calibrated."""
-        return self.tuned(logits, rows.gold), logits
-
-    @property
-    def calibration_temperature(self) -> float | None:
-        """A model in training gives logits that have yet to be divided by it. A saved one never."""
-        return self.schema.options.get("calibration_temperature")
-
-    def calibrated(self, logits: Array) -> Array:
-        temperature = self.calibration_temperature
-        return logits / temperature if temperature else logits
-
-    @property
-    def abstains(self) -> bool:
-        """Whether each of its predictions says if it is `accepted`."""
-        return "min_confidence" in self.schema.options
 
     def output_scale(self, targets: Array) -> tuple[float, float]:
         """The factor and shift to apply to the network's outputs, so they reach the targets."""

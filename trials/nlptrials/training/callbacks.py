@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from nlptrials import plugins
-from nlptrials.config.experiment import FAMILY_KEYS, Experiment
-from nlptrials.training.result import Result
+from nlptrials.config.experiment import Experiment
+from nlptrials.runs import layout
+from nlptrials.runs.result import Result
 
-NO_MORE_TRIALS = Path("trials", "no-more")  # In a search's folder, where every worker sees it.
+NO_MORE_TRIALS = Path(layout.TRIALS, "no-more")  # In a search's folder, where every worker sees it.
 
 
 @dataclasses.dataclass
@@ -113,9 +114,7 @@ class Events:
         values: dict[str, Any] = {}
         for name in settings.callbacks or ():
             values |= plugins.find("callback", name).defaults
-        # Until a searched model is drawn, the defaults are unknown.
-        known = not FAMILY_KEYS & experiment.space.keys()
-        values |= settings.model_dump(exclude_none=True, exclude_unset=not known)
+        values |= settings.given()
         values = {key: value for key, value in values.items() if key not in experiment.space}
         name = str(experiment.document.get("name") or (out.name if out else "run"))
         return cls(Callbacks(experiment, objects), Run(run_id, name, out, metric, values))

@@ -7,7 +7,6 @@ from determined import pytorch, util
 from torch.utils.tensorboard import SummaryWriter
 
 from nlptrials import console
-from nlptrials.data.examples import FINAL
 from nlptrials.training.trial import TextTrial
 
 
@@ -24,11 +23,6 @@ class Display(pytorch.PyTorchCallback):
             f"Training {trial.plan.source.name} for {steps:,} steps on {trial.context.device} "
             f"({where}, {compute.precision}, {compute.kernel} kernel)."
         )
-        if not self.schedule.schedule_steps:  # The folds may also stop a final model at step 0.
-            console.say(
-                "Only its head is fitted. To fine-tune it too, set hyperparameters.epochs and "
-                "learning_rate."
-            )
         if done:
             console.say(f"Resuming from step {done:,}.")
         self.progress = self._open.enter_context(console.progress("Training", steps, "steps", done))
@@ -46,8 +40,6 @@ class Display(pytorch.PyTorchCallback):
         self.progress.update(step - self.progress.n)
 
     def on_validation_end(self, metrics: dict[str, Any]) -> None:
-        if self.trial.plan.corpus.fold == FINAL:  # Its scores are on rows that it trained on.
-            return
         history = self.trial.supervisor.history
         scores = history.metrics_at(history.steps)
         for name, value in scores.items():
@@ -55,8 +47,8 @@ class Display(pytorch.PyTorchCallback):
         self.writer.flush()
         names = dict.fromkeys((self.trial.plan.metric, "loss"))
         shown = ", ".join(f"{name} {scores[name]:.4f}" for name in names if name in scores)
-        chooses = self.trial.plan.corpus.fold is None  # Folds choose their step together.
-        best = " (best so far)" if chooses and history.best_step == history.steps else ""
+        is_best = self.trial.plan.picks_step and history.best_step == history.steps
+        best = " (best so far)" if is_best else ""
         console.say(f"Step {history.steps:,}/{self.schedule.steps:,}: validation {shown}{best}")
 
     def on_trial_shutdown(self) -> None:

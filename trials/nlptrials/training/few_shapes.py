@@ -20,7 +20,7 @@ from nlptrials.training.graphs import GraphedEncoder, GraphedUpdate, require_clo
 class FewShapes:
     """Each way of taking a step falls back on the next: graphs, few shapes, then `Grouped`."""
 
-    def __init__(self, body: PackedModel, shapes: Shapes, precision: str, probe: Batch) -> None:
+    def __init__(self, body: PackedModel, shapes: Shapes, precision: str, one_row: Batch) -> None:
         self.body, self.precision = body, precision
         self.encoder: GraphedEncoder | None = None
         self.update: GraphedUpdate | None = None
@@ -31,16 +31,16 @@ class FewShapes:
             try:
                 check_attention(attention, parts, body.device, precision, windows)
                 body.shapes = dataclasses.replace(shapes, attention=attention)
-                self._try_out(probe)
+                self._try_out(one_row)
                 return
             except Exception as error:  # A private operation may be missing, or have changed.
                 body.shapes = None
                 _say(f"The {attention.__name__} attention", error, "uses a slower one")
 
-    def _try_out(self, probe: Batch) -> None:
+    def _try_out(self, one_row: Batch) -> None:
         """Now, as several ranks cannot take a step again. It leaves no gradient behind."""
         with autocast(self.body.device, self.precision):
-            states = self.body.token_states(probe)
+            states = self.body.token_states(one_row)
         if states.requires_grad:
             weights = [weight for weight in self.body.parameters() if weight.requires_grad]
             torch.autograd.grad(states.sum(), weights, allow_unused=True)

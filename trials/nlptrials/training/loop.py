@@ -3,21 +3,21 @@
 import time
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from determined import core
 
-from nlptrials.data.examples import FINAL
 from nlptrials.errors import Interrupted, UserError
 from nlptrials.models.devices import reusing_memory
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs.folder import RunFolder
 from nlptrials.training.background import Background
 from nlptrials.training.callbacks import Events
 from nlptrials.training.determined.contexts import TrialContext
 from nlptrials.training.determined.controller import Controller, run_trainer
 from nlptrials.training.display import Display
 from nlptrials.training.history import History
-from nlptrials.training.plan import Plan
 from nlptrials.training.recorder import Recorder
-from nlptrials.training.run_folder import RunFolder
 from nlptrials.training.signals import catching_signals
 from nlptrials.training.trial import TextTrial
 from nlptrials.training.trial_classes import trial_class
@@ -28,6 +28,7 @@ Pruner = Callable[[int, dict[str, float]], bool]
 SECONDS_BETWEEN_REPORTS = 2.0  # A report waits for the device, and is where a trial can pause.
 FEWEST_REPORTS = 50
 SECONDS_BETWEEN_CHECKPOINTS = 600.0
+CHECKED_ROWS = 8  # Without validation rows, these show that the last outputs are finite.
 
 
 def fit(
@@ -105,12 +106,16 @@ class Loop:
             )
         paused = False
         while not (self.history.ended_by or paused):
-            if not self._validation_is_due():  # A resumed run may have one to make up first.
+            # A resumed run may have a validation to make up first.
+            if not self._validation_is_due() and self.history.steps < self.schedule.steps:
                 self._train()
             self.background.check()
             if self._validation_is_due():
                 self._validate_and_prune()
-            self._answer_stop_request()
+            if self.trial.plan.validation:
+                self._answer_stop_request()
+            else:
+                self._end_unvalidated()
             paused = controller.is_preempted() or self.signal() > 0
             if self.history.has_model and (paused or self._checkpoint_is_due()):
                 self.background.wait()  # It ends by deleting every other checkpoint.
@@ -137,10 +142,8 @@ class Loop:
 
     def _validation_is_due(self) -> bool:
         step = self.history.steps
-        if self.history.metrics_at(step):
+        if self.history.metrics_at(step) or not self.trial.plan.validation:
             return False
-        if self.trial.plan.corpus.fold == FINAL:  # It has no rows to choose a step by.
-            return step == self.schedule.steps or bool(self._stop_requested)
         if step == 0 and not self.trial.plan.settings.probe:
             # A master may have this one already, from before a restart.
             wanted = self.trial.plan.experiment.harness.perform_initial_validation
@@ -156,7 +159,7 @@ class Loop:
                 "To validate on fewer rows, set data.max_validation_rows."
             )
         step, goes_on = self.history.steps, True
-        if self.events and self.trial.plan.corpus.fold != FINAL:  # It trained on its rows.
+        if self.events:
             self.events.validation(step, self.history.metrics_at(step))
         if self.pruner and self.ranks.rank == 0:
             times = {"batches": step, "epochs": step // self.schedule.steps_per_epoch}
@@ -173,12 +176,24 @@ class Loop:
             self.history.end(self._stop_requested)
 
     def _callback_stops(self) -> bool:
-        """A fold waits for a validation that all folds share. The final model's length is set."""
+        """A training that does not pick its step waits for a validation that others share."""
         if not (self.events and self.events.run.stopping):
             return False
-        history, fold = self.history, self.trial.plan.corpus.fold
+        history = self.history
         validated = history.best_step is not None and bool(history.metrics_at(history.steps))
-        return fold is None or (fold != FINAL and validated)
+        return self.trial.plan.picks_step or validated
+
+    def _end_unvalidated(self) -> None:
+        """With no rows to pick a step by, the last one is kept. A callback cannot move it."""
+        trial = self.trial
+        is_last = self.history.steps == self.schedule.steps
+        if not (is_last or any(self.ranks.allgather(trial.context.get_stop_requested()))):
+            return
+        rows = np.arange(min(len(trial.tokens), CHECKED_ROWS))
+        with torch.no_grad():
+            outputs = trial.updater.model.eval()(trial.tokens.batch(rows))
+        trial.supervisor.keep_last_step(outputs)
+        self.history.end("length" if is_last else "trial")
 
     def _checkpoint_is_due(self) -> bool:
         step = self.history.steps

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Task, joined_metrics
+from nlptrials.tasks.held_out import HeldOut, Scored
 from nlptrials.tasks.outputs import flat, in_row_order
 from nlptrials.training.loaders import MicroBatch
 
@@ -41,9 +43,12 @@ class LossReducer(pytorch.MetricReducer):
 class ScoreReducer(pytorch.MetricReducer):
     """Scores each validation set whole, with each row once."""
 
-    def __init__(self, task: Task, splits: dict[str, Examples], settings: Hyperparameters) -> None:
+    def __init__(
+        self, task: Task, splits: Mapping[str, Examples], settings: Hyperparameters
+    ) -> None:
         self.task, self.splits, self.settings = task, splits, settings
-        self.logits: Array = np.zeros(0)  # Of the main set, at the last validation. Uncalibrated.
+        self.held_out: HeldOut | None = None  # The main set, at the last validation.
+        self.decision = task.decision  # As fitted to it.
         self.complete = self.finite = True
         self.reset()
 
@@ -66,18 +71,19 @@ class ScoreReducer(pytorch.MetricReducer):
         self.finite = all(np.isfinite(flat(values)).all() for _, _, values in parts)
         if not (self.complete and self.finite):
             return {}
-        self.logits = np.zeros(0)  # Freed first, as they are large when there are many labels.
+        self.held_out = None  # Freed first, as logits are large when there are many labels.
         logits = {
             split: in_row_order(*zip(*(p[1:] for p in parts if p[0] == split), strict=True))
             for split in self.splits
         }
-        self.logits = logits[""]
-        self.task = self.task.held_out(self.settings, self.logits, self.splits[""])[0]
-        scored = {
-            split: self.task.metrics(self.task.calibrated(logits[split]), rows.gold)
+        self.held_out = HeldOut(self.splits[""], logits[""])
+        self.decision = self.held_out.fit_decision(self.task, self.settings)
+        task = self.task.with_decision(self.decision)
+        scores = {
+            split: Scored.of(task, logits[split], rows).metrics()
             for split, rows in self.splits.items()
         }
-        return joined_metrics(scored)
+        return joined_metrics(scores)
 
 
 def reduce_extras(entries: list[tuple[str, pytorch.Reducer, float, int]]) -> dict[str, float]:

@@ -21,10 +21,10 @@ from nlptrials.models.kernels import fastest_kernel, has_onednn
 from nlptrials.models.lora import add_adapters
 from nlptrials.models.packed import PackedModel, packed_body
 from nlptrials.models.used_rows import keep_moments_by_row, use_rows
+from nlptrials.recipe.plan import Plan
 from nlptrials.training.few_shapes import FewShapes
 from nlptrials.training.loaders import MicroBatch, Step
 from nlptrials.training.objective import Objective
-from nlptrials.training.plan import Plan
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Updater(pytorch.PyTorchCallback):
     ) -> None:
         """A `subclassed` trial may feed other tokens, freeze layers or hook into the step."""
         self.tokens, self.subclassed, self.body = tokens, subclassed, packed_body(model)
-        self.probe = probe = tokens.batch(np.zeros(1, np.int64))
+        self.one_row = one_row = tokens.batch(np.zeros(1, np.int64))
         self.plan, self.model, self.context, self.device = plan, model, context, context.device
         self.rank, self.ranks = context.distributed.rank, context.distributed.size
         compute = choose_compute(plan, model, self.device) if self.rank == 0 else None
@@ -88,7 +88,7 @@ class Updater(pytorch.PyTorchCallback):
             use_rows(self.body, tokens.used_ids()) if self.body and not subclassed else None
         )
         if self.ranks > 1:
-            _freeze_unused(model.to(self.device), probe)
+            _freeze_unused(model.to(self.device), one_row)
         self.wrapped: Any = context.wrap_model(model)
         self.optimizer = context.wrap_optimizer(make_optimizer(model, plan.settings))
         if self.body:
@@ -100,7 +100,7 @@ class Updater(pytorch.PyTorchCallback):
         if self.ranks > 1:
             # DDP regroups gradients after its first step, which changes the order of their sums.
             # Left to happen in training, a resumed run would round differently.
-            self.wrapped(probe).sum().backward()
+            self.wrapped(one_row).sum().backward()
             model.zero_grad()
 
     def _use(self, compute: Compute) -> None:
@@ -144,8 +144,8 @@ class Updater(pytorch.PyTorchCallback):
         shapes = Shapes.of(
             self.tokens.sizes, rows, settings.max_seq_length, settings.group_by_length
         )
-        few_shapes = FewShapes(body, shapes, precision, self.probe)
-        wanted = settings.cuda_graphs is not False and parts == 1 and precision != "fp16"
+        few_shapes = FewShapes(body, shapes, precision, self.one_row)
+        wanted = settings.cuda_graphs and parts == 1 and precision != "fp16"
         if few_shapes.is_on and wanted and self.subclassed:
             console.say("The trial is a subclass, so its steps are not replayed as CUDA graphs.")
         elif few_shapes.is_on and wanted:
@@ -217,9 +217,9 @@ class Updater(pytorch.PyTorchCallback):
         self.scaler.load_state_dict(state_dict["scaler"])
 
 
-def _freeze_unused(model: nn.Module, probe: Batch) -> None:
+def _freeze_unused(model: nn.Module, one_row: Batch) -> None:
     """DDP fails on a weight that gets no gradient, such as a pooler that no head reads."""
-    model(probe).sum().backward()
+    model(one_row).sum().backward()
     for weight in model.parameters():
         weight.requires_grad_(weight.grad is not None)
     model.zero_grad()

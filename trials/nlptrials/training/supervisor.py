@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from determined import pytorch
+from torch import Tensor
 
-from nlptrials.data.examples import FINAL
 from nlptrials.errors import Diverged, UserError
 from nlptrials.files import FORMAT
-from nlptrials.inference.protected import data_files, save_data_files
 from nlptrials.models.base import TextModel
-from nlptrials.models.folder import save_model
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs import layout
+from nlptrials.runs.identity import changed_input
+from nlptrials.runs.upgrade import upgrade_digests
 from nlptrials.training.determined.controller import IncompleteValidation
-from nlptrials.training.folds import FOLDS_NEED_RUN
 from nlptrials.training.history import History
-from nlptrials.training.plan import Plan
+from nlptrials.training.publishing import save_trained
 from nlptrials.training.reducers import LossReducer, ScoreReducer, as_number, reduce_extras
-from nlptrials.training.run_folder import changed_digests
 
 
 class Supervisor(pytorch.PyTorchCallback):
@@ -26,12 +26,9 @@ class Supervisor(pytorch.PyTorchCallback):
 
     def __init__(self, context: pytorch.PyTorchTrialContext, plan: Plan, model: TextModel) -> None:
         self.context, self.plan, self.model = context, plan, model
-        if plan.corpus.folds and plan.corpus.fold is None:
-            raise UserError(FOLDS_NEED_RUN)
         self.history = History()
         self.losses = LossReducer()
-        splits = {"": plan.corpus.validation, **plan.corpus.also_validation}
-        self.scores = ScoreReducer(plan.task, splits, plan.settings)
+        self.scores = ScoreReducer(plan.task, plan.validation, plan.settings)
         self.extras = context.wrap_reducer(reduce_extras, for_training=False)
         context.wrap_reducer(self.losses, "loss", for_validation=False)
         context.wrap_reducer(self.scores, for_training=False)
@@ -68,10 +65,16 @@ class Supervisor(pytorch.PyTorchCallback):
             history.end("patience")
             self.context.set_stop_requested(True)
 
+    def keep_last_step(self, outputs: Tensor) -> None:
+        """End a training that has no validation rows. `outputs` are the model's, for a few rows."""
+        if not outputs.isfinite().all():
+            raise self._diverged(f"The model's outputs are not finite at step {self.history.steps}")
+        self.history.best_step = self.history.steps
+
     def _diverged(self, what: str) -> Diverged:
         best = self.history.best_step
         kept = f"The best model, from step {best}, is kept."
-        if best is None or self.plan.corpus.fold is not None:
+        if best is None or not self.plan.picks_step:
             kept = "No model was saved."
         return Diverged(
             f"{what}, so training stopped. {kept} Lower hyperparameters.learning_rate (now "
@@ -79,12 +82,9 @@ class Supervisor(pytorch.PyTorchCallback):
         )
 
     def on_checkpoint_write_end(self, checkpoint_dir: str) -> None:
-        held_out = self.plan.corpus.fold != FINAL
-        metrics = self.history.metrics_at(self.history.steps) if held_out else {}
-        folder = Path(checkpoint_dir) / "model"
-        task = self.scores.task if held_out else self.plan.task  # Which the folds have fitted.
-        save_model(folder, self.model, task.schema, self.plan.settings, metrics)
-        save_data_files(folder, data_files(self.plan.experiment.data))
+        metrics = self.history.metrics_at(self.history.steps)
+        folder = Path(checkpoint_dir, layout.MODEL)
+        save_trained(folder, self.model, self.plan, self.scores.decision, metrics)
 
     def on_checkpoint_upload_end(self, uuid: str) -> None:
         self._count_time()
@@ -107,7 +107,8 @@ class Supervisor(pytorch.PyTorchCallback):
                 "The checkpoint was written by a newer nlptrials, or by another program. "
                 "Upgrade nlptrials, or start a new run."
             )
-        if changed_digests(state["digests"], self.plan.digests()):
+        digests = self.plan.digests()
+        if changed_input(upgrade_digests(state["digests"], digests), digests):
             raise UserError(
                 "The data, the starting model, the teacher or a plug-in has changed since the "
                 "checkpoint. Restore it, or start a new run."

@@ -16,13 +16,13 @@ from nlptrials.models import memory
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import autocast, scoring_budget, to_device
 from nlptrials.models.start import starting_model
+from nlptrials.probe.model import Probe
+from nlptrials.recipe.plan import Plan, prepare
 from nlptrials.training import loaders
 from nlptrials.training.determined.contexts import TrialContext, experiment_of
 from nlptrials.training.determined.controller import StateOnCpu
 from nlptrials.training.loaders import MicroBatch, Order, Step
 from nlptrials.training.objective import Objective
-from nlptrials.training.plan import Plan, prepare
-from nlptrials.training.probe import Probe
 from nlptrials.training.reducers import as_number
 from nlptrials.training.step import Updater
 from nlptrials.training.supervisor import Supervisor
@@ -41,7 +41,7 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
         self.context = context
         if isinstance(context, TrialContext):
             plan = plan or context.plan
-        self.plan = plan = plan or prepare(experiment_of(context), self.family)
+        self.plan = plan = plan or _own_plan(context, self.family)
         plan.settings.check_ranks(context.distributed.size)
         if plan.settings.backend == "lazy":
             from nlptrials.models.lazy import lazy_device
@@ -119,7 +119,9 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
     def build_model(self) -> TextModel:
         plan = self.plan
         if plan.settings.probe:
-            return Probe(plan, self.context.device).fitted_model()
+            train, device = plan.corpus.train, self.context.device
+            probe = Probe(plan.source, plan.task, plan.settings, train, plan.cache, device)
+            return probe.model_with(probe.fit())
         return starting_model(plan.source, plan.task, plan.settings, self._objective.gold)
 
     def build_training_data_loader(self, order: Order | None = None) -> pytorch.DataLoader:
@@ -155,6 +157,13 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
             return super().get_batch_length(batch)
         micro_batches = batch.micro_batches if isinstance(batch, Step) else [batch]
         return sum(len(part.batch.rows) for part in micro_batches if not part.filler)
+
+
+def _own_plan(context: pytorch.PyTorchTrialContext, family: str | None) -> Plan:
+    """For a trial in a `Trainer` of the user's."""
+    plan = prepare(experiment_of(context), family, one_model=True)
+    plan.say_remarks()
+    return plan
 
 
 def _wrap_methods(trial: TextTrial) -> None:

@@ -1,8 +1,7 @@
 """One trial class for each family. The networks differ in models/; the training step does not."""
 
 from nlptrials import plugins
-from nlptrials.models.spec import family_of
-from nlptrials.training.plan import Plan
+from nlptrials.recipe.plan import Plan
 from nlptrials.training.trial import TextTrial
 
 
@@ -40,6 +39,4 @@ def trial_class(plan: Plan) -> type[TextTrial]:
     if plan.settings.plugged_trial:
         plugged: type[TextTrial] = plugins.find("trial", plan.settings.plugged_trial)
         return plugged
-    family = family_of(plan.source.model_type)
-    classes = (BertTrial, RobertaTrial, DistilBertTrial, XLNetTrial, LSTMTrial)
-    return next((each for each in classes if each.family == family.name), TextTrial)
+    return TextTrial

@@ -84,7 +84,7 @@ def _check_metric(first: Run, run: Run, metric: str) -> None:
             raise UserError(
                 f"{run.name} has no metric {metric}. {suggest(metric, seed.task.metric_names)}"
             )
-        if metric != "f1" or len(reference.labels) != 2 or seed.rows.gold.dtype == object:
+        if metric != "f1" or len(reference.labels) != 2 or not seed.task.labels_whole_texts:
             continue
         ours, theirs = (s.positive_label or s.labels[1] for s in (reference, seed.task.schema))
         if find_label(reference, ours) != find_label(reference, theirs):

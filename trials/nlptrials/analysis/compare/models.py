@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nlptrials import console
-from nlptrials.analysis.compare.scored import Comparison, Run, Scored
+from nlptrials.analysis.compare.scored import Comparison, Run
 from nlptrials.config.data import Reading, read_as
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import find_label, match_labels, relabel
@@ -15,11 +15,13 @@ from nlptrials.data.user_files import load_scored
 from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
 from nlptrials.errors import UserError
-from nlptrials.files import expanded, read_record
+from nlptrials.files import expanded
 from nlptrials.inference.predictor import Predictor
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.cells import listing
+from nlptrials.runs.folder import RunFolder
 from nlptrials.tasks import task_for
+from nlptrials.tasks.held_out import Scored
 
 NEVER = -1e9  # The logit of a label that a model lacks.
 OF_PROBABILITIES = ("loss", "perplexity")
@@ -33,7 +35,9 @@ def score_models(
     first, last, cache = models[0][1].schema, models[-1][1].schema, Cache.open()
     data, rows = _read(file, last, keys, cache)
     # Rows of spans name their own labels, so a model needs no output for one that it lacks.
-    wanted = [] if rows.gold.dtype == object else [data, *(model.schema for _, model in models)]
+    wanted = [data, *(model.schema for _, model in models)]
+    if not models[0][1].task.labels_whole_texts:
+        wanted = []
     positive = data.positive_label if "positive_label" in keys else first.positive_label
     scored, caveats = [], []
     for name, model in models:
@@ -87,9 +91,11 @@ def _widened(name: str, model: Predictor, data: Schema, wanted: Sequence[Schema]
     # One label a row: a label that the file lacks counts only where a model predicts it.
     for other in wanted if reader_of(schema.kind).several_labels else wanted[:1]:
         added = [label for label in other.labels if find_label(schema, label) is None]
-        thresholds = [*schema.thresholds, *[0.5] * len(added)] if schema.thresholds else ()
-        labels = [*schema.labels, *added]
-        schema = dataclasses.replace(schema, labels=labels, thresholds=thresholds)
+        decision = schema.decision
+        if decision.thresholds:
+            thresholds = [*decision.thresholds, *[0.5] * len(added)]
+            decision = dataclasses.replace(decision, thresholds=thresholds)
+        schema = dataclasses.replace(schema, labels=[*schema.labels, *added], decision=decision)
     return schema
 
 
@@ -115,8 +121,8 @@ def _score(model: Predictor, schema: Schema, rows: Examples, positive: str | Non
 
 def _default_metric(first: str, scored: Sequence[Scored], rows: Examples) -> str:
     """The one that picked the first model, if that is a run's, or else the usual one."""
-    result, task = expanded(first) / "result.json", scored[0].task
-    own = [read_record(result).get("metric")] if result.is_file() else []
+    result, task = RunFolder(expanded(first)).result(), scored[0].task
+    own = [result.metric] if result else []
     names = [*own, reader_of(task.schema.kind).metric(rows.gold), *task.metric_names]
     shared = (name for name in names if all(name in each.task.metric_names for each in scored))
     return str(next(shared, names[-1]))

@@ -9,16 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from nlptrials.analysis.compare.scored import Comparison, Run, Scored
+from nlptrials.analysis.compare.scored import Comparison, Run
 from nlptrials.data.examples import TEXT_NAMES, Examples, Schema
 from nlptrials.errors import UserError
 from nlptrials.files import read_record
 from nlptrials.models.folder import RECORD
+from nlptrials.runs import layout
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.predictions import read_with_logits
+from nlptrials.runs.result import Result
 from nlptrials.tasks import task_for
-from nlptrials.training.predictions import read_with_logits
-from nlptrials.training.saved import trial_folder
+from nlptrials.tasks.held_out import Scored
 
-FILES = {"validation": "predictions.jsonl", "test": "test_predictions.jsonl"}
+FILES = {"validation": layout.PREDICTIONS, "test": layout.TEST_PREDICTIONS}
 ON_A_FILE = "score both on one file with --data FILE"
 
 
@@ -42,37 +45,37 @@ def read_runs(folders: Sequence[Path], split: str | None) -> Comparison:
     if split or untested:
         return _on_split(folders, results, split or "validation")
     # Only a search's best model is scored on the test rows, so those would leave its seeds out.
-    has_seeds = any(result.get("seeds") for result in results)
+    has_seeds = any(result.seeds for result in results)
     preferred, other = ("validation", "test") if has_seeds else ("test", "validation")
     with contextlib.suppress(DifferentRows):
         return _on_split(folders, results, preferred)
     return _on_split(folders, results, other)
 
 
-def _read_result(folder: Path) -> dict[str, Any]:
-    if not (folder / "result.json").is_file():
+def _read_result(folder: Path) -> Result:
+    result = RunFolder(folder).result()
+    if result is None:
         raise UserError(
-            f"{folder} has no result.json. Name a folder that `nlptrials run` wrote, or "
+            f"{folder} has no {layout.RESULT}. Name a folder that `nlptrials run` wrote, or "
             f"{ON_A_FILE}."
         )
-    result = read_record(folder / "result.json")
-    if not (folder / "predictions.jsonl").is_file():
+    if not RunFolder(folder).predictions.is_file():
         raise UserError(
-            f"{folder} has no predictions.jsonl (its status is {result.get('status')}). "
+            f"{folder} has no {layout.PREDICTIONS} (its status is {result.status}). "
             "Repeat its `nlptrials run` command to finish it."
         )
     return result
 
 
-def _on_split(folders: Sequence[Path], results: Sequence[dict[str, Any]], split: str) -> Comparison:
+def _on_split(folders: Sequence[Path], results: Sequence[Result], split: str) -> Comparison:
     runs, caveats, reference, validating = [], [], None, split == "validation"
     for folder, result in zip(folders, results, strict=True):
         with _explaining_damage(folder, split):
-            numbers = (result.get("seeds") or {}).get("trials", ()) if validating else ()
-            trials = [trial_folder(folder, number) for number in numbers] or [folder]
+            numbers = (result.seeds or {}).get("trials", ()) if validating else ()
+            trials = [layout.trial_folder(folder, number) for number in numbers] or [folder]
             seeds = [_read_saved(trial, split) for trial in trials]
-            runs.append(Run(str(folder), result["metric"], seeds))
-            tried = len(result.get("trials", ())) // len(seeds)
+            runs.append(Run(str(folder), result.metric, seeds))
+            tried = len(result.trials or ()) // len(seeds)
         reference = reference or seeds[0]
         for seed in seeds:
             _check_same_rows(reference, seed, f"{folders[0]} and {folder}")
@@ -85,7 +88,7 @@ def _on_split(folders: Sequence[Path], results: Sequence[dict[str, Any]], split:
             f"One seed only for {', '.join(single)}: the interval leaves out the luck of the "
             "seed, often a point or more on a small task. A grid over `seed` measures it."
         )
-    return Comparison(runs, split, validating and "folds" in results[0], caveats)
+    return Comparison(runs, split, validating and bool(results[0].folds), caveats)
 
 
 @contextlib.contextmanager
@@ -96,18 +99,20 @@ def _explaining_damage(folder: Path, split: str) -> Iterator[None]:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UserError(
-            f"{folder}: result.json or {FILES[split]} is damaged ({error!r}). "
+            f"{folder}: {layout.RESULT} or {FILES[split]} is damaged ({error!r}). "
             "Restore it, or repeat the run in another folder."
         ) from None
 
 
 def _read_saved(folder: Path, split: str) -> Saved:
-    result, lines = read_record(folder / "result.json"), read_with_logits(folder, FILES[split])
-    if len(lines) != result["rows"][split]:
-        raise ValueError(f"{len(lines)} predictions for {result['rows'][split]} rows")
+    result, lines = _read_result(folder), read_with_logits(folder, FILES[split])
+    if len(lines) != result.rows[split]:
+        raise ValueError(f"{len(lines)} predictions for {result.rows[split]} rows")
     # Thresholds are never tuned on test rows: the published model has its own.
-    record = read_record(folder / "model" / RECORD) if split == "test" else result
-    task = task_for(Schema(**record["schema"]))
+    schema: Any = result.schema
+    if split == "test":
+        schema = read_record(RunFolder(folder).model / RECORD)["schema"]
+    task = task_for(Schema.from_json(schema))
     lines = sorted(lines, key=_identity)  # So that the same rows in another order still pair up.
     logits, targets = task.saved_logits(lines), task.targets(lines)
     texts = [[line[name] for line in lines] for name in TEXT_NAMES if name in lines[0]]

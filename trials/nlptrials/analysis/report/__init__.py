@@ -6,49 +6,50 @@ from typing import Any
 import jinja2
 
 from nlptrials.analysis.report.confidence import confidence_charts
-from nlptrials.analysis.report.curves import Record, scored_on, training_charts, trial_charts
+from nlptrials.analysis.report.curves import Record, training_charts, trial_charts
 from nlptrials.analysis.report.predictions import Findings, findings
-from nlptrials.config.document import read_document
 from nlptrials.data.examples import Schema
-from nlptrials.files import read_record, write_text
+from nlptrials.files import write_text
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.predictions import read_predictions
+from nlptrials.runs.result import Result
+from nlptrials.runs.scores_text import confidence_lines, interval_text
 from nlptrials.tasks import task_for
-from nlptrials.training.saved import baseline_titles, read_predictions
-from nlptrials.training.scores_text import confidence_lines, interval_text
-
-TEST_PREDICTIONS = "test_predictions.jsonl"
 
 
-def write_report(folder: Path) -> None:
-    """Write `report.html` beside the `result.json` of a run or a search."""
-    result = read_record(folder / "result.json")
-    tested = bool(result.get("test_metrics"))
-    headline = "test" if tested else scored_on(result)
-    shows_test = tested and (folder / TEST_PREDICTIONS).exists()
+def write_report(out: Path) -> None:
+    """Write the report of a run or a search, from what its folder holds."""
+    folder = RunFolder(out)
+    result = folder.result()
+    assert result is not None
+    shows_test = bool(result.test_metrics) and folder.test_predictions.exists()
+    warnings = [result.error, *result.warnings] if result.error else result.warnings
     text = _template().render(
         result=result,
-        name=result.get("name") or folder.resolve().name,
-        metric=result["metric"],
-        metrics=result.get("metrics"),
-        folds=result.get("folds"),
-        scored_on=scored_on(result),
-        rows=result.get("rows", {}),
-        labels=result.get("schema", {}).get("labels", ()),
-        search=result.get("search"),
-        seeds=result.get("seeds"),
-        warnings=[*filter(None, [result.get("error")]), *result.get("warnings", ())],
+        name=result.name or out.resolve().name,
+        status=result.to_json()["status"],
+        metric=result.metric,
+        metrics=result.metrics,
+        folds=result.folds,
+        scored_on=result.scored_on,
+        rows=result.rows,
+        labels=(result.schema or {}).get("labels", ()),
+        search=result.search,
+        seeds=result.seeds,
+        warnings=warnings,
         scores=_scores(result),
-        distillation=result.get("distillation"),
-        training_charts=list(training_charts(result)) if result.get("steps") else [],
-        trial_charts=trial_charts(result, folder) if "search" in result else [],
-        headline=headline,
-        intervals=result.get("intervals") or {},
-        confidence_lines=confidence_lines(result.get("confidence"), headline),
-        confidence_charts=list(confidence_charts(result.get("confidence"))),
-        shown_rows="test" if shows_test else scored_on(result),
-        findings=_findings(folder, result, TEST_PREDICTIONS if shows_test else "predictions.jsonl"),
+        distillation=result.distillation,
+        training_charts=list(training_charts(result)) if result.steps else [],
+        trial_charts=list(trial_charts(result, folder)),
+        headline=result.headline_split,
+        intervals=result.intervals or {},
+        confidence_lines=confidence_lines(result.confidence, result.headline_split),
+        confidence_charts=list(confidence_charts(result.confidence)),
+        shown_rows="test" if shows_test else result.scored_on,
+        findings=_findings(folder.test_predictions if shows_test else folder.predictions, result),
         sections=_sections(folder, result),
     )
-    write_text(folder / "report.html", text.encode(errors="replace").decode())
+    write_text(folder.report, text.encode(errors="replace").decode())
 
 
 def _template() -> jinja2.Template:
@@ -81,50 +82,59 @@ def _clip(text: str, most: int = 400) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def _scores(result: Record) -> dict[str, Record]:
+def _scores(result: Result) -> dict[str, Record]:
     """For each split, a table of the model's scores beside those of its seeds and baselines."""
-    model = f"trial {result['search']['best_trial']}" if "search" in result else "this model"
+    model = f"trial {result.search['best_trial']}" if result.search else "this model"
+    splits = {}
+    if result.test_metrics:
+        splits["test"] = {model: result.test_metrics, **_baselines(result, "test_metrics")}
+    if result.metrics:
+        splits["out of fold" if result.folds else "validation"] = _held_out_lines(result, model)
     tables: dict[str, Record] = {}
-    held_out = "out of fold" if "folds" in result else "validation"
-    for split, key in (("test", "test_metrics"), (held_out, "metrics")):
-        if not result.get(key):
-            continue
-        lines = {model: result[key]}
-        if (seeds := result.get("seeds")) and key == "metrics":
-            mean = f"mean of {len(seeds['trials'])} seeds"
-            lines = {mean: seeds["mean"], "standard deviation": seeds["std"], **lines}
-        if "distillation" in result and key == "metrics":
-            lines["teacher"] = result["distillation"]["teacher"]["metrics"]
-        for name, baseline in (result.get("baselines") or {}).items():
-            if baseline.get(key):
-                lines[baseline_titles(result.get("schema")).get(name, name)] = baseline[key]
-        for fold in result.get("folds", ()) if key == "metrics" else ():
-            lines[f"fold {fold['fold']}: {fold['rows']['validation']:,} rows"] = fold["metrics"]
-        columns = sorted(result[key], key=lambda name: name != result["metric"])
+    for split, lines in splits.items():
         tables[split] = {
-            "columns": columns,
+            "columns": sorted(lines[model], key=lambda name: name != result.metric),
             "lines": lines,
             "with_intervals": None if tables else model,
         }
     return tables
 
 
-def _findings(folder: Path, result: Record, name: str) -> Findings | None:
-    if not (folder / name).exists():
+def _held_out_lines(result: Result, model: str) -> dict[str, Record]:
+    lines: dict[str, Record] = {}
+    if result.seeds:
+        lines[f"mean of {len(result.seeds['trials'])} seeds"] = result.seeds["mean"]
+        lines["standard deviation"] = result.seeds["std"]
+    lines[model] = result.metrics
+    if result.distillation:
+        lines["teacher"] = result.distillation["teacher"]["metrics"]
+    lines |= _baselines(result, "metrics")
+    for fold in result.folds or ():
+        lines[f"fold {fold['fold']}: {fold['rows']['validation']:,} rows"] = fold["metrics"]
+    return lines
+
+
+def _baselines(result: Result, key: str) -> dict[str, Record]:
+    baselines = (result.baselines or {}).items()
+    return {result.baseline_title(name): each[key] for name, each in baselines if each.get(key)}
+
+
+def _findings(predictions: Path, result: Result) -> Findings | None:
+    if not (predictions.exists() and result.schema):
         return None
-    return findings(read_predictions(folder, name), task_for(Schema(**result["schema"])))
+    rows = read_predictions(predictions.parent, predictions.name)
+    return findings(rows, task_for(Schema.from_json(result.schema)))
 
 
-def _sections(folder: Path, result: Record) -> dict[str, Record]:
-    path = folder / "experiment.yaml"
-    experiment = read_document(path) if path.exists() else {}
-    speed = {key: result.get(key) for key in ("train_seconds", "rows_per_second")}
-    if "search" in result:
-        speed["train_seconds, all trials"] = result["search"]["train_seconds"]
+def _sections(folder: RunFolder, result: Result) -> dict[str, Record]:
+    experiment = folder.experiment() or {}
+    speed = {"train_seconds": result.train_seconds, "rows_per_second": result.rows_per_second}
+    if result.search:
+        speed["train_seconds, all trials"] = result.search["train_seconds"]
     return {
-        "Hyperparameters": result.get("hyperparameters") or {},
+        "Hyperparameters": result.hyperparameters,
         "Data": experiment.get("data") or {},
         "Searcher": experiment.get("searcher") or {},
-        "Speed": speed | (result.get("compute") or {}),
-        "Versions": result.get("versions") or {},
+        "Speed": speed | (result.compute or {}),
+        "Versions": result.versions or {},
     }

@@ -2,49 +2,44 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from nlptrials.analysis.report import charts
 from nlptrials.analysis.report.charts import Axis, Chart, Point, Series, chart, finite
-from nlptrials.files import read_record
-from nlptrials.training.saved import baseline_titles, trial_folder
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.result import Result
 
 CURVE_POINTS = 300
 TRIAL_STYLES = {"failed": "failed", "stopped": "stopped", "completed": "completed", "best": "kept"}
 
-Record = Mapping[str, Any]  # A result.json, or one of its trials.
+Record = Mapping[str, Any]  # A part of a result, such as one of its trials.
 
 
-def _history(result: Record, metric: str) -> Sequence[Point]:
-    history = result.get("history") or []
+def _history(result: Result, metric: str) -> Sequence[Point]:
+    history = result.history or []
     points = finite((entry["step"], entry["metrics"].get(metric)) for entry in history)
     return charts.thin(points, CURVE_POINTS)
 
 
-def scored_on(result: Record) -> str:
-    return "out-of-fold" if "folds" in result else "validation"
-
-
-def _validation(result: Record, points: Sequence[Point]) -> Series:
-    return Series(points, "completed", scored_on(result), marks=points if len(points) < 40 else ())
+def _validation(result: Result, points: Sequence[Point]) -> Series:
+    return Series(points, "completed", result.scored_on, marks=points if len(points) < 40 else ())
 
 
 def _over_steps(title: str, y: str, series: Sequence[Series]) -> Chart:
     return chart(title, "step", y, series, legend=[(one.style, one.title) for one in series])
 
 
-def training_charts(result: Record) -> Iterator[Chart]:
-    metric, steps = result["metric"], result.get("train_loss") or []
+def training_charts(result: Result) -> Iterator[Chart]:
+    metric, steps = result.metric, result.train_loss or []
     if scores := _history(result, metric):
-        best = finite([(result.get("best_step"), (result.get("metrics") or {}).get(metric))])
+        best = finite([(result.best_step, result.metrics.get(metric))])
         series = [_validation(result, scores), Series([], "best", "best step", marks=best)]
-        for name, baseline in (result.get("baselines") or {}).items():
+        for name, baseline in (result.baselines or {}).items():
             value = baseline["metrics"].get(metric)
-            if line := finite([(0, value), (result["steps"], value)]):
-                title = baseline_titles(result.get("schema")).get(name, name)
+            if line := finite([(0, value), (result.steps, value)]):
+                title = result.baseline_title(name)
                 series.append(Series(line, f"baseline {name}", title))
-        yield _over_steps(f"{scored_on(result).capitalize()} {metric}", metric, series)
+        yield _over_steps(f"{result.scored_on.capitalize()} {metric}", metric, series)
     train = finite((entry["step"], entry["loss"]) for entry in steps)
     if (losses := _history(result, "loss")) or train:
         training = Series(train, "train", "training", marks=train if len(train) == 1 else ())
@@ -54,11 +49,13 @@ def training_charts(result: Record) -> Iterator[Chart]:
         yield chart("Learning rate", "step", "", [Series(rates, "train")])
 
 
-def trial_charts(result: Record, folder: Path) -> Iterator[Chart]:
+def trial_charts(result: Result, folder: RunFolder) -> Iterator[Chart]:
     """Every trial's curve, marked where it ended, and its score against each hyperparameter."""
-    metric, search = result["metric"], result["search"]
+    metric, search = result.metric, result.search
+    if not (search and result.trials):
+        return
     # The winner is drawn last, on top.
-    trials = sorted(result["trials"], key=lambda trial: trial["number"] == search["best_trial"])
+    trials = sorted(result.trials, key=lambda trial: trial["number"] == search["best_trial"])
     scored = [trial for trial in trials if trial["metrics"].get(metric) is not None]
     if not scored:
         return
@@ -71,8 +68,7 @@ def trial_charts(result: Record, folder: Path) -> Iterator[Chart]:
 
     lines = []
     for trial in trials:
-        path = trial_folder(folder, trial["number"]) / "result.json"
-        points = _history(read_record(path), metric) if path.exists() else []
+        points = _history(folder.trial(trial["number"]).result() or Result(), metric)
         lines.append(series(trial, points, points[-1:]))
     stops = sorted({trial["steps"] for trial in trials if trial["status"] == "stopped"})
     yield chart("Every trial", "step", metric, lines, legend=legend, rules=stops[:8])

@@ -23,16 +23,16 @@ from nlptrials.io.cache import Cache
 
 def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
     edition = edition_of(data, cache)
+    return divide_benchmark(edition, read_benchmark(edition), data)
+
+
+def read_benchmark(edition: Edition) -> Corpus:
+    """With its own splits."""
     benchmark = edition.benchmark
     warnings: list[str] = []
     others = _read(edition, benchmark.for_training, warnings.append)
     train, dev = others.pop("train"), others.pop("")
-    if data.holdout is None and not data.folds and benchmark.dev[""] == "test":
-        warnings.append(
-            f"{benchmark.title} has no dev set, so its test set picks the best model, and the "
-            "score flatters it. For a score to report, set data.holdout: 0.1."
-        )
-    corpus = Corpus(
+    return Corpus(
         benchmark.schema,
         benchmark.metric,
         train,
@@ -42,15 +42,26 @@ def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
         preview=_preview(benchmark.schema, train),
         warnings=list(dict.fromkeys(warnings)),
     )
-    if data.folds:
-        corpus = dataclasses.replace(corpus, test=dev, also_validation={}, also_test=others)
-        return with_folds(corpus, data, units_of(edition.together(train).text_hashes(), None))
-    if data.holdout is None:
-        return corpus
-    rest, held = _hold_out(edition, train, data.holdout, data.split_seed)
-    return dataclasses.replace(
-        corpus, train=rest, validation=held, test=dev, also_validation={}, also_test=others
+
+
+def divide_benchmark(edition: Edition, corpus: Corpus, data: DataConfig) -> Corpus:
+    """With folds or a holdout, the dev set becomes the test set."""
+    benchmark, train = edition.benchmark, corpus.train
+    tested = dataclasses.replace(
+        corpus, test=corpus.validation, also_validation={}, also_test=corpus.also_validation
     )
+    if data.fold_count:
+        return with_folds(tested, data, units_of(edition.together(train).text_hashes(), None))
+    if data.holdout is not None:
+        rest, held = _hold_out(edition, train, data.holdout, data.split_seed)
+        return dataclasses.replace(tested, train=rest, validation=held)
+    if benchmark.dev[""] != "test":
+        return corpus
+    warning = (
+        f"{benchmark.title} has no dev set, so its test set picks the best model, and the "
+        "score flatters it. For a score to report, set data.holdout: 0.1."
+    )
+    return dataclasses.replace(corpus, warnings=[*corpus.warnings, warning])
 
 
 def load_dev(data: DataConfig, cache: Cache) -> tuple[Schema, dict[str, Examples]]:

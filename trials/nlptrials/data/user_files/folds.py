@@ -17,15 +17,15 @@ Times = NDArray[np.float64]
 
 def with_folds(corpus: Corpus, data: DataConfig, units: Ints, times: Times | None = None) -> Corpus:
     """The corpus with its folds. `units` and `times` have an entry for each training row."""
-    assert data.folds
+    assert data.fold_count
     kept = sampled_rows(len(corpus.train), data.max_train_rows, data.split_seed)
     train, units = corpus.train.take(kept), np.unique(units[kept], return_inverse=True)[1]
     classes = reader_of(corpus.schema.kind).classes(train.gold)
     if times is None:
-        numbers = by_class(units, train.text_hashes(), classes, data.folds, data.split_seed)
+        numbers = by_class(units, train.text_hashes(), classes, data.fold_count, data.split_seed)
     else:
-        numbers = by_time(units, times[kept], data.folds)
-    folds = Folds(data.folds, numbers, forward=times is not None)
+        numbers = by_time(units, times[kept], data.fold_count)
+    folds = Folds(data.fold_count, numbers, forward=times is not None)
     warnings = _size_warnings(folds) + _class_warnings(corpus, folds, classes)
     if times is not None:
         warnings += _time_warnings(folds, times[kept])

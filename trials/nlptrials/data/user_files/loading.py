@@ -23,7 +23,13 @@ from nlptrials.io.tables.cells import listing
 from nlptrials.io.tables.opening import open_table
 from nlptrials.io.tables.table import Table
 
-DEFAULT_VALIDATION = 0.15
+HELD_OUT_SHARE = 0.15
+ENOUGH_HELD_OUT_ROWS = 5000
+
+
+def held_out_share(rows: int) -> float:
+    """The default share for validation, and the one that `init` writes for the test."""
+    return min(HELD_OUT_SHARE, float(f"{ENOUGH_HELD_OUT_ROWS / rows:.1g}"))
 
 
 def load_files(data: DataConfig, cache: Cache) -> Corpus:
@@ -51,14 +57,15 @@ def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
 
 
 def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
+    default = held_out_share(len(train.examples))
     # Test rows are drawn first, so that they stay the same when the validation share changes.
-    sources = {"test": data.test, "validation": data.validation or DEFAULT_VALIDATION}
-    if data.folds:
+    sources = {"test": data.test, "validation": data.validation or default}
+    if data.fold_count:
         del sources["validation"]
     shares = {name: share for name, share in sources.items() if isinstance(share, float)}
     notes, warnings = list(train.notes), list(train.warnings)
-    if data.validation is None and not data.folds:
-        notes.append(f"{DEFAULT_VALIDATION:.0%} of the rows are for validation (data.validation)")
+    if data.validation is None and not data.fold_count:
+        notes.append(f"{default * 100:g}% of the rows are for validation (data.validation)")
     every = train.examples.text_hashes()
     sides = _sides(train, every, shares, data, notes, warnings)
     side_of = {"train": splits.TRAIN} | {name: side for side, name in enumerate(shares)}
@@ -88,7 +95,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
         notes=list(dict.fromkeys(notes)),
         warnings=warnings + audit(train.schema, rows, hashes).warnings,
     )
-    if not data.folds:
+    if not data.fold_count:
         return corpus
     own, times = sides == splits.TRAIN, None
     if "time" in train.extras:
@@ -138,7 +145,7 @@ def _sides(
     keys = " and ".join(f"data.{key}" for key in train.extras)
     if not shares:
         warnings += [f"No share is held out, so nothing follows {keys}."] * bool(
-            keys and not data.folds
+            keys and not data.fold_count
         )
         return np.full(len(hashes), splits.TRAIN)
     units = train.units(hashes)

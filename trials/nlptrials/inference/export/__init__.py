@@ -112,7 +112,7 @@ def _write_graph(request: ExportRequest, source: Predictor, folder: Path) -> Non
     write_record(folder / MANIFEST, dataclasses.asdict(manifest))
 
     reading = {key: value for key, value in source.reading.items() if key in READING_KEYS}
-    write_record(folder / RECORD, dataclasses.asdict(Record("export", source.schema, reading)))
+    Record("export", source.schema, reading).write(folder)
     tokenizer = type(encoder.tokenizer).from_str(encoder.truncating.to_str())
     tokenizer.enable_padding(
         pad_id=model.padding_id, pad_token=tokenizer.id_to_token(model.padding_id)

@@ -10,7 +10,7 @@ from nlptrials.config.searcher import beats
 from nlptrials.data.unlabeled import load_unlabeled
 from nlptrials.io.cache import Cache
 from nlptrials.models.devices import choose_device
-from nlptrials.project.audit.held_out import HeldOut, check_enough
+from nlptrials.project.audit.out_of_fold import OutOfFold, check_enough
 from nlptrials.project.audit.probe import AuditProbe, probe_plan
 from nlptrials.project.audit.rows import AuditRows
 from nlptrials.project.audit.suspects import confusions, suspects
@@ -30,23 +30,25 @@ def audit(experiment: Experiment, rows: AuditRows, device: str, count: int) -> d
         unlabeled, notes = load_unlabeled(data, rows.corpus, Cache.open(data.cache))
         console.say(*notes)
     plan = probe_plan(experiment, rows.corpus)
-    held_out = HeldOut(AuditProbe(plan, choose_device(device)), rows, data.split_seed)
-    curve, more_labels = held_out.learning_curve()
+    train, chosen = rows.corpus.train, choose_device(device)
+    probe = AuditProbe(plan.source, plan.task, plan.settings, train, plan.cache, chosen)
+    judged = OutOfFold(probe, rows, plan.metric, data.split_seed)
+    curve, more_labels = judged.learning_curve()
     return {
         "encoder": plan.settings.model_name_or_path,
         "rows": len(rows.numbers),
         "metric": plan.metric,
-        "suspects": suspects(held_out, rows),
-        "confusions": confusions(held_out),
+        "suspects": suspects(judged, rows),
+        "confusions": confusions(judged),
         "learning_curve": curve,
         "more_labels": more_labels,
-        **({} if unlabeled is None else {"to_label": to_label(held_out, unlabeled, count)}),
-        "warnings": [ONLY_A_SUSPECT, *_warnings(held_out, rows, curve[-1]["score"])],
+        **({} if unlabeled is None else {"to_label": to_label(judged, unlabeled, count)}),
+        "warnings": [ONLY_A_SUSPECT, *_warnings(judged, rows, curve[-1]["score"])],
     }
 
 
-def _warnings(held_out: HeldOut, rows: AuditRows, score: float) -> list[str]:
-    found, metric, constant = [], held_out.probe.plan.metric, held_out.constant_score()
+def _warnings(judged: OutOfFold, rows: AuditRows, score: float) -> list[str]:
+    found, metric, constant = [], judged.metric, judged.constant_score()
     if not beats(metric, score, constant):
         found.append(
             f"The probe does not beat a constant answer ({metric} {score:.4f} against "

@@ -6,21 +6,24 @@ from typing import Any
 import numpy as np
 
 from nlptrials import console
-from nlptrials.config.encoders import is_encoder, prefix_of
 from nlptrials.config.experiment import Experiment, Harness
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.searcher import Searcher
+from nlptrials.data.corpus import Dataset
 from nlptrials.data.examples import Corpus, Examples
-from nlptrials.project.language import is_english
-from nlptrials.project.lengths import sample_texts
-from nlptrials.project.recipe import choose_encoder
+from nlptrials.io.cache import Cache
+from nlptrials.probe.model import Probe
+from nlptrials.recipe.facts import DataFacts
+from nlptrials.recipe.plan import Plan, prepare
+from nlptrials.recipe.start import Start
 from nlptrials.tasks.base import Array
-from nlptrials.training.plan import Plan, prepare
-from nlptrials.training.probe import Probe
 
-READING = {"max_seq_length", "truncation", "max_windows"}
-OWN_ENCODER = {"model_name_or_path", "tokenizer_name", "prefix", "remove_padding"}
-LONGEST = 512  # Tokens that each of the default encoders reads.
+# The settings that a probe reads: with any encoder, and with the experiment's own.
+OF_ANY_PROBE = {"plugins", "truncation", "max_windows", "names_as_rows", "class_weights"}
+OF_THE_ENCODER = {
+    *("model_name_or_path", "tokenizer_name", "prefix", "pooling"),
+    *("max_seq_length", "remove_padding"),
+}
 
 
 class AuditProbe(Probe):
@@ -34,43 +37,42 @@ class AuditProbe(Probe):
 
 
 def probe_plan(experiment: Experiment, corpus: Corpus) -> Plan:
-    """With the experiment's model if that is an untrained sentence encoder, or else `init`'s."""
+    """With the experiment's model if that is an untrained sentence encoder, or the recipe's."""
     asked = experiment.hyperparameters
-    name, why = asked.model_name_or_path, "The experiment's model is no sentence encoder"
-    pools = asked.probe or asked.pools_mean or (name and is_encoder(name))
-    if name and pools and not asked.model_type:
-        own = asked.model_dump(include=READING | OWN_ENCODER, exclude_unset=True, exclude_none=True)
-        plan = _plan(experiment, corpus, own)
-        if plan.settings.probe and plan.source.schema is None:
+    dataset = Dataset(corpus.schema, corpus.metric, corpus.train, lambda _: corpus)
+    if asked.model_name_or_path is None and asked.model_type is None:
+        return _plan(experiment, dataset, OF_ANY_PROBE | {"prefix", "max_seq_length"})
+    data = DataFacts.of(dataset, experiment)
+    model = Start.of(asked, data).facts(asked, data, Cache.open(experiment.data.cache))
+    why = "The experiment's model is no sentence encoder"
+    pools = model.sentence_encoder or asked.probe or asked.pools
+    if pools and asked.model_name_or_path and not model.family.new:
+        plan = _plan(experiment, dataset, OF_ANY_PROBE | OF_THE_ENCODER)
+        if plan.source.schema is None:
             return plan
-        if plan.source.schema is not None:
-            why = f"{name} was trained for labels, perhaps on these rows"
-    english = is_english([" ".join(row) for row in sample_texts([corpus.train])])
-    encoder = choose_encoder(corpus.schema, english)[0]
+        why = f"{asked.model_name_or_path} was trained for labels, perhaps on these rows"
+    plan = _plan(experiment, dataset, OF_ANY_PROBE)
     console.say(
-        f"{why}, so the audit uses {encoder}. To choose one, set "
+        f"{why}, so the audit uses {plan.source.name}. To choose one, set "
         "hyperparameters.model_name_or_path and hyperparameters.probe=true."
     )
-    settings = asked.model_dump(include=READING) | {"model_name_or_path": encoder}
-    settings["max_seq_length"] = min(asked.max_seq_length, LONGEST)
-    return _plan(experiment, corpus, settings)
+    return plan
 
 
-def _plan(experiment: Experiment, corpus: Corpus, settings: dict[str, Any]) -> Plan:
+def _plan(experiment: Experiment, dataset: Dataset, kept: set[str]) -> Plan:
+    """The recipe fills in the rest, as it does for `run`."""
     asked = experiment.hyperparameters
-    settings = {"prefix": prefix_of(settings["model_name_or_path"]), **settings, "probe": True}
-    settings |= {"plugins": asked.plugins, **(asked.model_extra or {})}
-    if corpus.train.gold.ndim == 2:  # Each of several labels is rare beside its absence.
-        settings["class_weights"] = "balanced"
-    given = {key: value for key, value in settings.items() if value is not None}
+    settings: dict[str, Any] = {key: value for key, value in asked.given().items() if key in kept}
+    settings |= {**(asked.model_extra or {}), "probe": True, "epochs": 0}
+    if settings.get("pooling") == "first":
+        del settings["pooling"]
     alone = dataclasses.replace(
-        experiment,
-        data=experiment.data.model_copy(update={"unlabeled": None}),
-        hyperparameters=Hyperparameters.parse("hyperparameters", given),
+        experiment.with_data({"unlabeled": None, "folds": False}),
+        hyperparameters=Hyperparameters.parse("hyperparameters", settings),
         space={},
         searcher=Searcher(),
         harness=Harness(),
     )
-    plan = prepare(alone, corpus=corpus)
+    plan = prepare(alone, dataset=dataset)
     metric = experiment.searcher.metric
     return dataclasses.replace(plan, metric=metric) if metric in plan.task.metric_names else plan

@@ -8,25 +8,25 @@ import numpy as np
 import torch
 
 from nlptrials.analysis.compare.classes import marks
-from nlptrials.analysis.compare.scored import Scored
 from nlptrials.data.examples import named
-from nlptrials.project.audit.held_out import HeldOut
+from nlptrials.project.audit.out_of_fold import OutOfFold
 from nlptrials.project.audit.rows import AuditRows
+from nlptrials.tasks.held_out import Scored
 
 FAR_OFF = 2.5  # Standard deviations of a regression's error.
 MEDIAN_SQUARE = 0.455  # Of a standard normal variable. Wrong labels hardly move a median.
 MOST_CONFUSIONS = 50
 
 
-def suspects(held_out: HeldOut, rows: AuditRows) -> list[dict[str, Any]]:
+def suspects(judged: OutOfFold, rows: AuditRows) -> list[dict[str, Any]]:
     """Ranked by their held-out loss: for a class, by how unlikely the probe finds it."""
-    task, train = held_out.task, rows.corpus.train
+    task, train = judged.task, rows.corpus.train
     # Each of several labels is judged by its distance from its own threshold.
-    logits = held_out.probe.plan.task.adopted(held_out.logits, task)
+    logits = judged.probe.task.adopted(judged.logits, task)
     losses = task.losses(torch.tensor(logits).double(), torch.tensor(train.gold)).numpy()
-    usual = np.median(losses[held_out.fitted]) / MEDIAN_SQUARE
+    usual = np.median(losses[judged.fitted]) / MEDIAN_SQUARE
     found = []
-    for at, answer in enumerate(Scored(task, held_out.logits, train).answers()):
+    for at, answer in enumerate(Scored(task, judged.logits, train).answers()):
         if losses[at] > FAR_OFF**2 * usual if task.gives_value else not task.is_right(answer):
             found.append(
                 {
@@ -41,14 +41,14 @@ def suspects(held_out: HeldOut, rows: AuditRows) -> list[dict[str, Any]]:
     return sorted(found, key=lambda suspect: -suspect["score"])
 
 
-def confusions(held_out: HeldOut) -> list[dict[str, Any]]:
+def confusions(judged: OutOfFold) -> list[dict[str, Any]]:
     """The commonest pairs of a missed label and one that was predicted in its place."""
-    task = held_out.task
+    task = judged.task
     if not task.schema.labels:
         return []
     pairs = collections.Counter[tuple[str, str]]()
     sizes = collections.Counter[str]()
-    for answer in Scored(task, held_out.logits[held_out.fitted], held_out.examples).answers():
+    for answer in Scored(task, judged.logits[judged.fitted], judged.examples).answers():
         gold, predicted = ({label for (label,) in own} for own in marks(task, answer))
         sizes.update(gold)
         pairs.update(itertools.product(sorted(gold - predicted), sorted(predicted - gold)))

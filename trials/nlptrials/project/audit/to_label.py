@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 
 from nlptrials.data.examples import Examples, named
-from nlptrials.project.audit.held_out import HeldOut
+from nlptrials.project.audit.out_of_fold import OutOfFold
 from nlptrials.tasks.base import Array
 
 NEAR_DUPLICATE = 0.9  # The cosine of two centred embeddings.
 
 
-def to_label(held_out: HeldOut, unlabeled: Examples, count: int) -> list[dict[str, Any]]:
-    probe, task = held_out.probe, held_out.task
-    known = np.isin(unlabeled.text_hashes(), probe.plan.corpus.train.text_hashes())
+def to_label(judged: OutOfFold, unlabeled: Examples, count: int) -> list[dict[str, Any]]:
+    probe, task = judged.probe, judged.task
+    known = np.isin(unlabeled.text_hashes(), probe.train.text_hashes())
     firsts = np.sort(np.unique(unlabeled.text_hashes(), return_index=True)[1])
     pool = unlabeled.take(firsts[~(known | unlabeled.blank())[firsts]])
     if not len(pool):
         return []
     features = probe.embed(pool)
-    logits, centre = probe.logits(features, held_out.head), probe.features.mean(0)
-    order = np.argsort(_certainty(held_out, features, logits), kind="stable")
-    rows = _distinct(order, _unit(features - centre), _unit(probe.features - centre), count)
+    logits, centre = judged.head.logits(features), probe.embeddings.mean(0)
+    order = np.argsort(_certainty(judged, features, logits), kind="stable")
+    rows = _distinct(order, _unit(features - centre), _unit(probe.embeddings - centre), count)
     picked = pool.take(rows)
     return [
         {**named(texts), "suggested": task.answer_of(prediction)}
@@ -31,17 +31,17 @@ def to_label(held_out: HeldOut, unlabeled: Examples, count: int) -> list[dict[st
     ]
 
 
-def _certainty(held_out: HeldOut, features: Array, logits: Array) -> Array:
+def _certainty(judged: OutOfFold, features: Array, logits: Array) -> Array:
     """For each row, how far the probe is from another answer."""
-    probe = held_out.probe
-    if held_out.examples.gold.ndim == 2:
-        certainty = np.abs(probe.plan.task.adopted(logits, held_out.task)).min(1)
+    probe = judged.probe
+    if judged.task.takes_several_labels:
+        certainty = np.abs(probe.task.adopted(logits, judged.task)).min(1)
     elif logits.shape[1] > 1:
         certainty = np.ptp(np.partition(logits, -2, axis=1)[:, -2:], axis=1)
     else:  # A value has no probability, but the folds' probes can disagree about it.
-        splits = map(held_out.folds.split, held_out.folds.numbers)
-        heads = [probe.fit(held_out.fitted[trained]) for trained, _ in splits]
-        certainty = -np.std([probe.logits(features, head)[:, 0] for head in heads], axis=0)
+        splits = map(judged.folds.split, judged.folds.numbers)
+        heads = [probe.fit(judged.fitted[trained]) for trained, _ in splits]
+        certainty = -np.std([head.logits(features)[:, 0] for head in heads], axis=0)
     return np.asarray(certainty)
 
 

@@ -8,22 +8,24 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from nlptrials import console
 from nlptrials.config.cluster import LOG_POLICY
-from nlptrials.config.document import Document, dump_document, override
-from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment, parse_experiment
-from nlptrials.data.corpus import load_corpus
+from nlptrials.config.document import Document, dump_document
+from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment
+from nlptrials.data.corpus import load_corpus, read_dataset
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Output
 from nlptrials.io.tables.folders import visible_files
+from nlptrials.models.spec import family_of
 from nlptrials.project.bundle.inputs import Inputs
 from nlptrials.project.bundle.stage import OFFLINE, Stage
 from nlptrials.project.bundle.wheels import download_wheels
+from nlptrials.recipe.facts import DataFacts
+from nlptrials.recipe.metric import choose_metric
+from nlptrials.recipe.plan import prepare
+from nlptrials.recipe.resolve import FOLDS_NEED_RUN, MODEL_DECIDING_KEYS
+from nlptrials.recipe.start import Start
 from nlptrials.tasks import task_for
-from nlptrials.training.folds import FOLDS_NEED_RUN
-from nlptrials.training.metric import choose_metric
-from nlptrials.training.plan import prepare
 
 HERE = Path(__file__).parent
 PACKAGE = HERE.parents[1]
@@ -35,17 +37,19 @@ def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str
     """Write the context to `out`, whole or not at all, and say how to submit it."""
     output = Output.new_folder(out, "a bundle")
     target = output.target
-    experiment = _without_folds(experiment)
+    if experiment.data.fold_count:
+        raise UserError(FOLDS_NEED_RUN)
     stage = Stage(target, offline)
     sources = (file for file in visible_files(PACKAGE) if "__pycache__" not in file.parts)
     stage.upload("nlptrials", {file.as_posix(): PACKAGE / file for file in sources})
     inputs = Inputs(experiment, stage, Cache.open(experiment.data.cache))
     data, data_left = inputs.data(), list(inputs.left_to_cluster)
+    model = _default_model(experiment, inputs, data_left)
     document = {
         **experiment.document,
         "entrypoint": experiment.document.get("entrypoint") or ENTRYPOINT,
         "data": data,
-        "hyperparameters": inputs.hyperparameters(),
+        "hyperparameters": inputs.hyperparameters(model),
         "searcher": _searcher(experiment, inputs, data_left),
         "environment": _environment(experiment.document, stage),
         "log_policies": _log_policies(experiment.document),
@@ -72,20 +76,35 @@ def bundle(experiment: Experiment, out: Path, offline: bool = False) -> dict[str
     }
 
 
-def _without_folds(experiment: Experiment) -> Experiment:
-    if not experiment.data.folds:
-        return experiment
-    if experiment.document["data"]["folds"] != "auto":
-        raise UserError(FOLDS_NEED_RUN)
-    console.say("data.folds is auto, so on the cluster a validation share takes the folds' place.")
-    return parse_experiment(override(experiment.document, {"data.folds": None}))
+def _default_model(experiment: Experiment, inputs: Inputs, data_left: list[str]) -> str | None:
+    """The model that the recipe will choose, if the experiment names none and that can be told."""
+    given, offline = experiment.hyperparameters, inputs.stage.offline
+    if given.model_name_or_path is not None:
+        return None
+    searched = sorted(experiment.space.keys() & MODEL_DECIDING_KEYS)
+    if searched and offline:
+        raise UserError(
+            f"hyperparameters.{searched[0]} is a range, so each trial would download its default "
+            "model. With --offline, name the model, or search model_name_or_path."
+        )
+    if searched:
+        return None
+    if not data_left:
+        data = DataFacts.of(read_dataset(experiment.data, inputs.cache), experiment)
+        return Start.of(given, data).name
+    if offline and not (given.model_type and family_of(given.model_type).new):
+        raise UserError(
+            f"The default model depends on the data, and {data_left[0]} is not here. With "
+            "--offline, name one in hyperparameters.model_name_or_path."
+        )
+    return None
 
 
 def _searcher(experiment: Experiment, inputs: Inputs, data_left: list[str]) -> Document:
     """The searcher with its metric, which the master requires. Checks the inputs that are local."""
     searcher = experiment.searcher
     if not inputs.left_to_cluster:
-        searcher = prepare(experiment).experiment.searcher
+        searcher = prepare(experiment, one_model=True).experiment.searcher
     elif not data_left:
         corpus = load_corpus(experiment.data, inputs.cache)
         searcher = searcher.with_metric(choose_metric(searcher, corpus, task_for(corpus.schema)))

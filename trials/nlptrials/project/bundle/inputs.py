@@ -24,7 +24,7 @@ from nlptrials.io.hub import is_hub_name
 from nlptrials.io.tables.folders import visible_files
 from nlptrials.io.tables.sources import display_name, fetch, is_remote
 from nlptrials.models.folder import files_of, find_model, find_tokenizer
-from nlptrials.models.spec import default_model
+from nlptrials.models.sentence_encoder import encoder_files, is_known_encoder
 from nlptrials.project.bundle.stage import Stage
 
 
@@ -56,18 +56,11 @@ class Inputs:
                 section[key] = self._file(f"data.{key}", location)
         return self._benchmarks(benchmarks, section) if benchmarks else section
 
-    def hyperparameters(self) -> Document:
+    def hyperparameters(self, default_model: str | None) -> Document:
         section = dict(self.experiment.document["hyperparameters"])
         settings = self.experiment.hyperparameters
-        if settings.model_name_or_path is None:
-            if "model_type" in self.experiment.space:
-                if self.stage.offline:
-                    raise UserError(
-                        "hyperparameters.model_type is a range, so each trial would download its "
-                        "default model. With --offline, search model_name_or_path instead."
-                    )
-            elif default := default_model(settings.model_type):
-                section["model_name_or_path"] = default
+        if default_model:
+            section["model_name_or_path"] = default_model
         for key in MODEL_KEYS:
             if key in section:
                 staged = partial(self._model, weights=key != "tokenizer_name")
@@ -158,9 +151,12 @@ class Inputs:
             return name
         if (name, weights) not in self._models:
             folder = (find_model if weights else find_tokenizer)(name, self.cache)
-            files = {file.name: file for file in files_of(folder, weights)}
+            needed = [*files_of(folder, weights), *encoder_files(folder)]
+            files = {file.relative_to(folder).as_posix(): file for file in needed}
             short = re.sub(r"[^\w.-]", "_", Path(name).name)
             place = f"models/{len(self._models) + 1}-{short}"
+            if is_known_encoder(name):  # It may be known by its name alone, so that is kept.
+                place += f"/{Path(name).parent.name}/{short}"
             self._models[name, weights] = self.stage.bulky(place, files)
         return self._models[name, weights]
 

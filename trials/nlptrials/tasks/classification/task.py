@@ -10,7 +10,7 @@ import numpy as np
 import scipy
 
 from nlptrials.data.examples import Examples
-from nlptrials.tasks.base import CONFIDENCE_KEYS, Array, Prediction, Scorer, Task
+from nlptrials.tasks.base import Array, Prediction, Scorer, Task
 from nlptrials.tasks.classification.labels import READER
 from nlptrials.tasks.confident import ConfidentTask
 from nlptrials.tasks.counts import Counts
@@ -38,7 +38,6 @@ for row in logits:
     confidence = 1 / sum(math.exp(logit - max(row)) for logit in row)
     accepted = task["min_confidence"] is not None and confidence >= task["min_confidence"]
     print(task["labels"][row.index(max(row))], "accepted" if accepted else "not accepted")"""
-    confidence_keys = CONFIDENCE_KEYS
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -79,7 +78,7 @@ for row in logits:
             {"label": labels[chosen], "probabilities": dict(zip(labels, row, strict=True))}
             for chosen, row in found
         ]
-        return self.with_accepted(predictions, logits) if self.abstains else predictions
+        return self.with_accepted(predictions, logits)
 
     def confidences(self, logits: Array) -> Array:
         chances: Array = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)

@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from nlptrials.data.examples import Examples
-from nlptrials.tasks.base import CONFIDENCE_KEYS, Array, ClassWeights, Prediction, Scorer, Task
+from nlptrials.tasks.base import Array, ClassWeights, Prediction, Scorer, Task
 from nlptrials.tasks.confidence import Graded
 from nlptrials.tasks.confident import ConfidentTask
 from nlptrials.tasks.counts import Counts
@@ -46,7 +46,6 @@ for row in logits:
     accepted = task["min_confidence"] is not None and confidence >= task["min_confidence"]
     labels = [label for label, yes in zip(task["labels"], chosen) if yes]
     print(labels, "accepted" if accepted else "not accepted")"""
-    confidence_keys = CONFIDENCE_KEYS
 
     @property
     def metric_names(self) -> tuple[str, ...]:
@@ -67,14 +66,14 @@ for row in logits:
 
     def adopted(self, logits: Array, other: Task) -> Array:
         ours, theirs = (
-            scipy.special.logit(task.schema.thresholds or 0.5) for task in (self, other)
+            scipy.special.logit(task.decision.thresholds or 0.5) for task in (self, other)
         )
         shifted: Array = logits - theirs + ours
         return shifted
 
     def _chosen(self, logits: Array) -> Array:
         chosen: Array = scipy.special.expit(logits.astype(float)) >= np.array(
-            self.schema.thresholds or 0.5
+            self.decision.thresholds or 0.5
         )
         return chosen
 
@@ -126,7 +125,9 @@ for row in logits:
         f1 = [_counts(probabilities >= threshold, targets).f1() for threshold in THRESHOLDS]
         best = np.array(THRESHOLDS)[np.argmax(f1, axis=0)]
         thresholds = np.where(targets.sum(0) >= FEWEST_POSITIVES_TO_TUNE, best, 0.5)
-        return type(self)(dataclasses.replace(self.schema, thresholds=thresholds.tolist()))
+        return self.with_decision(
+            dataclasses.replace(self.decision, thresholds=thresholds.tolist())
+        )
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         probabilities = scipy.special.expit(logits.astype(float)).tolist()
@@ -134,7 +135,7 @@ for row in logits:
             {"labels": labels, "probabilities": dict(zip(self.schema.labels, row, strict=True))}
             for labels, row in zip(self.gold(self._chosen(logits)), probabilities, strict=True)
         ]
-        return self.with_accepted(predictions, logits) if self.abstains else predictions
+        return self.with_accepted(predictions, logits)
 
     def confidence(self, prediction: Prediction) -> float:
         """The probability of the least certain of its yes-or-no decisions."""

@@ -1,5 +1,1 @@
-"""Every workaround for Determined, and every use of its private names."""
-
-from nlptrials.training.determined.version import check_private_names
-
-check_private_names()
+"""Every workaround for Determined 0.38, and every use of its private names."""

@@ -9,8 +9,8 @@ import torch
 from determined import core, pytorch
 from determined.common import storage
 
-from nlptrials.config.experiment import Experiment, parse_experiment
-from nlptrials.training.plan import Plan
+from nlptrials.config.experiment import Experiment, parse_trial
+from nlptrials.recipe.plan import Plan
 
 
 def experiment_of(context: pytorch.PyTorchTrialContext) -> Experiment:
@@ -18,7 +18,7 @@ def experiment_of(context: pytorch.PyTorchTrialContext) -> Experiment:
     document = context._exp_conf or {}
     drawn = context._hparams or {}
     settings = {**(document.get("hyperparameters") or {}), **drawn}
-    return parse_experiment({**document, "hyperparameters": settings}, one_trial=True)
+    return parse_trial(document, settings)
 
 
 def plain(setting: Any) -> Any:
@@ -40,9 +40,8 @@ def trial_settings(config: Mapping[str, Any], drawn: Mapping[str, Any]) -> dict[
 def cluster_trial(info: determined.ClusterInfo) -> tuple[Experiment, int]:
     """What the master asks this trial to train, and the steps that it has done."""
     settings = trial_settings(info.trial._config, info.trial.hparams)
-    document = {**info.trial._config, "hyperparameters": settings}
     done = info.trial._steps_completed if info.latest_checkpoint else 0
-    return parse_experiment(document, one_trial=True), done
+    return parse_trial(info.trial._config, settings), done
 
 
 def local_core(
@@ -67,7 +66,7 @@ class TrialContext(pytorch.PyTorchTrialContext):
             hparams=plan.settings.model_dump(exclude_none=True),
             slots_per_trial=1,  # Otherwise it rounds the batch size down to a multiple of this.
             num_gpus=0,
-            exp_conf=plan.experiment.filled(),
+            exp_conf=plan.experiment.to_document(),
             aggregation_frequency=1,
             steps_completed=0,
             managed_training=True,

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import logging
 import pickle
 from collections.abc import Callable, Iterator
@@ -156,6 +157,17 @@ def saved_digests(checkpoint: Path) -> dict[str, str]:
         state = torch.load(checkpoint / "state_dict.pth", "cpu", weights_only=True, mmap=True)
         return dict(state["callbacks"]["supervisor"]["digests"])
     except (OSError, EOFError, RuntimeError, KeyError, pickle.UnpicklingError) as error:
+        raise UserError(
+            f"The checkpoint is damaged, or nlptrials did not write it: {first_line(error)}"
+        ) from error
+
+
+def saved_config(checkpoint: Path) -> dict[str, Any]:
+    """The `data` and `hyperparameters` that a checkpoint was trained with, defaults included."""
+    try:
+        config = json.loads((checkpoint / "load_data.json").read_bytes())["experiment_config"]
+        return {section: dict(config[section]) for section in ("data", "hyperparameters")}
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(
             f"The checkpoint is damaged, or nlptrials did not write it: {first_line(error)}"
         ) from error

@@ -13,6 +13,7 @@ from determined import core
 from torch.distributed import PrefixStore  # type: ignore[attr-defined]
 from torch.distributed.rendezvous import rendezvous
 
+from nlptrials.environment import world_size
 from nlptrials.errors import Interrupted
 from nlptrials.training.determined.network import interface_variables
 
@@ -53,10 +54,6 @@ class Ranks(core.DistributedContext):
 
     def close(self) -> None:
         """Whoever made the process group ends it."""
-
-
-def world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", "1")) if "RANK" in os.environ else 1
 
 
 @contextlib.contextmanager

@@ -10,8 +10,8 @@ from filelock import FileLock
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
+from nlptrials.runs.identity import FREE_KEYS
 from nlptrials.training.callbacks import Run
-from nlptrials.training.run_folder import FREE_KEYS
 from nlptrials.training.tracking.outbox import SECONDS_TO_WAIT, Refused, Update
 
 ID = "nlptrials.id"  # The tag by which any process finds a run again.

@@ -1,0 +1,267 @@
+"""What `run` chooses for a file, and what `init` writes of it."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+import nlptrials
+from nlptrials.config.experiment import load_experiment
+from nlptrials.recipe.language import is_english
+from nlptrials.recipe.plan import prepare
+from support.saved import save
+from support.tiny import SAMPLE, as_sentence_encoder, sample_rows, write_csv
+from support.training import LSTM, changed, write_config
+
+E5, INTENTS = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L12-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+DISTILBERT = "distilbert/distilbert-base-uncased"
+MULTILINGUAL_DISTILBERT = "distilbert/distilbert-base-multilingual-cased"
+
+
+@pytest.fixture
+def offline(tiny, tmp_path, monkeypatch):
+    """A folder is preferred to the hub model of the same name."""
+    monkeypatch.chdir(tmp_path)
+    for name in (E5, INTENTS, MULTILINGUAL):
+        as_sentence_encoder(tiny("bert"), name)
+    for name in (DISTILBERT, MULTILINGUAL_DISTILBERT):
+        shutil.copytree(tiny("distilbert"), name)
+
+
+@pytest.fixture
+def bare(offline, tmp_path):
+    """An experiment that names only a file, with so many rows of each label."""
+
+    def config(counts, text="where is my order number"):
+        rows = [
+            [f"{text} {k} {n}", name] for k, name in enumerate(counts) for n in range(counts[name])
+        ]
+        return {"data": {"train": str(save(tmp_path, [["text", "label"], *rows]))}}
+
+    return config
+
+
+def topics(count, rows):
+    return {f"topic_{chr(97 + n // 26)}{chr(97 + n % 26)}": rows for n in range(count)}
+
+
+def planned(config, data=(), **settings):
+    return prepare(load_experiment(changed(config, data, **settings)))
+
+
+def folds_of(plan):
+    return plan.corpus.folds.count if plan.corpus.folds else 0
+
+
+@pytest.mark.parametrize(
+    ("counts", "model", "probe", "epochs", "folds"),
+    [
+        (topics(3, 10), E5, True, 0, 5),
+        (topics(6, 64), E5, True, 4, 0),
+        (topics(77, 10), INTENTS, True, 0, 5),
+        (topics(77, 60), INTENTS, True, 4, 0),
+        (topics(150, 10), INTENTS, True, 2, 3),
+        (topics(2, 2000), DISTILBERT, False, 3, 0),
+    ],
+)
+def test_a_bare_file_gets_the_manuals_table(bare, counts, model, probe, epochs, folds):
+    plan = planned(bare(counts))
+    found = (plan.source.name, plan.settings.probe, plan.settings.epochs, folds_of(plan))
+    assert found == (model, probe, epochs, folds) and plan.settings.calibrate
+
+
+def test_pairs_and_another_language_get_their_own_models(bare, tmp_path):
+    pairs = [[f"the first {n}", f"and the second {n}", n % 2] for n in range(40)]
+    file = save(tmp_path, [["sentence1", "sentence2", "label"], *pairs], "pairs.csv")
+    assert planned({"data": {"train": str(file)}}).source.name == DISTILBERT
+    german = bare(topics(3, 10), text="Die Suppe ist nicht gut")
+    assert planned(german).source.name == MULTILINGUAL
+    assert planned(german, probe=False).source.name == MULTILINGUAL_DISTILBERT
+
+
+@pytest.mark.parametrize(
+    ("texts", "english"),
+    [
+        (["The café was closed when we came"], True),
+        (["USB cable 2m black", "12345", "😀", "refund pls"], True),
+        (["Le colis est arrivé cassé"], False),
+        (["Посылка не пришла"], False),
+        (["iPhone 包裹还没有到"], False),
+        (["Kifurushi changu hakijafika bado na nimesubiri kwa wiki mbili"], False),
+        (["Morutabana o ne a re bana ba a ithuta sentle mo sekolong gompieno."], False),
+        (["My parcel never came"] * 7 + ["Het pakket is niet aangekomen"] * 3, False),
+    ],
+)
+def test_english_is_told_from_other_languages(texts, english):
+    assert is_english(texts) == english
+
+
+def test_long_texts_get_a_longer_limit_and_keep_both_ends(bare):
+    for words, length, truncation in (
+        (5, 128, "head"),
+        (200, 256, "head"),
+        (600, 512, "head_tail"),
+    ):
+        plan = planned(bare(topics(2, 10), text="my " * words), model_name_or_path=DISTILBERT)
+        assert (plan.encoder.max_length, plan.encoder.truncation) == (length, truncation)
+
+
+@pytest.mark.parametrize(
+    ("names", "used"),
+    [(["lost_card", "refund"], True), (["class_1", "class_2"], False), (["yes", "no"], False)],
+)
+def test_names_are_rows_only_if_they_say_something(bare, names, used):
+    assert planned(bare(dict.fromkeys(names, 10))).settings.names_as_rows == used
+
+
+def test_rare_labels_are_weighted_unless_that_is_turned_off(bare):
+    assert planned(bare({"spam": 30, "ham": 35})).label_weights is None
+    rare = bare({"spam": 5, "ham": 60})
+    assert planned(rare).label_weights.tolist() == pytest.approx([65 / 120, 65 / 10])
+    assert planned(rare, class_weights=False).label_weights is None
+
+
+def test_only_a_length_or_a_part_that_needs_steps_fine_tunes_a_probe(bare):
+    few = bare(topics(3, 10))
+    for setting in ({"epochs": 1}, {"num_training_steps": 3}, {"lora_rank": 2}):
+        assert planned(few, **setting).schedule.steps > 0
+    idle = planned(few, weight_decay=0.1, schedule="linear")
+    assert idle.schedule.steps == 0 and "do nothing: weight_decay. " in idle.warnings[0]
+
+
+def test_rows_too_few_for_folds_get_a_validation_share(bare):
+    few = bare({"spam": 2, "ham": 2})
+    assert folds_of(planned(few)) == 0
+    with pytest.raises(nlptrials.UserError, match=r"data\.folds is 5"):
+        planned(few, {"folds": 5})
+
+
+def test_each_model_of_a_grid_gets_its_own_recipe_and_all_get_the_same_rows(bare):
+    models = {"type": "categorical", "vals": [E5, INTENTS, DISTILBERT]}
+    grid = changed(bare(topics(3, 10)), model_name_or_path=models) | {"searcher": {"name": "grid"}}
+    result = nlptrials.run(grid, out="grid")
+    found = [(t["hyperparameters"].get("prefix"), t["steps"] > 0) for t in result["trials"]]
+    assert found == [("query: ", False), (None, False), (None, True)]
+    assert {trial["status"] for trial in result["trials"]} == {"completed"}
+    assert "folds" not in result  # DistilBERT would have none by itself.
+
+
+def test_a_grid_of_probes_fits_each_with_its_folds_in_one_go(bare):
+    models = {"type": "categorical", "vals": [E5, INTENTS]}
+    grid = changed(bare(topics(3, 10)), model_name_or_path=models) | {"searcher": {"name": "grid"}}
+    result = nlptrials.run(grid, out="grid")
+    assert len(result["folds"]) == 5 and nlptrials.load("grid").predict("my order")
+    assert nlptrials.run("grid/best.yaml", out="again")["metrics"] == result["metrics"]
+
+
+@pytest.mark.parametrize(("model", "folds"), [(E5, 3), (DISTILBERT, 0)])
+def test_a_student_has_folds_only_if_its_teacher_had(bare, model, folds):
+    few = bare(topics(3, 10))
+    nlptrials.run(few, {"hyperparameters.model_name_or_path": model}, out="big")
+    assert folds_of(planned(few, teacher="big", **LSTM)) == folds
+
+
+def test_a_paused_run_keeps_the_defaults_that_it_began_with(bare, monkeypatch):
+    class Stop(nlptrials.Callback):
+        def on_step(self, run, step, metrics):
+            if step == 3:
+                raise KeyboardInterrupt
+
+    plain = changed(bare(topics(3, 10)), model_name_or_path=DISTILBERT, weight_decay=0.1)
+    with pytest.raises(KeyboardInterrupt):
+        nlptrials.run(plain, out="run", callbacks=[Stop()])
+    monkeypatch.setattr("nlptrials.recipe.resolve.SMALL_BATCH", 8)
+    with pytest.raises(nlptrials.UserError, match=r"config: hyperparameters\.weight_decay was 0"):
+        nlptrials.run(changed(plain, weight_decay=None), out="run")
+    assert nlptrials.run(plain, out="run")["hyperparameters"]["global_batch_size"] == 16
+
+
+def uncommented(text):
+    return yaml.safe_load(re.sub(r"(?m)^  # (\w+: )", r"  \1", text))
+
+
+@pytest.mark.parametrize("counts", [topics(3, 10), {"spam": 80, "ham": 400}, topics(2, 2000)])
+def test_init_shows_what_run_chooses_and_writes_none_of_it(cli, bare, counts):
+    printed = cli("init", bare(counts)["data"]["train"]).out
+    written, shown = yaml.safe_load(printed), uncommented(printed)
+    assert not written["hyperparameters"] and not {"folds", "validation"} & set(written["data"])
+    assert {"model_name_or_path", "epochs", "learning_rate"} <= set(shown["hyperparameters"])
+    one, other = (planned(config).experiment for config in (written, shown))
+    assert (one.data, one.hyperparameters) == (other.data, other.hyperparameters)
+
+
+def test_naming_another_model_in_inits_experiment_is_as_naming_it_to_init(cli, bare):
+    file, named = bare(topics(3, 10))["data"]["train"], {"model_name_or_path": DISTILBERT}
+    later = planned(cli("init", file, "--json").json, **named)
+    printed = cli("init", file, f"hyperparameters.model_name_or_path={DISTILBERT}").out
+    assert later.settings == planned(uncommented(printed)).settings
+    assert (later.settings.prefix, later.settings.probe, later.schedule.steps) == (None, False, 20)
+
+
+def test_the_yaml_says_why(cli, offline):
+    printed = cli("init", SAMPLE).out
+    assert "# In English" in printed and "# With 102 rows a label" in printed
+
+
+def test_init_works_before_the_model_can_be_had(cli, offline, publish):
+    done = cli("init", SAMPLE, "hyperparameters.model_name_or_path=org/private")
+    assert yaml.safe_load(done.out)["hyperparameters"] == {"model_name_or_path": "org/private"}
+    assert "cannot show what `run` will choose" in done.err
+
+
+def test_a_models_prompt_stays_in_its_comment(cli, offline, tiny):
+    prompts = {"prompts": {"classification": "a\n\nb\u2028entrypoint: x\x85c: d"}}
+    as_sentence_encoder(tiny("bert"), "odd", config_sentence_transformers=prompts)
+    document = yaml.safe_load(cli("init", SAMPLE, "hyperparameters.model_name_or_path=odd").out)
+    assert document["hyperparameters"] == {"model_name_or_path": "odd"}
+
+
+@pytest.mark.parametrize("kind", ["classification", "multi_label", "regression", "tiny"])
+def test_what_init_writes_runs_unedited(cli, offline, kind):
+    rows = sample_rows()[: 6 if kind == "tiny" else 40]
+    label = {
+        "multi_label": lambda row: row["label"] + ";long" * (len(row["text"]) > 80),
+        "regression": lambda row: len(row["text"]) + 0.5,
+        "tiny": lambda row: ["short", "long"][rows.index(row) % 2],
+    }.get(kind, lambda row: row["label"])
+    lone = [{"text": "a class of one row", "label": "rare"}] * (kind == "classification")
+    write_csv("few.csv", [{"text": row["text"], "label": label(row)} for row in rows] + lone)
+    assert cli("init", "few.csv", "--out", "few.yaml").code == 0
+    result = cli("run", "few.yaml", "--out", "run", "--json").json
+    assert (result["steps"], result["hyperparameters"]["probe"]) == (0, True)
+    assert result["rows"]["train"] + result["rows"]["test"] == len(rows + lone) or kind == "tiny"
+    assert result["test_metrics"].keys() == result["metrics"].keys()
+
+
+def test_an_earlier_runs_recipe_goes_on_with_a_new_label(offline):
+    write_csv("old.csv", [row for row in sample_rows()[:60] if row["label"] != "billing"])
+    nlptrials.run({"data": {"train": "old.csv"}}, out="old")
+    new = {"data": {"train": write_csv("new.csv", sample_rows()[:60])}}
+    result = nlptrials.run(changed(new, model_name_or_path="old"), out="new")
+    assert result["hyperparameters"]["probe"] and len(result["schema"]["labels"]) == 4
+
+
+def test_a_bundle_resolves_as_its_experiment_does_under_the_names_that_it_gives(cli, bare, tiny):
+    as_sentence_encoder(tiny("bert"), "mine", {"pooling_mode": "cls"})
+    for number, model in enumerate((None, "mine")):
+        config = changed(bare(topics(3, 10)), {"validation": 0.2}, model_name_or_path=model)
+        assert cli("bundle", write_config("few.yaml", config), "--out", f"upload{number}").code == 0
+        there = prepare(load_experiment(Path(f"upload{number}/experiment.yaml")), one_model=True)
+        assert f"upload{number}" in there.source.name
+        here, name = planned(config), {"model_name_or_path"}
+        assert there.settings.model_dump(exclude=name) == here.settings.model_dump(exclude=name)
+
+
+@pytest.mark.hub(E5)
+def test_a_real_encoder_learns_the_tickets_from_eight_rows_of_each_label(tmp_path):
+    rows = sample_rows()
+    labels = {row["label"] for row in rows}
+    few = [row for label in labels for row in [r for r in rows if r["label"] == label][:8]]
+    data = {"train": write_csv(tmp_path / "few.csv", few)}
+    data["test"] = write_csv(tmp_path / "test.csv", [row for row in rows if row not in few][:200])
+    result = nlptrials.run({"data": data}, out=tmp_path / "run")
+    ours, tfidf = result["test_metrics"], result["baselines"]["tfidf"]["test_metrics"]
+    assert ours["accuracy"] > max(0.75, tfidf["accuracy"] + 0.1)

@@ -1,0 +1,1 @@
+"""Which model a trial starts from, and how it trains: every default, and every `auto`."""

@@ -1,0 +1,135 @@
+"""What the recipe needs to know of the data and of the model. Nothing here imports transformers."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nlptrials.config.experiment import Experiment
+from nlptrials.data.corpus import Dataset
+from nlptrials.data.examples import Schema
+from nlptrials.data.plugged import as_files
+from nlptrials.data.user_files.loading import held_out_share
+from nlptrials.io.cache import Cache
+from nlptrials.models.folder import find_model, find_tokenizer, read_model_record
+from nlptrials.models.sentence_encoder import SentenceEncoder, read_sentence_encoder
+from nlptrials.models.source import trained_pooling
+from nlptrials.models.spec import FamilySpec, family_of
+from nlptrials.models.words import read_tokenizer
+from nlptrials.recipe.language import is_english
+from nlptrials.recipe.lengths import count_tokens, sample_texts
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.layout import run_of
+from nlptrials.tasks import Task, task_for
+
+
+@dataclasses.dataclass(frozen=True)
+class DataFacts:
+    """None of them depends on whether the run has folds, so they are the same on every engine."""
+
+    task: Task
+    rows: int  # To learn from: all but the test rows.
+    train_rows: int  # Of those, the ones that a validation share leaves.
+    imbalanced: bool
+    texts: list[tuple[str, ...]]  # A sample. Empty for a benchmark.
+    is_benchmark: bool = False
+    teacher_had_folds: bool | None = None  # None unless the teacher is a run.
+
+    @classmethod
+    def of(cls, dataset: Dataset, experiment: Experiment) -> Self:
+        texts = sample_texts([dataset.rows])
+        return cls.counted(dataset.schema, dataset.metric, len(dataset.rows), texts, experiment)
+
+    @classmethod
+    def counted(
+        cls,
+        schema: Schema,
+        metric: str,
+        total: int,
+        texts: list[tuple[str, ...]],
+        experiment: Experiment,
+    ) -> Self:
+        """`total` is the rows before any are held out."""
+        data = as_files(experiment.data)
+        validation = data.holdout if data.task else data.validation or held_out_share(total)
+        test_rows, validation_rows = _rows_in(data.test, total), _rows_in(validation, total)
+        limit = data.max_train_rows or total
+        return cls(
+            task=task_for(schema),
+            rows=max(min(total - test_rows, limit), 1),
+            train_rows=max(min(total - test_rows - validation_rows, limit), 1),
+            imbalanced=metric == "f1_macro",
+            texts=[] if data.task else texts,
+            is_benchmark=data.task is not None,
+            teacher_had_folds=_had_folds(experiment.hyperparameters.teacher),
+        )
+
+    @functools.cached_property
+    def english(self) -> bool:
+        """Only found out when it is asked for, as the identifier is slow to load."""
+        return self.is_benchmark or is_english([" ".join(row) for row in self.texts])
+
+
+def _rows_in(split: float | str | None, total: int) -> int:
+    """How many of the train file's rows a split takes. A file of its own takes none."""
+    return round(split * total) if isinstance(split, float) else 0
+
+
+def _had_folds(teacher: str | None) -> bool | None:
+    run = run_of(teacher) if teacher else None
+    result = RunFolder(run).result() if run else None
+    return bool(result.folds) if result else None
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFacts:
+    name: str | None  # None for a new model that borrows no tokenizer.
+    model_type: str
+    tokens: NDArray[np.int64]  # In each of the data's sample texts.
+    max_length: int | None = None  # The longest sequence that it can read.
+    sentence_encoder: SentenceEncoder | None = None
+    built_with: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # By an earlier run.
+
+    @property
+    def family(self) -> FamilySpec:
+        return family_of(self.model_type)
+
+    @classmethod
+    def of(
+        cls,
+        name: str | None,
+        family: FamilySpec,
+        tokenizer_name: str | None,
+        data: DataFacts,
+        cache: Cache,
+    ) -> Self:
+        """`family` is the one that was asked for, or the default. A model's files may differ."""
+        if name is None:
+            return cls(None, family.name, count_tokens(data.texts, None))
+        folder = find_model(name, cache, weights=False)
+        record, config = read_model_record(folder), _config_in(folder)
+        model_type = record.model_type if record else config.get("model_type") or family.name
+        words = find_tokenizer(tokenizer_name, cache) if tokenizer_name else folder
+        tokenizer = read_tokenizer(words) if (words / "tokenizer.json").is_file() else None
+        tokens = count_tokens(data.texts, tokenizer)
+        if family.new and model_type != family.name:  # A new model borrows only its tokenizer.
+            return cls(name, family.name, tokens)
+        positions = config.get("max_position_embeddings")
+        if record is None:
+            return cls(name, model_type, tokens, positions, read_sentence_encoder(name, folder))
+        pooling = trained_pooling(record.reading)
+        encoder = SentenceEncoder(pooling) if pooling else None  # Its tokenizer adds any prompt.
+        return cls(name, model_type, tokens, positions, encoder, record.built_with())
+
+
+def _config_in(folder: Path) -> dict[str, Any]:
+    """Opening the model says what is wrong with a config that cannot be read."""
+    try:
+        return dict(json.loads((folder / "config.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}

@@ -1,0 +1,1 @@
+"""A run's files. No other code spells their names."""

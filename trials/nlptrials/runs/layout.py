@@ -1,0 +1,35 @@
+"""The names in a run folder. This imports nothing of ours, so every layer may read it."""
+
+from pathlib import Path
+
+MARK = ".run.json"  # Makes a folder a run's.
+LOCK = ".lock"
+EXPERIMENT = "experiment.yaml"
+BEST_EXPERIMENT = "best.yaml"
+RESULT = "result.json"
+REPORT = "report.html"
+PREDICTIONS = "predictions.jsonl"
+TEST_PREDICTIONS = "test_predictions.jsonl"
+MODEL = "model"  # A checkpoint has one too.
+CHECKPOINTS = "checkpoints"
+TENSORBOARD = "tensorboard"
+TRIALS = "trials"
+
+# What a run may write. Anything else in its folder is the user's.
+FILES = (
+    *(EXPERIMENT, RESULT, MODEL, CHECKPOINTS, TENSORBOARD, TRIALS),
+    *(PREDICTIONS, TEST_PREDICTIONS, REPORT, BEST_EXPERIMENT),
+    *("predictions.safetensors", "test_predictions.safetensors"),
+)
+
+
+def trial_folder(search: Path, number: int) -> Path:
+    return search / TRIALS / str(int(number))
+
+
+def run_of(model: str) -> Path | None:
+    """The run folder that a model's name stands for, or whose model/ it is."""
+    folder = Path(model).expanduser()
+    if folder.name == MODEL:
+        folder = folder.parent
+    return folder if (folder / MARK).is_file() else None

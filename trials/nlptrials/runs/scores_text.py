@@ -1,0 +1,84 @@
+"""A result's intervals and confidence in words: for the terminal, the report and the model card."""
+
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nlptrials.files import write_text
+from nlptrials.runs.result import Result
+
+CARD_HEADING = "\n## How far to trust it\n"
+
+
+def interval_text(ends: Sequence[float] | None) -> str | None:
+    return " to ".join(f"{x:.4f}" if abs(x) < 1e4 else f"{x:.4g}" for x in ends) if ends else None
+
+
+def confidence_lines(figures: Mapping[str, Any] | None, split: str) -> list[str]:
+    """`figures` are result.json's `confidence`, and `split` names the rows that they are of."""
+    if not figures:
+        return []
+    temperature = figures["temperature"]
+    how = f"at temperature {temperature:g}" if temperature else "without `calibrate`"
+    lines = [f"Calibration error is {figures['calibration_error']:.4f} on the {split} rows, {how}."]
+    if figures.get("min_confidence") is not None:
+        lines.append(_accepted(figures, split))
+    elif target := figures.get("target_precision"):
+        lines.append(f"No confidence is enough for a precision of {target:g}: no row is accepted.")
+    if outside := figures.get("out_of_scope"):
+        lines.append(
+            f"Confidence tells the {outside['rows']:,} out-of-scope rows from the others with an "
+            f"AUROC of {outside['auroc']:.4f}, and the largest logit with "
+            f"{outside['logit_auroc']:.4f}."
+        )
+        if outside.get("precision") is not None:
+            lines.append(
+                f"{outside['accepted']:.1%} of them are accepted. Counting those as wrong, the "
+                f"precision is {outside['precision']:.4f}."
+            )
+    return lines
+
+
+def _accepted(figures: Mapping[str, Any], split: str) -> str:
+    line = (
+        f"For a precision of {figures['target_precision']:g}, a row needs a confidence of "
+        f"{figures['min_confidence']:.4f}: {figures['coverage']:.1%} of the {split} rows "
+        "are accepted"
+    )
+    if figures["precision"] is not None:
+        line += f", with a precision of {figures['precision']:.4f}"
+    ends = interval_text(figures["precision_interval"])
+    return f"{line} ({ends})." if ends else f"{line}."
+
+
+def add_to_card(model: Path, result: Result) -> None:
+    """Give a published model's README the scores that follow training. It can be repeated."""
+    card, parts = model / "README.md", []
+    if not card.is_file() or result.intervals is None:
+        return
+    if result.folds:
+        parts += [
+            f"This model trained on all the rows. {len(result.folds)} like it each scored rows it "
+            "had not seen. These are the out-of-fold scores:",
+            _block(json.dumps(result.metrics, indent=2)),
+        ]
+    scores = result.test_metrics or result.metrics
+    table = [
+        f"{name:<16} {scores[name]:.4f}  ({interval_text(ends)})"
+        for name, ends in result.intervals.items()
+    ]
+    if table:
+        parts += [
+            f"The {result.headline_split} scores, with 95% intervals:",
+            _block("\n".join(table)),
+        ]
+    parts += confidence_lines(result.confidence, result.headline_split)
+    before = card.read_text(encoding="utf-8").partition(CARD_HEADING)[0]
+    write_text(card, before + CARD_HEADING + "".join(f"\n{part}\n" for part in parts))
+
+
+def _block(text: str) -> str:
+    """Indented, so that users' text is never markup."""
+    return textwrap.indent(text, "    ")
