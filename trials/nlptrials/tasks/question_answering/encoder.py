@@ -3,49 +3,29 @@
 import dataclasses
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import pyarrow as pa
 from tokenizers import Encoding, Tokenizer
 
-from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.encoder import COLUMNS, TextEncoder
+from nlptrials.data.encoder import COLUMNS
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import excerpt
+from nlptrials.tasks.windows import CHARACTERS, CHUNK_ROWS, WindowEncoder
 
-CHUNK_ROWS = 256
 WINDOW_LENGTH = 384  # The default, as in BERT's recipe for SQuAD.
 # In place of a token's characters: it is not of the context, or it stands for "no answer".
 OUTSIDE, NO_ANSWER = -1, -2
 
-_CHARACTERS = pa.large_list(pa.list_(pa.int32()))
-
 
 @dataclasses.dataclass(frozen=True)
-class QuestionEncoder(TextEncoder):
-    overlap: int = 0
-
+class QuestionEncoder(WindowEncoder):
+    overlap_divisor = 3
+    why_whole = "An answer may be anywhere."
     columns: ClassVar[pa.Schema] = pa.schema(
-        [*COLUMNS, ("starts", _CHARACTERS), ("ends", _CHARACTERS)]
+        [*COLUMNS, ("starts", CHARACTERS), ("ends", CHARACTERS)]
     )
-
-    @classmethod
-    def of(cls, tokenizer: Tokenizer, settings: Hyperparameters) -> Self:
-        length, overlap = settings.max_seq_length, settings.doc_stride
-        if overlap is not None and overlap > length // 2:
-            raise UserError(
-                f"hyperparameters.doc_stride is {overlap}: windows of {length} tokens that share "
-                f"so many would hardly move on. Set it to {length // 2} or less."
-            )
-        if settings.truncation != "windows":
-            raise UserError("An answer may be anywhere. Remove hyperparameters.truncation.")
-        overlap = length // 3 if overlap is None else overlap
-        return cls(tokenizer, length, "windows", settings.max_windows, overlap)
-
-    @cached_property
-    def digest(self) -> str:
-        return f"{super().digest} {self.overlap}"
 
     @cached_property
     def context_first(self) -> bool:
@@ -76,8 +56,7 @@ class QuestionEncoder(TextEncoder):
         room = self.max_length - len(special)
         question = question[: max(room // 2, room - len(context))]
         room -= len(question)
-        step = max(room - min(self.overlap, room // 2), 1)
-        firsts = range(0, max(len(context) - room, 0) + step, step)
+        firsts = self.window_starts(len(context), room)
         if len(firsts) > self.max_windows:
             raise UserError(
                 f"The context of {excerpt(asked)} needs {len(firsts):,} windows, and "

@@ -8,50 +8,30 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 from tokenizers import Encoding, Tokenizer, normalizers
 
-from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.encoder import COLUMNS, WINDOW_OVERLAP, TextEncoder
+from nlptrials.data.encoder import COLUMNS
 from nlptrials.data.examples import Examples, Ints
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import excerpt
 from nlptrials.tasks.token_classification.words import find_words
+from nlptrials.tasks.windows import CHARACTERS, CHUNK_ROWS, WindowEncoder
 
-CHUNK_ROWS = 256
 # In place of a word's start and end: the token is special or a space, or another window scores it.
 NO_WORD = -1
 
-_CHARACTERS = pa.large_list(pa.list_(pa.int32()))
-
 
 @dataclasses.dataclass(frozen=True)
-class WordEncoder(TextEncoder):
-    overlap: int = 0
-
+class WordEncoder(WindowEncoder):
+    overlap_divisor = 4
+    why_whole = "Every word needs a tag."
     columns: ClassVar[pa.Schema] = pa.schema(
-        [*COLUMNS, ("word_starts", _CHARACTERS), ("word_ends", _CHARACTERS)]
+        [*COLUMNS, ("word_starts", CHARACTERS), ("word_ends", CHARACTERS)]
     )
-
-    @classmethod
-    def of(cls, tokenizer: Tokenizer, settings: Hyperparameters) -> Self:
-        if settings.truncation != "windows":
-            raise UserError("Every word needs a tag. Remove hyperparameters.truncation.")
-        length, overlap = settings.max_seq_length, settings.doc_stride
-        if overlap is not None and overlap > length // 2:
-            raise UserError(
-                f"hyperparameters.doc_stride is {overlap}, which is over half of a window. "
-                f"Set it to {length // 2} or less."
-            )
-        overlap = int(length * WINDOW_OVERLAP) if overlap is None else overlap
-        return cls(tokenizer, length, "windows", settings.max_windows, overlap)
-
-    @cached_property
-    def digest(self) -> str:
-        return f"{super().digest} {self.overlap}"
 
     @cached_property
     def _composing(self) -> Tokenizer:
@@ -107,8 +87,8 @@ class WordEncoder(TextEncoder):
         """For each column, each window's values. Windows divide an overlap at its middle."""
         before, after = self._special
         room = self.max_length - before.shape[1] - after.shape[1]
-        overlap = min(self.overlap, room // 2)
-        firsts = range(0, max(tokens.shape[1] - overlap, 1), room - overlap)
+        firsts = self.window_starts(tokens.shape[1], room)
+        overlap = room - firsts.step
         if len(firsts) > self.max_windows:
             raise UserError(
                 f"The text {excerpt(text)} needs {len(firsts):,} windows, and "
