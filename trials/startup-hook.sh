@@ -50,6 +50,8 @@ nlptrials_scratch() {
 
 nlptrials_start() {
     local missing layer caches="${XDG_CACHE_HOME:-${HOME:-}/.cache}"
+    # Determined pins requests 2.31, which warns on import that it does not know chardet 7.
+    export PYTHONWARNINGS="${PYTHONWARNINGS:+$PYTHONWARNINGS,}ignore:urllib3::requests"
     # torch names its compile cache after the user, and fails if passwd has no entry for them.
     export USER="${USER:-$(id -un 2>/dev/null || true)}"
     USER="${USER:-$UID}"

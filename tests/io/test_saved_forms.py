@@ -135,11 +135,11 @@ def test_a_table_in_a_random_dialect_is_read_back_or_refused_as_ambiguous(
     ]
     content = delimited(rows, delimiter=separator, quoting=quoting, lineterminator=line_end)
     path = save(tmp_path, content.encode(encoding))
-    try:
-        found = rows_of(path)
+    try:  # One accent among made-up words does not tell the encoding, so the key does.
+        found = rows_of(path, encoding=encoding)
     except UserError as error:
         assert "Set data.quote" in str(error) or "Set data.separator" in str(error)
-        found = rows_of(path, quote="double", separator=separator)
+        found = rows_of(path, encoding=encoding, quote="double", separator=separator)
     assert found == expected
 
 
@@ -209,30 +209,6 @@ def test_an_unquoted_separator_is_text_only_in_the_last_column(tmp_path):
     rows = [("a", "one two three"), ("b", "four five; six"), ("a", "it is seven"), ("b", "x y z")]
     path = save(tmp_path, "".join(f"{label};{text}\n" for label, text in rows))
     assert rows_of(path) == [(text, label) for label, text in rows]
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Очень вкусный суп", "cp1251"),
-        ("Zupa była gorąca", "cp1250"),
-        ("Un café très réussi", "mac_roman"),
-        ("スープがおいしい", "shift_jis"),
-        ("这个汤很好喝", "gb18030"),
-    ],
-)
-def test_another_encoding_is_refused_and_not_read_as_windows_1252(tmp_path, text, encoding):
-    content = f"text,label\n{text},a\n{text}!,b\n"
-    path = save(tmp_path, content.encode(encoding))
-    with pytest.raises(UserError, match=r"line 2: .*data\.encoding"):
-        read(path)
-    assert rows_of(path, encoding=encoding)[0] == (text, "a")
-    assert rows_of(save(tmp_path, content), encoding=encoding)[0] == (text, "a")
-
-
-def test_one_line_in_another_encoding_is_named(tmp_path):
-    with pytest.raises(UserError, match="line 11: the file is UTF-8"):
-        read(save(tmp_path, CLEAN.encode() + "9,Très bon,positive\n".encode("cp1252")))
 
 
 def test_a_first_row_that_could_be_either_is_refused_until_a_key_settles_it(tmp_path):

@@ -80,6 +80,12 @@ def test_a_failed_install_stops_the_trial_and_names_the_fix(start):
     assert done.returncode and not done.stdout and "bundle --offline" in done.stderr
 
 
+def test_requests_does_not_warn_of_chardet_and_the_users_filters_stay(start):
+    script = "import requests, warnings; warnings.warn(chr(97)); warnings.warn(chr(98))"
+    said = start("", f"python3 -c '{script}'", PYTHONWARNINGS="ignore:a").stderr
+    assert "chardet" not in said and "UserWarning: a" not in said and "UserWarning: b" in said
+
+
 def test_a_user_with_no_passwd_entry_gets_a_name(start):
     script = "import getpass, pwd; pwd.getpwuid = {}.__getitem__; print(getpass.getuser())"
     assert start("", f"python3 -c '{script}'").stdout.strip()

@@ -1,6 +1,7 @@
 """Fine-tune text models from one experiment YAML, on a laptop or a Determined cluster."""
 
 import importlib
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from nlptrials.errors import RunFailed, UserError
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
         RobertaTrial,
         XLNetTrial,
     )
+
+# Determined pins requests 2.31, which warns on import that it does not know chardet 7.
+warnings.filterwarnings("ignore", message=r"urllib3 .* or chardet", module="requests")
 
 # Resolved on first use: `--help` must not import torch, nor `load` Determined.
 _MODULES = {

@@ -1,4 +1,4 @@
-"""Writes that either happen whole or not at all, and the JSON files that we keep."""
+"""Writes that happen whole or not at all, the JSON files that we keep, and a text's encoding."""
 
 import contextlib
 import errno
@@ -84,6 +84,17 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def guess_encoding(raw: bytes) -> str | None:
+    """The name of a Python codec, or None for bytes that are not text."""
+    import chardet  # It takes a tenth of a second, which `--help` need not wait for.
+
+    era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+    found = chardet.detect(raw, max_bytes=len(raw) or 1, encoding_era=era, compat_names=False)
+    if found["encoding"] == "ascii":
+        return "utf-8"
+    return found["encoding"]
 
 
 def write_text(path: Path, text: str) -> None:

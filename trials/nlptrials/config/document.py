@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import yaml
 
-from nlptrials.encoding import guess_encoding
 from nlptrials.errors import UserError
+from nlptrials.files import guess_encoding
 
 Document = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -95,7 +95,7 @@ def read_document(path: Path) -> Document:
         ) from None
     if len(raw) > MAX_BYTES:
         raise UserError(f"{path} is over 1 MiB, too large for a config. Name an experiment YAML.")
-    document = _parse(raw.decode(guess_encoding(raw), "replace"), path)
+    document = _parse(raw.decode(guess_encoding(raw) or "utf-8", "replace"), path)
     if not isinstance(document, dict):
         raise UserError(
             f"{path} is not an experiment: it has no `data:` section. "

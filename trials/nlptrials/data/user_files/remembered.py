@@ -72,10 +72,11 @@ def open_like(
 ) -> Iterator[tuple[Table, Reading]]:
     """The table, and the training file's `data` keys. Columns that it lacks are left unset."""
     remembered = {key: value for key, value in schema.columns.items() if key != "group"}
+    encoding = remembered.pop("encoding", None)
     keys = Reading.parse("data", {**remembered, **overrides})
     wanted = columns.wanted_names(keys.text, keys.label)
     several = None if texts_alone else allows_several(keys)
-    with open_table(path, keys, cache, wanted, texts_alone, several, split) as table:
+    with open_table(path, keys, cache, wanted, texts_alone, several, split, encoding) as table:
         stale: dict[str, None] = {}
         if "text" not in overrides and (
             not _keeps_text(table, keys.text) or _has_other_form(table, schema, keys.text)
@@ -83,11 +84,10 @@ def open_like(
             stale["text"] = None
         if "label" not in overrides and not _keeps_label(table, keys.label, bool(stale)):
             stale["label"] = None
-        # A matching name is safe. A position or an encoding may be wrong here, so tell the user.
-        for key in ("encoding", "text", *["label"] * (not texts_alone)):
+        # A matching name is safe. A position may be wrong here, so tell the user.
+        for key in ("text", *["label"] * (not texts_alone)):
             value = schema.columns.get(key)
-            guessed = value if key == "encoding" else _positions(value)
-            if guessed and key not in {*overrides, *stale}:
+            if _positions(value) and key not in {*overrides, *stale}:
                 table.notes.append(f"{table.source}: data.{key} is {value!r}, as in training")
         yield table, keys.model_copy(update=stale)
 

@@ -2,46 +2,67 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from nlptrials.encoding import WINDOWS, guess_encoding
 from nlptrials.errors import UserError
+from nlptrials.files import guess_encoding
 from nlptrials.io.tables import limits
+from nlptrials.io.tables.cells import excerpt
 
-BLOCK_BYTES = 1 << 16
-_CHARACTER_END = re.compile(rb"[^\xd8-\xdb][\0-\x7f]")  # In UTF-8 and in UTF-16.
-# Polish, Cyrillic, Chinese, Mac or DOS text, as it looks when it is read as Windows-1252.
-# charset-normalizer rates short Polish text as flawless Windows-1252, so it cannot do this check.
-_NOT_WESTERN = re.compile(
-    r"[À-ÿ][^\0-\x7f]{3}|[a-z][À-ÖØ-ÞŠŽŸ]|[a-zA-Z][‚„†‡ˆ‰ƒ˜¡-¬¯±³¶¸¹¼-¿÷][a-z]|[ƒ‚][^\0-\x7f]"
-)
+_CONTEXT_BYTES = 1 << 12
+_BLOCK_BYTES = 1 << 20
+_POOLED_BYTES = 1 << 14
+_WORD_BEYOND_ASCII = re.compile(r"\w{0,20}[^\0-\x7f]\S*")
 
 
-def detect(path: Path, source: str, given: str | None) -> str:
-    """An encoding that decodes the whole file. `given` applies unless it is plainly Unicode."""
-    sample = _sample(path)
-    encoding = guess_encoding(sample)
-    if given and encoding in ("utf-8", WINDOWS) and (not sample or _bad_line(path, "utf-8")):
-        encoding = given
-    elif encoding == WINDOWS and _is_mostly_utf8(path):
-        encoding = "utf-8"
+def encoding_of(path: Path, source: str, given: str | None, trained: str | None = None) -> str:
+    """A codec that decodes the whole file.
+
+    `given` is `data.encoding`, and `trained` is that key in a model's training. One key serves
+    all of an experiment's files, so it does not apply to those that are plainly Unicode.
+    """
+    raw = _sample(path)
+    if not raw:
+        encoding = given or trained or "utf-8"
+    else:
+        guessed = guess_encoding(raw)
+        if guessed and is_unicode(guessed):
+            encoding = guessed
+        elif given:
+            encoding = given
+        else:
+            encoding = _unless_doubtful(guessed, trained, raw, path, source)
     line = _bad_line(path, encoding)
-    if line is None and encoding == WINDOWS and not given:
-        line = _foreign_line(path, source)
-    if line is None:
-        return encoding
-    if encoding == WINDOWS and b"\0" in sample:
-        raise UserError(f"{source} is not a text file. Save it as CSV, xlsx, JSON or Parquet.")
-    if encoding in (given, WINDOWS):
-        raise UserError(
-            f"{source}, line {line}: the text is not {given or 'UTF-8 or Windows-1252'}. Save the "
-            "file as UTF-8, or set data.encoding (cp1250, cp1251, mac_roman, shift_jis, gb18030)."
-        )
-    raise UserError(
-        f"{source}, line {line}: the file is {encoding.removesuffix('-sig').upper()}, but this "
-        "line is damaged or in another encoding. Retype it, or set data.encoding."
-    )
+    if line is not None:
+        raise _damaged(source, line, encoding)
+    return encoding
+
+
+def shared_guess(paths: Iterable[Path]) -> str | None:
+    """One guess for the files that are not Unicode. A short text alone says too little."""
+    pooled = bytearray()
+    for path in paths:
+        raw = _sample(path)
+        guessed = guess_encoding(raw)
+        if guessed and not is_unicode(guessed):
+            pooled += raw + b"\n"
+        if len(pooled) > _POOLED_BYTES:
+            break
+    return guess_encoding(bytes(pooled))
+
+
+def is_unicode(encoding: str) -> bool:
+    return encoding.startswith("utf")
+
+
+def describe_guess(path: Path, encoding: str) -> str:
+    """With a word as it is read, since a wrong guess decodes as smoothly as a right one."""
+    if not is_unicode(encoding):
+        word = _WORD_BEYOND_ASCII.search(_sample(path).decode(encoding, "replace"))
+        if word:
+            return f"the encoding is {encoding}, as in {excerpt(word[0], 30)} (data.encoding)"
+    return f"the encoding is {encoding} (data.encoding)"
 
 
 def lines(path: Path, source: str, encoding: str) -> Iterator[str]:
@@ -56,14 +77,46 @@ def lines(path: Path, source: str, encoding: str) -> Iterator[str]:
 
 
 def _sample(path: Path) -> bytes:
-    """The first block that is not plain ASCII, read on to the end of a character."""
+    """The bytes from just before the first that is not ASCII text. Empty if there is none.
+
+    chardet weighs only the first 16 KiB that it is given, and a file may not fit in memory.
+    """
     with path.open("rb") as file:
-        while block := bytearray(file.read(BLOCK_BYTES)):
+        before = b""
+        while block := file.read(_CONTEXT_BYTES):
             if b"\0" in block or not block.isascii():
-                break
-        while not _CHARACTER_END.match(block[-2:]) and (more := file.read(4)):
-            block += more
-    return bytes(block)
+                return before + block + file.read(_BLOCK_BYTES)
+            before = block
+    return b""
+
+
+def _unless_doubtful(
+    guessed: str | None, trained: str | None, raw: bytes, path: Path, source: str
+) -> str:
+    """A guess that is not Unicode, or a refusal if something speaks against it."""
+    if guessed is None:
+        raise UserError(
+            f"{source} is not a text file, or is damaged. Save it as CSV, xlsx, JSON or Parquet. "
+            "If it is text, set data.encoding."
+        )
+    if _is_mostly_utf8(path):
+        raise _damaged(source, _bad_line(path, "utf-8") or 1, "utf-8")
+    if trained and raw.decode(trained, "replace") != raw.decode(guessed, "replace"):
+        raise UserError(
+            f"{source} looks like {guessed}, and the model's training file was {trained}. Save it "
+            f"as UTF-8, or set data.encoding={guessed} or data.encoding={trained}."
+        )
+    return trained or guessed
+
+
+def _is_mostly_utf8(path: Path) -> bool:
+    """Other encodings form a valid UTF-8 character now and then, by chance."""
+    not_ascii = invalid = 0
+    with path.open(encoding="utf-8", errors="replace") as file:
+        while text := file.read(_BLOCK_BYTES):
+            not_ascii += len(text) - len(text.encode("ascii", "ignore"))
+            invalid += text.count("\ufffd")
+    return 0 < invalid * 3 <= not_ascii * 2
 
 
 def _bad_line(path: Path, encoding: str) -> int | None:
@@ -71,7 +124,7 @@ def _bad_line(path: Path, encoding: str) -> int | None:
     decoder, line = codecs.getincrementaldecoder(encoding)(), 1
     try:
         with path.open("rb") as file:
-            while block := file.read(BLOCK_BYTES):
+            while block := file.read(_BLOCK_BYTES):
                 line += _line_ends(decoder.decode(block))
         decoder.decode(b"", final=True)
     except UnicodeDecodeError as error:
@@ -85,22 +138,9 @@ def _line_ends(text: str) -> int:
     return text.count("\n") or text.count("\r")
 
 
-def _is_mostly_utf8(path: Path) -> bool:
-    """Other encodings form a valid UTF-8 character now and then, by chance."""
-    not_ascii = invalid = 0
-    with path.open(encoding="utf-8", errors="replace") as file:
-        while text := file.read(BLOCK_BYTES):
-            not_ascii += len(text) - len(text.encode("ascii", "ignore"))
-            invalid += text.count("\ufffd")
-    return invalid * 3 <= not_ascii * 2
-
-
-def _foreign_line(path: Path, source: str) -> int | None:
-    """The first line that is not Western text, if a quarter of those with accents are not."""
-    first, foreign, accented = None, 0, 0
-    for number, line in enumerate(lines(path, source, WINDOWS), 1):
-        if not line.isascii():
-            accented += 1
-            if _NOT_WESTERN.search(line):
-                first, foreign = first or number, foreign + 1
-    return first if foreign * 4 >= accented else None
+def _damaged(source: str, line: int, encoding: str) -> UserError:
+    return UserError(
+        f"{source}, line {line}: the file is read as {encoding.removesuffix('-sig').upper()}, but "
+        "this line is damaged or in another encoding. Retype it, or set data.encoding to the "
+        "file's own, such as cp1252, cp1251 or gb18030."
+    )

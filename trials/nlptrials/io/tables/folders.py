@@ -1,5 +1,6 @@
 """Reads a folder of text files, with a subfolder for each class."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
@@ -7,7 +8,7 @@ from nlptrials.config.data import TABLE_SUFFIXES
 from nlptrials.errors import UserError
 from nlptrials.io.tables import limits
 from nlptrials.io.tables.cells import listing
-from nlptrials.io.tables.encoding import detect
+from nlptrials.io.tables.encoding import encoding_of, is_unicode, shared_guess
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest
 
 SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
@@ -36,14 +37,20 @@ def read_folder(folder: Path, files: list[Path], request: TableRequest) -> Table
         raise UserError(
             f"{source} holds a folder for each split. Name one, such as {source}/train."
         )
+    given, trained = request.layout.encoding, request.trained_encoding
     labelled = any(len(file.parts) > 1 for file in files)
+
+    @functools.cache
+    def folders_encoding() -> str | None:
+        return trained or shared_guess(folder / file for file in files)
 
     def read(remarks: Remarks) -> Iterator[Row]:
         for number, file in enumerate(files, 1):
             place = f"{source}/{file.as_posix()}"
-            encoding = detect(folder / file, place, request.layout.encoding)
-            if encoding == "cp1252" and not request.layout.encoding:
-                remarks.add("is not UTF-8, and is read as Windows-1252 (data.encoding).", number)
+            encoding = encoding_of(folder / file, place, given, trained)
+            if not given and not is_unicode(encoding):
+                encoding = encoding_of(folder / file, place, folders_encoding())
+                remarks.add(f"is not UTF-8, and is read as {encoding} (data.encoding).", number)
             with (folder / file).open(encoding=encoding, newline="") as handle:
                 text = handle.read(limits.ROW_CHARACTERS + 1)
             if len(text) > limits.ROW_CHARACTERS:

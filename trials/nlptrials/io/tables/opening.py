@@ -50,10 +50,13 @@ def open_table(
     texts_alone: bool = False,
     several_labels: bool | None = None,
     split: str | None = None,
+    trained_encoding: str | None = None,
 ) -> Iterator[Table]:
     """TableRequest explains the arguments."""
     source = display_name(location, split)
-    request = TableRequest(source, layout, wanted, texts_alone, several_labels, split)
+    request = TableRequest(
+        source, layout, wanted, texts_alone, several_labels, split, trained_encoding
+    )
     with contextlib.ExitStack() as stack:
         paths = fetch(location, cache, stack)
         if (
@@ -102,10 +105,12 @@ def _read(paths: list[Path], request: TableRequest, stack: contextlib.ExitStack)
     if kinds or start[257:263] in (b"ustar\0", b"ustar "):
         kind = kinds[0] if kinds else "a tar archive"
         raise UserError(f"{source} is {kind}. Save the table as CSV, xlsx, JSON or Parquet.")
-    encoding = encodings.detect(path, source, request.layout.encoding)
+    encoding = encodings.encoding_of(
+        path, source, request.layout.encoding, request.trained_encoding
+    )
     table = _read_text(path, request, encoding)
     if encoding not in ("utf-8", "utf-8-sig", request.layout.encoding):
-        table.notes.insert(0, f"the encoding is {encoding} (data.encoding)")
+        table.notes.insert(0, encodings.describe_guess(path, encoding))
     return table
 
 

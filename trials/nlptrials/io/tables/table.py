@@ -26,6 +26,7 @@ class TableRequest:
     texts_alone: bool = False  # No labels are needed, so each line may be one text.
     several_labels: bool | None = None  # Whether a row may have several. None if not yet known.
     split: str | None = None  # The key that names the source: train, validation or test.
+    trained_encoding: str | None = None  # `data.encoding` in the training of the model at hand.
 
 
 class Remarks:
