@@ -107,12 +107,13 @@ def test_a_saved_dataset_that_lost_rows_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-def test_one_json_object_past_its_limit_is_told_that_limit(tmp_path, monkeypatch, indent):
+def test_json_past_its_limit_is_told_to_become_json_lines(tmp_path, monkeypatch, indent):
     monkeypatch.setattr(limits, "JSON_DOCUMENT_CHARACTERS", 100_000)
     records = [{"text": f"row {n}", "label": n % 2} for n in range(9000)]
-    with pytest.raises(UserError, match=r"over 100,000 characters.* a list of rows"):
-        read(save(tmp_path, json.dumps({"data": records}, indent=indent)))
-    assert len(rows_of(save(tmp_path, json.dumps(records, indent=indent)))) == 9000
+    for document in (records, {"data": records}):
+        with pytest.raises(UserError, match=r"over 100,000 characters.* JSON Lines"):
+            read(save(tmp_path, json.dumps(document, indent=indent)))
+    assert len(rows_of(save(tmp_path, "\n".join(map(json.dumps, records))))) == 9000
 
 
 def test_a_mistake_in_a_frame_names_the_frame(tmp_path):

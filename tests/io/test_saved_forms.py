@@ -82,7 +82,10 @@ FORMS = {
     "json lines, keys in other case": JSON_LINES.replace('"label"', '"Label"', 3),
     "json lines, gzip": gzip.compress(JSON_LINES.encode()),
     "json": json.dumps(RECORDS, indent=2),
-    "json with a comment": "// May\n" + json.dumps(RECORDS, indent=2),
+    "json as jq prints it": "".join(json.dumps(record, indent=2) + "\n" for record in RECORDS),
+    "json lines with commas": JSON_LINES.replace("}\n", "},\n"),
+    "json lines of lists": "".join(json.dumps(row) + "\n" for row in TABLE),
+    "two json files joined": f"{json.dumps(RECORDS[:3])}\n{json.dumps(RECORDS[3:])}\n",
     "json inside an object": json.dumps({"version": 1, "data": RECORDS}),
     "json lists": json.dumps(TABLE),
     "json columns": json.dumps(FRAME.to_dict("list")),
@@ -264,6 +267,19 @@ def test_each_guess_is_shown_with_its_key(tmp_path):
         (JSON_LINES + '{"text": "cut', "line 9: not valid JSON"),
         (json.dumps(RECORDS)[:-1], "closing ]"),
         (JSON_LINES + '{"label": 1, "label": 2}', "line 9: .* twice"),
+        ("// May\n" + FORMS["json"], "line 1: .* a comment"),
+        ("/* May,\n2024 */\n" + FORMS["json"], "line 1: .* a comment"),
+        ("# May\n" + JSON_LINES, "line 1: .* a comment"),
+        (JSON_LINES + "# The end\n", "line 9: .* a comment"),
+        (FORMS["json"].replace('"2",', '"2", // Check this'), "line 8: .* a comment"),
+        (f"```json\n{FORMS['json']}\n```\n", "line 1: .* Markdown fence"),
+        (JSON_LINES + "```\n", "line 9: .* Markdown fence"),
+        (FORMS["json"].replace("}\n]", "},\n]"), "line 4[12]: .* Remove the comma"),
+        (FORMS["json"].replace('"2",', '"2"'), "line 9: not valid JSON"),
+        (FORMS["json"].replace('"2",', '"2", "id": "2",'), "'id' is there twice in .*He said"),
+        (json.dumps([*RECORDS, 7]), "row 9: '7' is not an object"),
+        (FORMS["json as jq prints it"] + "7", "line 41: '7' is not an object"),
+        ("[]", "no rows"),
         (JSON_LINES + "7\n", "line 9: '7' is not an object"),
         ("text,label,label\none,a,b\ntwo,b,a\n", "2 columns named 'label'"),
     ],
@@ -274,8 +290,8 @@ def test_a_file_that_holds_no_table_is_refused_with_the_cause(tmp_path, content,
         read(save(tmp_path, content))
 
 
-def test_json_rows_are_whole_across_the_blocks_that_they_are_read_in(tmp_path):
-    records = [{"text": "é\n" * (n % 97) + str(n), "meta": {"label": n % 2}} for n in range(3000)]
+def test_a_nested_json_field_is_a_column(tmp_path):
+    records = [{"text": "é\n" * (n % 97) + str(n), "meta": {"label": n % 2}} for n in range(9)]
     path = save(tmp_path, json.dumps(records, indent=1))
     assert rows_of(path, label="meta.label") == [
         (r["text"], str(r["meta"]["label"])) for r in records

@@ -5,37 +5,87 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from nlptrials.errors import UserError
 from nlptrials.io.tables import limits
 from nlptrials.io.tables.cells import as_text, excerpt, fold_name, listing
+from nlptrials.io.tables.encoding import lines
 from nlptrials.io.tables.header import find_start
 from nlptrials.io.tables.squad import squad_rows
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest, head
 
-Values = Iterator[tuple[int, Any]]  # Each with the line on which it starts.
+Values = Iterator[tuple[int, Any]]  # Each with its line, or with its row's number.
 
-BLOCK_CHARACTERS = 1 << 16
-# Spaces, commas, comments and Markdown's fences.
-BETWEEN = re.compile(r"(?:[\s,\x1e\ufeff]+|(?://|#).*\n|```\w*)*")
+# What may lie between values: spaces, commas, RFC 7464's separator, and a joined file's mark.
+_GAP = re.compile(r"[\s,\x1e\ufeff]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_json(path: Path, request: TableRequest, encoding: str) -> Table:
-    def values() -> Values:
-        with path.open(encoding=encoding) as file:
-            yield from _Scanner(file, request.source).rows()
+    """JSON Lines are streamed. Any other JSON is held in memory."""
+    source = request.source
 
-    first = head((line, [value]) for line, value in values())
-    if not first:
-        raise UserError(f"{request.source} has no rows. Export it again.")
-    alone = len(first) == 1 and not any(itertools.islice(values(), 1, 2))
-    if alone and (whole := _rows_inside(first[0][1][0], request)):
-        return _table(lambda: enumerate(whole, 1), request, "row")
-    if isinstance(first[0][1][0], list):
-        return _table(lambda: enumerate((value for _, value in values()), 1), request, "row")
-    return _table(values, request, "line")
+    def line_by_line() -> Values:
+        for number, line in enumerate(lines(path, source, encoding), 1):
+            yield from _parse(line.rstrip("\r\n"), source, number)
+
+    if _is_json_lines(path, encoding):
+        if isinstance(next(line_by_line())[1], list):
+            return _table(lambda: enumerate((row for _, row in line_by_line()), 1), request, "row")
+        return _table(line_by_line, request, "line")
+
+    with path.open(encoding=encoding) as file:
+        text = file.read(limits.JSON_DOCUMENT_CHARACTERS + 1)
+    if len(text) > limits.JSON_DOCUMENT_CHARACTERS:
+        raise limits.document_too_long(source)
+    values = list(_parse(text, source, 1))
+    rows = _listed_rows([value for _, value in values], request)
+    if rows is None:  # Objects that follow each other, as jq prints them.
+        unit = "line"
+    else:
+        unit, values = "row", list(enumerate(rows, 1))
+    if not values:
+        raise UserError(f"{source} has no rows. Export it again.")
+    if len(text) > limits.ROW_CHARACTERS:
+        _check_lengths(values, f"{source}, {unit}")
+    return _table(lambda: iter(values), request, unit)
+
+
+def _is_json_lines(path: Path, encoding: str) -> bool:
+    """Whether the first line is a whole row, and another line follows."""
+    with path.open(encoding=encoding) as file:
+        all_lines = iter(lambda: file.readline(limits.ROW_CHARACTERS + 1), "")
+        first_two = list(itertools.islice(filter(str.strip, all_lines), 2))
+    if len(first_two) < 2:
+        return False
+    try:
+        _, first = next(_parse(first_two[0], "", 1))
+    except (UserError, StopIteration):
+        return False
+    holds_rows = isinstance(first, list) and (not first or isinstance(first[0], dict | list))
+    return not holds_rows
+
+
+def _listed_rows(values: list[Any], request: TableRequest) -> list[Any] | None:
+    """The rows inside a file's lists, or inside its one object. None if its values are rows."""
+    if values and isinstance(values[0], list):
+        rows = []
+        for value in values:
+            if isinstance(value, list):
+                rows.extend(value)
+            else:
+                rows.append(value)
+        return rows
+    if len(values) == 1:
+        return _rows_inside(values[0], request) or None
+    return None
+
+
+def _check_lengths(values: list[tuple[int, Any]], place: str) -> None:
+    for number, value in values:
+        if len(as_text(value)) > limits.ROW_CHARACTERS:
+            raise limits.row_too_long(f"{place} {number}")
 
 
 def _table(values: Callable[[], Values], request: TableRequest, unit: str) -> Table:
@@ -173,80 +223,45 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value) < len(pairs):
         keys = sorted(key for key, _ in pairs)
         twice = next(key for key, following in itertools.pairwise(keys) if key == following)
-        raise ValueError(f"the key {excerpt(twice)} is there twice")
+        raise ValueError(f"the key {excerpt(twice)} is there twice in {excerpt(as_text(value))}")
     return value
 
 
-class _Scanner:
-    """Yields the items of a top-level array, or values that follow each other, one at a time."""
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, strict=False)
 
-    def __init__(self, file: TextIO, source: str) -> None:
-        self.file, self.source = file, source
-        self.text, self.at, self.line = "", 0, 1
-        self.decode = json.JSONDecoder(object_pairs_hook=_object, strict=False).raw_decode
 
-    def rows(self) -> Values:
-        limit = limits.JSON_DOCUMENT_CHARACTERS
-        if self._next_character() == "[" and not self._is_a_line_of_cells():
-            while self._next_character() == "[":
-                self._advance(self.at + 1)
-                while (character := self._next_character()) != "]":
-                    if not character:
-                        raise self._invalid(self.line, "the file ends before its closing ]")
-                    yield self.line, self._value(limits.ROW_CHARACTERS)
-                self._advance(self.at + 1)
-            limit = limits.ROW_CHARACTERS
-        while self._next_character():
-            yield self.line, self._value(limit)
-            limit = limits.ROW_CHARACTERS
+def _parse(text: str, source: str, line: int) -> Values:
+    """The values in a text whose first line has that number."""
+    start = end = 0
+    while gap := _GAP.match(text, end):
+        if gap.end() == len(text):
+            return
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            line += text.count("\n", start, error.pos)
+            raise UserError(f"{source}, line {line}: not valid JSON: {_fault(error)}") from None
+        except RecursionError:
+            raise _too_deep(f"{source}, from line {line}") from None
+        except ValueError as error:
+            raise UserError(f"{source}, from line {line}: {error}. Correct the row.") from None
+        yield line, value
 
-    def _is_a_line_of_cells(self) -> bool:
-        return re.match(r"\[ *[^\s\[{].*\] *\n\s*\[", self.text[self.at :]) is not None
 
-    def _read_more(self) -> bool:
-        block = self.file.read(max(BLOCK_CHARACTERS, len(self.text) - self.at))
-        self.text, self.at = self.text[self.at :] + block, 0
-        return bool(block)
-
-    def _advance(self, to: int) -> None:
-        self.line += self.text.count("\n", self.at, to)
-        self.at = to
-
-    def _next_character(self) -> str:
-        while True:
-            between = BETWEEN.match(self.text, self.at)
-            self._advance(between.end() if between else self.at)
-            if self.at < len(self.text) or not self._read_more():
-                return self.text[self.at : self.at + 1]
-
-    def _value(self, limit: int) -> Any:
-        while True:
-            try:
-                value, end = self.decode(self.text, self.at)
-            except json.JSONDecodeError as error:
-                cut = error.pos > len(self.text) - 16 or error.msg.startswith("Unterminated")
-                line = self.line + self.text.count("\n", self.at, error.pos)
-                if cut and len(self.text) - self.at > limit:
-                    raise self._too_long(limit) from None
-                if not (cut and self._read_more()):
-                    started = f", in the row from line {self.line}" if line > self.line else ""
-                    raise self._invalid(line, error.msg.removesuffix(" at") + started) from None
-            except RecursionError:
-                raise _too_deep(f"{self.source}, line {self.line}") from None
-            except ValueError as error:
-                raise self._invalid(self.line, str(error)) from None
-            else:
-                if end - self.at > limit:
-                    raise self._too_long(limit)
-                self._advance(end)
-                return value
-
-    def _too_long(self, limit: int) -> UserError:
-        error = limits.row_too_long if limit == limits.ROW_CHARACTERS else limits.document_too_long
-        return error(f"{self.source}, line {self.line}")
-
-    def _invalid(self, line: int, reason: str) -> UserError:
-        return UserError(
-            f"{self.source}, line {line}: not valid JSON: {reason}. Correct the line, or set "
-            "data.format to delimited or lines if the file is not JSON."
-        )
+def _fault(error: json.JSONDecodeError) -> str:
+    """The cause and the fix."""
+    text, at = error.doc, error.pos
+    if text.startswith(("//", "/*", "#"), at):
+        return "it has a comment, which JSON does not allow. Remove it."
+    if text.startswith("```", at):
+        return "it has a Markdown fence (```). Remove the lines that open and close it."
+    if text[:at].rstrip().endswith(",") and text.startswith(("]", "}", ","), at):
+        return f"a comma has nothing after it, near column {error.colno}. Remove the comma."
+    if at == len(text):
+        return "it ends before its closing ] or }. Complete it, or export the file again."
+    return (
+        f"{error.msg.removesuffix(' at')} at column {error.colno}. Correct the line, or set "
+        "data.format to delimited or lines if the file is not JSON."
+    )

@@ -7,7 +7,7 @@ COLUMNS = 16_384
 LABELS = 10_000
 LABEL_CELLS = 1_000_000_000  # Rows times labels, for multi-label targets.
 JSON_DEPTH = 32
-JSON_DOCUMENT_CHARACTERS = 256 << 20  # One object that holds all the rows cannot be streamed.
+JSON_DOCUMENT_CHARACTERS = 256 << 20  # Only JSON Lines are streamed.
 FREE_EXPANSION_BYTES = 256 << 20
 EXPANSION_RATIO = 200
 
@@ -28,10 +28,11 @@ def check_columns(source: str, count: int) -> None:
         )
 
 
-def document_too_long(place: str) -> UserError:
+def document_too_long(source: str) -> UserError:
     return UserError(
-        f"{place}: the JSON object is over {JSON_DOCUMENT_CHARACTERS:,} characters long, which is "
-        "the limit for a file that is one object. Save it as JSON Lines, or as a list of rows."
+        f"{source} is over {JSON_DOCUMENT_CHARACTERS:,} characters long, which is the limit for "
+        "JSON that does not have a whole row on each line. Save it as JSON Lines: for a list of "
+        "rows, `jq -c '.[]'` does that."
     )
 
 

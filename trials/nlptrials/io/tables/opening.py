@@ -15,7 +15,7 @@ from nlptrials.io.tables import encoding as encodings
 from nlptrials.io.tables.conll import is_conll, read_conll
 from nlptrials.io.tables.delimited import read_delimited, read_lines
 from nlptrials.io.tables.folders import read_folder, visible_files
-from nlptrials.io.tables.json_rows import BETWEEN, read_json
+from nlptrials.io.tables.json_rows import read_json
 from nlptrials.io.tables.marked_lines import split_labels
 from nlptrials.io.tables.parquet import read_parquet
 from nlptrials.io.tables.sources import display_name, fetch, scratch
@@ -38,6 +38,8 @@ _UNREADABLE = {
 }
 _ZIP = b"PK\x03\x04"
 _JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{\]]|\[\s*".*\]\s*(\n|$)|\[ *\n)')
+# JSON below comments or a Markdown fence is still JSON, so that its reader names them.
+_PREAMBLE = re.compile(r"(?:[\s,\x1e\ufeff]+|(?://|#).*\n|/\*(?s:.*?)\*/|```\w*)*")
 _WEB_PAGE = re.compile(r"\s*<(!doctype html|html|\?xml)", re.IGNORECASE)
 
 
@@ -131,7 +133,7 @@ def _read_text(path: Path, request: TableRequest, encoding: str) -> Table:
     guessing = not (given or request.layout.separator or _JSON.match(start))
     if given == "fasttext" or (guessing and fasttext.is_fasttext(start)):
         return fasttext.adapt(read_lines(lines, request), request)
-    if (preamble := BETWEEN.match(start)) and not preamble[0].startswith(","):
+    if (preamble := _PREAMBLE.match(start)) and not preamble[0].startswith(","):
         start = start[preamble.end() :]
     named_json = suffix_of(source) in (".json", ".jsonl", ".ndjson")
     opens_json = re.match(r'\s*([\[{]|"(\\.|[^"\\\n])*" *(\n|$))', start)
