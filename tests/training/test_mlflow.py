@@ -1,28 +1,78 @@
-"""The real MLflow client, on a SQLite store, and on loopback ports that give no answer."""
+"""The real MLflow client, on a SQLite store, and on a loopback server that is slow or down."""
 
+import json
+import os
 import signal
 import socket
 import sys
 import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import pytest
 
 import nlptrials
 from nlptrials.training.callbacks import Run
-from nlptrials.training.tracking import outbox
+from nlptrials.training.tracking.callback import MLflow
 from support.training import changed, losses
 from support.watching import GRID, STEPS, Watcher, small
 
 pytestmark = pytest.mark.usefixtures("loopback_only")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def no_telemetry():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-        patch.setenv("DO_NOT_TRACK", "true")
-        patch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+@pytest.fixture(autouse=True)
+def environment():
+    """The callback sets defaults in the environment, which must not reach other tests."""
+    variables = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
+    with mock.patch.dict(os.environ, variables):
         yield
+
+
+class Server(ThreadingHTTPServer):
+    """As much of MLflow's REST API as one run needs."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.awake = threading.Event()  # No request is answered until it is set.
+        self.failures = {}  # How many times each endpoint is still to answer 503.
+        self.requests = []  # The endpoint and body of each that succeeded.
+
+    def points(self, name):
+        sent = [point for _, body in self.requests for point in body.get("metrics", [])]
+        return sorted((int(p["step"]), p["value"]) for p in sent if p["key"] == name)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        endpoint = self.path.partition("?")[0].rpartition("/")[2]
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        self.server.awake.wait()
+        if self.server.failures.get(endpoint):
+            self.server.failures[endpoint] -= 1
+            return self.send_error(503)
+        self.server.requests.append((endpoint, body))
+        answers = {
+            "get-by-name": {"experiment": {"experiment_id": "1"}},
+            "create": {"run": {"info": {"run_id": "a" * 32, "run_name": "name"}}},
+        }
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(answers.get(endpoint, {})).encode())
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with Server() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.server_port}")
+        yield server
+        server.awake.set()
+        server.shutdown()
 
 
 @pytest.fixture
@@ -93,44 +143,62 @@ def test_an_interrupted_search_leaves_no_run_running(config, client, tmp_path):
     assert [run.info.status for run in client.runs()] == ["KILLED", "KILLED"]
 
 
-@pytest.mark.parametrize("hangs", [False, True])
-def test_a_tracker_that_is_down_neither_ends_nor_holds_up_a_run(
-    config, tmp_path, monkeypatch, capsys, hangs
+def test_training_goes_on_while_the_server_is_slow_and_nothing_is_lost(
+    config, server, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(outbox, "SECONDS_TO_WAIT", 0.2)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "120")
+    answered = []
+
+    def wake_after_the_last_step(event, *_):
+        if event == "step":
+            answered.append(len(server.requests))
+        if len(answered) == STEPS:
+            server.awake.set()
+
+    watcher = Watcher(wake_after_the_last_step)
+    result = nlptrials.run(config, out=tmp_path / "run", callbacks=[watcher])
+    assert answered == [0] * STEPS
+    assert server.points("train/loss") == list(enumerate(losses(result), 1))
+    assert server.requests[-1][1]["status"] == "FINISHED"
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+def test_a_server_that_is_down_does_not_end_a_run(config, tmp_path, monkeypatch, capsys, hangs):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
-        if hangs:  # It accepts, and MLflow would wait two minutes for each answer.
+        if hangs:
             port.listen()
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port.getsockname()[1]}")
         result = nlptrials.run(config, out=tmp_path / "run")
-        senders = [thread for thread in threading.enumerate() if thread.name == "mlflow"]
-        assert senders or not hangs  # The run is over, and its first request is not.
-    for thread in senders:
-        thread.join()
     assert (result["status"], result["steps"]) == ("completed", STEPS)
     assert "warning: MLflow has not logged all of this run" in capsys.readouterr().err
 
 
-def test_what_a_tracker_missed_is_sent_once_it_is_back(client, monkeypatch):
-    from nlptrials.training.tracking.callback import MLflow
+def test_the_exit_waits_for_one_failure_and_not_for_one_a_step(server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    server.failures["get-by-name"] = 100
+    callback, run = MLflow(), Run("id", "name", None, "f1", {})
+    for step in range(1, 101):
+        callback.on_step(run, step, {"loss": 0.5})
+    server.awake.set()
+    callback.close()
+    assert server.failures["get-by-name"] == 99
 
-    log_batch, failed = type(client).log_batch, threading.Event()
 
-    def flaky(self, run_id, metrics=(), **rest):
-        if metrics and not failed.is_set():
-            failed.set()
-            raise ConnectionError("down")
-        return log_batch(self, run_id, metrics=metrics, **rest)
-
-    monkeypatch.setattr(type(client), "log_batch", flaky)
-    monkeypatch.setattr(outbox, "SECONDS_BETWEEN_SENDS", 0.01)
+@pytest.mark.parametrize(("failures", "lost"), [(1, False), (3, True)])
+def test_a_failed_batch_is_retried_or_reported(server, monkeypatch, capsys, failures, lost):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
+    server.failures["log-batch"] = failures
+    server.awake.set()
     callback, run = MLflow(), Run("id", "name", None, "f1", {})
     callback.on_validation(run, 1, {"f1_Q&A": 0.25})
-    assert failed.wait(60)
-    callback.on_validation(run, 2, {"f1_Q&A": 0.5})
+    callback.on_end(run, {"status": "completed"})
     callback.close()
-    assert curve(client, *client.runs(), "validation/f1_Q_A") == [(1, 0.25), (2, 0.5)]
+    assert server.points("validation/f1_Q_A") == ([] if lost else [(1, 0.25)])
+    assert ("has not logged all of this run" in capsys.readouterr().err) == lost
+    assert server.requests[-1][1]["status"] == "FINISHED"
 
 
 def test_without_mlflow_the_error_names_the_extra(config, tmp_path, monkeypatch):

@@ -7,7 +7,6 @@ from typing import Any
 
 from nlptrials.errors import UserError
 from nlptrials.training.callbacks import Callback, Run
-from nlptrials.training.tracking.outbox import Outbox
 
 MOST_STEPS_LOGGED = 1000
 STATUSES = {"completed": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
@@ -26,17 +25,17 @@ class MLflow(Callback):
                 f"hyperparameters.callbacks names mlflow, which cannot be imported ({error}). "
                 "Install it with: pip install 'nlptrials[mlflow]'"
             ) from None
-        self.outbox = Outbox(Tracker())
+        self.tracker = Tracker()
 
     def on_start(self, run: Run) -> None:
-        self.outbox.add(run)
+        self.tracker.log(run, 0, {})
 
     def on_step(self, run: Run, step: int, metrics: dict[str, float]) -> None:
         if step % math.ceil((run.steps or 1) / MOST_STEPS_LOGGED) == 0:
-            self.outbox.add(run, step, _named("train", metrics))
+            self.tracker.log(run, step, _named("train", metrics))
 
     def on_validation(self, run: Run, step: int, metrics: dict[str, float]) -> None:
-        self.outbox.add(run, step, _named("validation", metrics))
+        self.tracker.log(run, step, _named("validation", metrics))
 
     def on_trial_end(self, run: Run, result: dict[str, Any]) -> None:
         self.on_end(run, result)
@@ -47,12 +46,12 @@ class MLflow(Callback):
         tags = {key: result.get(key) for key in ("ended_by", "error")}
         tags["best_trial"] = result.get("search", {}).get("best_trial")
         known = {f"nlptrials.{key}": str(value) for key, value in tags.items() if value}
-        self.outbox.add(
+        self.tracker.end(
             run, result.get("best_step") or 0, scores, known, STATUSES[result["status"]]
         )
 
     def close(self) -> None:
-        self.outbox.close()
+        self.tracker.close()
 
 
 def _named(group: str, metrics: Mapping[str, float]) -> dict[str, float]:

@@ -1,104 +1,170 @@
-"""Every call of MLflow's client. Any of them may block or fail."""
+"""Every call of MLflow's client.
+
+The client queues, batches and retries metrics by itself. It has no such form of finding, creating
+or ending a run, so one thread makes the calls in order, and training waits for none of them.
+"""
 
 import contextlib
 import functools
 import os
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import mlflow
 from filelock import FileLock
 from mlflow.entities import Metric, Param, RunTag
-from mlflow.exceptions import MlflowException
 
+from nlptrials import console
+from nlptrials.errors import first_line
 from nlptrials.runs.identity import FREE_KEYS
 from nlptrials.training.callbacks import Run
-from nlptrials.training.tracking.outbox import SECONDS_TO_WAIT, Refused, Update
 
 ID = "nlptrials.id"  # The tag by which any process finds a run again.
 WHOLE_RUN = "nlptrials.whole_run"  # On trials and folds: that run's id.
-METRICS_AT_ONCE = 800  # A request holds 1,000 metrics, parameters and tags.
 MAX_CHARACTERS = 6000  # Of a parameter's value.
-REFUSALS = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED")
+LOCK_SECONDS = 30
+CLIENT_DEFAULTS = {
+    # The client would print links on stdout, which holds a command's result.
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # A request to a silent server fails in 35 seconds, where MLflow's defaults take 20 minutes.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    # The client's ten threads then keep up with such failures, so none pile up for the exit.
+    "MLFLOW_ASYNC_LOGGING_BUFFERING_SECONDS": "5",
+}
 
 
 class Tracker:
     def __init__(self) -> None:
-        # The client would print links on stdout, which holds a command's result.
-        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        for name, value in CLIENT_DEFAULTS.items():
+            os.environ.setdefault(name, value)
         self.uri = mlflow.get_tracking_uri()
-        # A file cannot be down, and a new database must not be left half made.
-        self.is_file = self.uri.startswith("sqlite:")
         self.experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "nlptrials"
-        self.answers = 0  # How many calls have succeeded.
         self._ids: dict[str, str] = {}  # MLflow's, by ours.
         self._ended: set[str] = set()  # Those that had ended when they were found.
+        self._queued: list[Any] = []  # The client's RunOperations.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="mlflow")
+        self._failure: str | None = None
+        self._failed_at = float("-inf")
+        self._warned = False
 
-    def send(self, update: Update) -> None:
-        """It can be repeated: metrics leave the update as they are logged."""
+    def log(self, run: Run, step: int, metrics: Mapping[str, float]) -> None:
+        self._submit(self._log, run, _points(step, metrics))
+
+    def end(
+        self,
+        run: Run,
+        step: int,
+        metrics: Mapping[str, float],
+        tags: Mapping[str, str],
+        status: str,
+    ) -> None:
+        self._submit(self._end, run, _points(step, metrics), tags, status)
+
+    def close(self) -> None:
+        """Wait for what is still to be sent, and warn if anything was lost."""
         try:
-            run_id = self._id_of(update.run)
-            if run_id in self._ended:  # It is resumed.
-                self._call("update_run", run_id, status="RUNNING")
-                self._ended.remove(run_id)
-            while batch := update.metrics[:METRICS_AT_ONCE]:
-                self._call("log_batch", run_id, metrics=[Metric(*metric) for metric in batch])
-                del update.metrics[: len(batch)]
-            if update.status:
-                self._end(run_id, update)
-        except MlflowException as error:
-            if error.error_code in REFUSALS:
-                raise Refused(error.message) from error
-            raise
+            self._thread.shutdown()
+        finally:  # Ctrl-C gives up on the rest.
+            self._thread.shutdown(wait=False, cancel_futures=True)
+        for operations in self._queued:
+            try:
+                operations.wait()
+            except mlflow.MlflowException as error:
+                self._failure = self._failure or first_line(error)
+        if self._failure:
+            console.warn(
+                f"MLflow has not logged all of this run: {self._failure}. Check "
+                "MLFLOW_TRACKING_URI. The run itself is not affected."
+            )
+
+    def _submit(self, call: Callable[..., None], *arguments: Any) -> None:
+        self._thread.submit(self._attempt, functools.partial(call, *arguments), time.monotonic())
+        if self._failure and not self._warned:
+            self._warned = True
+            console.warn(f"Logging to MLflow failed ({self._failure}). Training goes on.")
+
+    def _attempt(self, call: Callable[[], None], asked_at: float) -> None:
+        # Calls that waited behind a failure are dropped. Each would take as long to fail.
+        if asked_at < self._failed_at:
+            return
+        try:
+            call()
+        except Exception as error:  # Each kind of store has errors of its own.
+            self._failure = first_line(error)
+            self._failed_at = time.monotonic()
+
+    def _log(self, run: Run, points: list[Metric]) -> None:
+        self._queue(self._running_id(run), metrics=points)
+
+    def _queue(self, run_id: str, **batch: Any) -> None:
+        operations = self._client.log_batch(run_id, synchronous=False, **batch)
+        if operations is not None:  # An empty batch has none.
+            self._queued.append(operations)
+
+    def _end(self, run: Run, points: list[Metric], tags: Mapping[str, str], status: str) -> None:
+        client, run_id = self._client, self._running_id(run)
+        run_tags = [RunTag(key, value[:MAX_CHARACTERS]) for key, value in tags.items()]
+        client.log_batch(run_id, metrics=points, tags=run_tags, synchronous=True)
+        if run.parent is None:  # A trial that was interrupted or killed had no end.
+            left = f"tags.`{WHOLE_RUN}` = '{run.id}' and attributes.status = 'RUNNING'"
+            for child in client.search_runs([self._experiment], left):
+                client.set_terminated(child.info.run_id, "KILLED")
+        client.set_terminated(run_id, status)  # It first sends what the client has queued.
 
     @functools.cached_property
     def _client(self) -> mlflow.MlflowClient:
         return mlflow.MlflowClient(self.uri)
 
-    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        answer = getattr(self._client, method)(*arguments, **options)
-        self.answers += 1
-        return answer
-
     @functools.cached_property
     def _experiment(self) -> str:
-        if found := self._call("get_experiment_by_name", self.experiment_name):
+        found = self._client.get_experiment_by_name(self.experiment_name)
+        if found:
             return str(found.experiment_id)
-        return str(self._call("create_experiment", self.experiment_name))
+        return str(self._client.create_experiment(self.experiment_name))
+
+    def _running_id(self, run: Run) -> str:
+        run_id = self._id_of(run)
+        if run_id in self._ended:  # It is resumed.
+            self._client.update_run(run_id, status="RUNNING")
+            self._ended.remove(run_id)
+        return run_id
 
     def _id_of(self, run: Run) -> str:
         if run.id not in self._ids:
-            tags = {ID: run.id} | ({"nlptrials.out": str(run.out)} if run.out else {})
+            tags = {ID: run.id}
+            if run.out:
+                tags["nlptrials.out"] = str(run.out)
             if run.parent:
                 tags["mlflow.parentRunId"] = self._id_of(run.parent)
                 tags[WHOLE_RUN] = (run.parent.parent or run.parent).id
-            run_id = self._find_or_create(run, tags)
+            self._ids[run.id] = self._find_or_create(run, tags)
             # MLflow refuses to change a parameter, and the free ones may change on resume.
-            fixed = {
-                key: run.hyperparameters[key] for key in run.hyperparameters.keys() - FREE_KEYS
-            }
-            params = [Param(key, str(value)[:MAX_CHARACTERS]) for key, value in fixed.items()]
-            self._call("log_batch", run_id, params=params)
-            self._ids[run.id] = run_id
+            params = [
+                Param(key, str(value)[:MAX_CHARACTERS])
+                for key, value in run.hyperparameters.items()
+                if key not in FREE_KEYS
+            ]
+            self._queue(self._ids[run.id], params=params)
         return self._ids[run.id]
 
     def _find_or_create(self, run: Run, tags: dict[str, str]) -> str:
         """Under a lock, as several workers may be the first to need it."""
-        timeout = -1 if self.is_file else SECONDS_TO_WAIT
+        # A file cannot be down, and a new database takes a while to make.
+        timeout = -1 if self.uri.startswith("sqlite:") else LOCK_SECONDS
         lock = run.out and FileLock(run.out / ".mlflow.lock", timeout=timeout)
         with lock or contextlib.nullcontext():
-            found = self._call("search_runs", [self._experiment], f"tags.`{ID}` = '{run.id}'")
+            found = self._client.search_runs([self._experiment], f"tags.`{ID}` = '{run.id}'")
             if not found:
-                made = self._call("create_run", self._experiment, tags=tags, run_name=run.name)
+                made = self._client.create_run(self._experiment, tags=tags, run_name=run.name)
                 return str(made.info.run_id)
         if found[0].info.status != "RUNNING":
             self._ended.add(found[0].info.run_id)
         return str(found[0].info.run_id)
 
-    def _end(self, run_id: str, update: Update) -> None:
-        tags = [RunTag(key, value[:MAX_CHARACTERS]) for key, value in update.tags.items()]
-        self._call("log_batch", run_id, tags=tags)
-        self._call("set_terminated", run_id, update.status)
-        if update.run.parent is None:  # A trial that was interrupted or killed had no end.
-            left = f"tags.`{WHOLE_RUN}` = '{update.run.id}' and attributes.status = 'RUNNING'"
-            for child in self._call("search_runs", [self._experiment], left):
-                self._call("set_terminated", child.info.run_id, "KILLED")
+
+def _points(step: int, metrics: Mapping[str, float]) -> list[Metric]:
+    now = int(time.time() * 1000)
+    return [Metric(name, value, now, step) for name, value in metrics.items()]
