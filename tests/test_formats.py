@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import nlptrials
+from nlptrials.config.experiment import load_experiment
 from nlptrials.files import FORMAT
+from nlptrials.runs.naming import default_folder
 from support.tiny import ROOT
 
 FOLDERS = [ROOT / "tests" / f"format_{number}" for number in range(1, FORMAT + 1)]
@@ -70,3 +72,53 @@ def test_paused_probes_adapters_and_taggers_resume(cli, extended, run):
     assert "Resuming from step 3" in output.err
     losses = [point["loss"] for point in output.json["train_loss"]]
     assert losses == pytest.approx(extended["losses"][run], abs=1e-3)
+
+
+@pytest.fixture
+def before_the_recipe(tmp_path, monkeypatch):
+    """The arguments of each paused run, and how its release ended it when it was not paused."""
+    monkeypatch.chdir(shutil.copytree(ROOT / "tests" / "format_1_defaults", tmp_path / "saved"))
+    return json.loads(Path("expected.json").read_text())
+
+
+@pytest.mark.parametrize("run", ["probe", "folds", "bare", "pooled", "grid"])
+def test_a_run_that_was_paused_under_other_defaults_keeps_them(cli, before_the_recipe, run):
+    unbroken = before_the_recipe[run]
+    result = cli("run", *unbroken["arguments"], "--out", run, "--device", "cpu", "--json").json
+    assert (result["status"], result["steps"]) == ("completed", unbroken["steps"])
+    assert result["metrics"]["loss"] == pytest.approx(unbroken["loss"], abs=1e-3)
+    from_init = unbroken["arguments"][0] == "init.yaml"
+    for key in ("probe", "calibrate", "prefix"):
+        assert bool(result["hyperparameters"].get(key)) == from_init, key
+    assert nlptrials.load(run).predict("a refund")[0]["label"]
+
+
+def test_a_paused_run_still_refuses_another_value_for_a_key_that_it_left_unset(
+    cli, before_the_recipe
+):
+    refused = cli("run", "bare.yaml", "hyperparameters.calibrate=true", "--out", "bare")
+    assert refused.code == 2 and "calibrate was False, and is now True. Restore" in refused.err
+
+
+ENCODER = {"model_name_or_path": "intfloat/e5-small-v2", "probe": "auto", "pooling": "mean"}
+
+
+@pytest.mark.parametrize(
+    ("config", "override", "folder"),
+    [
+        ({"data": {"task": "mrpc"}}, "data.task=rte", "runs/run-f1b870"),
+        (
+            {"data": {"train": "none.csv", "folds": "auto"}, "hyperparameters": ENCODER},
+            "hyperparameters.seed=1",
+            "runs/run-c04e75",
+        ),
+    ],
+)
+def test_a_run_without_out_is_found_where_its_release_put_it(
+    tmp_path, monkeypatch, config, override, folder
+):
+    monkeypatch.chdir(tmp_path)
+    experiment = load_experiment(config, [override])
+    assert default_folder("run", experiment, True) != Path(folder)
+    shutil.copytree(ROOT / "tests/format_1/bert", folder)
+    assert default_folder("run", experiment, True) == Path(folder)

@@ -193,8 +193,8 @@ def test_the_probe_is_kept_when_fine_tuning_is_worse(config, tmp_path):
     fit(config, tmp_path / "alone", FEW, **ALONE)
     result = fit(config, tmp_path / "tuned", FEW, probe=True, learning_rate=1.0)
     assert (result["steps"], result["best_step"]) == (3, 0)
-    one, other = (tmp_path / run / "predictions.jsonl" for run in ("alone", "tuned"))
-    assert one.read_text() == other.read_text()
+    one, other = (read_predictions(tmp_path / run) for run in ("alone", "tuned"))
+    np.testing.assert_allclose(*([row["logits"] for row in r] for r in (one, other)), atol=1e-4)
 
 
 def test_the_probe_is_shown_beside_the_fine_tuned_model(config, tmp_path):

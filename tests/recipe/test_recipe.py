@@ -1,5 +1,6 @@
 """What `run` chooses for a file, and what `init` writes of it."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -190,7 +191,9 @@ def test_init_shows_what_run_chooses_and_writes_none_of_it(cli, bare, counts):
     assert not written["hyperparameters"] and not {"folds", "validation"} & set(written["data"])
     assert {"model_name_or_path", "epochs", "learning_rate"} <= set(shown["hyperparameters"])
     one, other = (planned(config).experiment for config in (written, shown))
-    assert (one.data, one.hyperparameters) == (other.data, other.hyperparameters)
+    name = os.path.abspath(one.hyperparameters.model_name_or_path)
+    assert one.with_settings({"model_name_or_path": name}).hyperparameters == other.hyperparameters
+    assert one.data == other.data
 
 
 def test_naming_another_model_in_inits_experiment_is_as_naming_it_to_init(cli, bare):

@@ -120,15 +120,14 @@ def test_writing_any_defaults_value_changes_nothing(experiment, file, asked):
     if "model_name_or_path" not in asked:
         del defaults["model_type"]  # By itself, it asks for its family's base model.
     for key, value in defaults.items():
-        if key not in asked:
+        if key not in asked and key not in plan.source.chosen:
             assert resolved(**{key: value}) == expected, key
     for key in ("folds", "validation"):
         assert resolved({key: getattr(plan.experiment.data, key)}) == expected, key
     again = prepare(load_experiment(plan.experiment.to_document()), dataset=dataset)
-    assert (again.schedule.steps, again.corpus.digests()) == (
-        plan.schedule.steps,
-        plan.corpus.digests(),
-    )
+    name = {"model_name_or_path"}  # It has become a path.
+    assert again.settings.model_dump(exclude=name) == plan.settings.model_dump(exclude=name)
+    assert (again.schedule.steps, again.digests()) == (plan.schedule.steps, plan.digests())
 
 
 def as_a_master_gives_it(config, values):

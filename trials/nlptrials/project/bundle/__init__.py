@@ -11,6 +11,7 @@ from typing import Any
 from nlptrials.config.cluster import LOG_POLICY
 from nlptrials.config.document import Document, dump_document
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment
+from nlptrials.config.paths import resolve
 from nlptrials.data.corpus import load_corpus, read_dataset
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
@@ -91,7 +92,8 @@ def _default_model(experiment: Experiment, inputs: Inputs, data_left: list[str])
         return None
     if not data_left:
         data = DataFacts.of(read_dataset(experiment.data, inputs.cache), experiment)
-        return Start.of(given, data).name
+        name: str | None = resolve(Start.of(given, data).name, None)  # A folder comes first.
+        return name
     if offline and not (given.model_type and family_of(given.model_type).new):
         raise UserError(
             f"The default model depends on the data, and {data_left[0]} is not here. With "
