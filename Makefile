@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+SLOW := slow or hub or real_data
 
-.PHONY: demo test lint install
+.PHONY: demo test test-all lint install
 
 demo: install
 	$(BIN)/nlptrials run experiments/demo.yaml --out runs/demo
@@ -9,7 +11,10 @@ demo: install
 	$(BIN)/nlptrials predict runs/demo data/sample/new_tickets.txt
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not ($(SLOW))"
+
+test-all: test
+	$(PYTEST) -m "$(SLOW)"
 
 lint: install
 	$(BIN)/ruff check .

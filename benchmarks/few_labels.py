@@ -19,12 +19,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from few_labels_cases import CASES, Rows
 from figures import hardware
 from nlptrials.cli.output import print_table
-from nlptrials.project.init import DEFAULT_MODEL
+from nlptrials.models.spec import default_family
 
 Scores = dict[str, float]
 
@@ -32,7 +30,7 @@ PEERS = str(Path(__file__).with_name("few_labels_peers.py"))
 USUAL_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CONTENDERS = {
     "ours": "init and run",
-    "default": "DistilBERT, as init sets it up",
+    "default": "DistilBERT, with its own recipe",
     "probe": "frozen probe, all-MiniLM-L6-v2",
     "same_probe": "frozen probe, our encoder",
     "setfit": "SetFit, our encoder",
@@ -56,6 +54,12 @@ def call(folder: Path, *command: str) -> str:
 def init(folder: Path, train: str, test: str, *overrides: str) -> str:
     command = (sys.executable, "-m", "nlptrials", "init", train, f"data.test={test}")
     return call(folder, *command, *overrides)
+
+
+def chosen_settings(folder: Path, train: str, test: str) -> dict[str, Any]:
+    (folder / "few.yaml").write_text(init(folder, train, test), encoding="utf-8")
+    checked = call(folder, sys.executable, "-m", "nlptrials", "check", "few.yaml", "--json")
+    return dict(json.loads(checked)["hyperparameters"])
 
 
 def ours(folder: Path, train: str, test: str, *overrides: str) -> dict[str, Scores]:
@@ -87,14 +91,14 @@ def one_draw(name: str, draw: int, options: Any) -> dict[str, Scores]:
     with tempfile.TemporaryDirectory() as scratch:
         rows = dict(zip(("train", "test"), CASES[name].rows(options.data, draw), strict=True))
         files = {key: write_rows(Path(scratch, f"{key}.csv"), each) for key, each in rows.items()}
-        job = files | yaml.safe_load(init(Path(scratch), *files.values()))["hyperparameters"]
+        job = files | chosen_settings(Path(scratch), *files.values())
         for who in options.who.split(","):
             (folder := Path(scratch, who)).mkdir()
             clock, cpu = time.monotonic(), cpu_seconds()
             if who == "ours":
                 scores = ours(folder, *files.values())
             elif who == "default":
-                model = f"hyperparameters.model_name_or_path={DEFAULT_MODEL}"
+                model = f"hyperparameters.model_name_or_path={default_family().default_model}"
                 scores = ours(folder, *files.values(), model)
             elif CASES[name].has_peers:
                 scores = peer(who, folder, job, options)

@@ -1,13 +1,17 @@
 """The manual's commands and Python run as they are written, on tiny models and a few rows."""
 
+import json
 import re
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
+import nlptrials
 from nlptrials.config.document import read_document
+from nlptrials.config.experiment import load_experiment
 from support.tiny import ROOT, sample_rows, write_csv
 
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -25,6 +29,16 @@ HUB = {
 }
 # Other tests cover what these need: a cluster, a package index, a port, or more processes.
 ELSEWHERE = re.compile(r"\$best|predict best|--offline|--slots|--engine|^nlptrials (collect|serve)")
+# What each command's result holds, where it writes no file.
+SIGNS = {
+    "run": ["The test run passed"],
+    "check": ["picks the model"],
+    "audit": ["suspects in"],
+    "compare": ["verdict"],
+    "evaluate": ["95% interval"],
+    "predict": ["label", "answer", "entities"],
+    "list": ["classification"],
+}
 # What a page takes for granted, from the README.
 BEFORE = {
     "export": ["run experiments/demo.yaml --out runs/demo"],
@@ -64,14 +78,46 @@ def shortened(words):
     return [*words, "hyperparameters.epochs=1"]
 
 
+def did_its_work(words, printed, earlier_results):
+    """Whether a command has printed or written what the manual says that it does."""
+    command, out = words[0], Path(words[words.index("--out") + 1]) if "--out" in words else None
+    if command == "run" and "--test" not in words:
+        new = set(Path().rglob("result.json")) - earlier_results
+        folder = out or min(new, key=lambda file: len(file.parts)).parent
+        result = json.loads((folder / "result.json").read_text())
+        score = shown(result["metrics"][result["metric"]])
+        return result["status"] == "completed" and score in printed and has_model(folder)
+    if command == "init":
+        return load_experiment(out or yaml.safe_load(printed)).data.model_fields_set
+    if command == "export":
+        return nlptrials.load(out, trust=True).schema == nlptrials.load(words[1]).schema
+    if command == "bundle":
+        return load_experiment(out / "experiment.yaml") and (out / "nlptrials/api.py").is_file()
+    if out:  # Rows were labelled, or audited.
+        files = sorted(out.glob("*")) or [out]
+        return all(len(file.read_bytes().splitlines()) > 1 for file in files)
+    return any(sign in printed for sign in SIGNS[command])
+
+
+def shown(score):
+    return f"{score:.4f}"[:4]
+
+
+def has_model(folder):
+    return (folder / "model/model.safetensors").is_file() and (folder / "report.html").is_file()
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_the_commands_run(cli, checkout, page):
     for line in [*BEFORE.get(page, []), *commands(page)]:
         command, _, file = line.partition(" > ")
-        output = cli(*shortened(shlex.split(command, comments=True)))
+        words = shortened(shlex.split(command, comments=True))
+        before = set(Path().rglob("result.json"))
+        output = cli(*words)
         assert output.code == 0, f"{line}\n{output.err}"
         if file:
             Path(file.split()[0]).write_text(output.out)
+        assert did_its_work(words, output.out, before), line
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])

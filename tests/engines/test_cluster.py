@@ -56,6 +56,7 @@ def test_the_shipped_experiment_runs_and_its_checkpoint_predicts(submit, tiny, t
     assert list(prediction["probabilities"]) == ["not_equivalent", "equivalent"]
 
 
+@pytest.mark.slow
 def test_a_plug_in_dropped_into_the_context_travels_with_it(submit, tmp_path):
     context = shutil.copytree(ROOT / "trials", tmp_path / "trials")
     plugin = shutil.copy(ROOT / "examples" / "text_cnn.py", context)
@@ -71,6 +72,7 @@ def test_a_plug_in_dropped_into_the_context_travels_with_it(submit, tmp_path):
     assert type(model.features).__name__ == "TextCNN"
 
 
+@pytest.mark.slow
 def test_a_pruned_trial_ends_at_its_rung_on_every_rank(submit, tmp_path):
     summary = submit(
         ROOT / "experiments" / "mrpc_search.yaml",
@@ -86,6 +88,7 @@ def test_a_pruned_trial_ends_at_its_rung_on_every_rank(submit, tmp_path):
     assert "does not match" not in summary["log"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "slots", "pause"),
     [("bert", 2, 2), ("lstm", 1, STEPS_PER_EPOCH), ("own", 1, 2)],
@@ -124,6 +127,7 @@ def test_a_preempted_bundle_ends_with_the_weights_of_an_unbroken_run(
     assert (last["folder"] / WEIGHTS).read_bytes() == (tmp_path / "run" / WEIGHTS).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_probe_alone_reports_and_checkpoints_its_step_0(submit, tiny, tmp_path):
     summary = submit(
         ROOT / "experiments" / "demo.yaml",

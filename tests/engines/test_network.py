@@ -36,6 +36,7 @@ def hosts():
             subprocess.run(["ip", "netns", "delete", name])
 
 
+@pytest.mark.slow
 def test_ranks_meet_though_the_chiefs_name_is_a_loopback_address_on_its_own_node(hosts):
     ranks = []
     for node, chief in enumerate(("127.0.1.1", "192.0.2.1")):

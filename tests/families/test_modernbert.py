@@ -65,6 +65,7 @@ def test_modernbert_answers_questions_as_transformers_does(tiny):
     torch.testing.assert_close(predictor.model(batch)[real], expected[real], atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", ["onnx", "onnx --remove-padding", "pt2 --remove-padding", "torchscript"]
 )

@@ -91,6 +91,7 @@ def test_the_bilstm_exports(config, export, tmp_path, pairs):
         assert_same_at_every_shape(tmp_path / "run", out, pairs, atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "precision", "share"),
     [
@@ -108,6 +109,7 @@ def test_a_lower_precision_is_smaller_and_close(tiny, export, family, form, prec
     assert whole["largest_difference"] < lower["largest_difference"] < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("forms", "banned"), [(["onnx"], "torch"), (["torchscript", "pt2"], "onnxruntime")]
 )

@@ -221,6 +221,7 @@ def test_a_run_that_stops_after_its_probe_resumes_exactly(config, tmp_path, monk
     assert_same_run(tmp_path / "whole", tmp_path / "cut")
 
 
+@pytest.mark.slow
 def test_two_ranks_start_from_the_same_probe(config, tmp_path):
     one, two = (fit(config, tmp_path / str(n), FEW, n, probe=True, dropout=0) for n in (1, 2))
     for ours, theirs in zip(one["history"], two["history"], strict=True):

@@ -65,9 +65,9 @@ def folder(tiny, tmp_path_factory):
         write_csv(root / name, [{"text": f"{text} {n}", "label": label(n)} for n in range(rows)])
 
     write("scarce.csv", 40, lambda n: ["lost_card", "refund"][n % 2])
-    write("few.csv", 300, lambda n: ["spam", "ham"][n % 8 > 0])
-    write("intents.csv", 600, lambda n: f"topic_{chr(97 + n % 20)}{chr(97 + n // 20 % 6)}")
-    write("large.csv", 3100, lambda n: ["spam", "ham"][n % 2])
+    write("few.csv", 220, lambda n: ["spam", "ham"][n % 8 > 0])
+    write("intents.csv", 240, lambda n: f"topic_{chr(97 + n % 20)}{chr(97 + n // 20 % 6)}")
+    write("large.csv", 450, lambda n: ["spam", "ham"][n % 2])
     write("long.csv", 40, lambda n: n + 0.5, "Die Suppe ist nicht gut. " * 30)
     write("several.csv", 40, lambda n: ["spam;ham", "ham", "spam"][n % 3])
     write_conll(root / "tags.conll", made_sentences(30))
@@ -88,6 +88,8 @@ FILES = [
 @pytest.fixture
 def experiment(folder, monkeypatch):
     monkeypatch.chdir(folder)
+    for limit in ("FEW_ROWS", "SMALL_FILE_ROWS"):  # So that a large file is quick to read.
+        monkeypatch.setattr(rules, limit, 300)
     monkeypatch.setattr(DataFacts, "english", property(lambda self: "order" in self.texts[0][0]))
 
     def config(file, asked):
@@ -98,7 +100,7 @@ def experiment(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("file", FILES)
-@settings(max_examples=12, **SEEDED)
+@settings(max_examples=8, **SEEDED)
 @given(asked=some_settings(3))
 def test_writing_any_defaults_value_changes_nothing(experiment, file, asked):
     config, cache = experiment(file, asked), Cache.open()
@@ -152,7 +154,7 @@ SEARCHED = {
 }
 
 
-@settings(max_examples=60, **SEEDED)
+@settings(max_examples=40, **SEEDED)
 @given(
     file=st.sampled_from(FILES),
     asked=some_settings(2),

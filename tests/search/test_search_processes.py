@@ -70,6 +70,7 @@ def freeze_mid_trial(parent, out):
     pytest.fail("no worker was seen in the middle of a trial")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_replaced_and_its_trial_resumes(tmp_path, unbroken):
     def kill():
         worker, number = freeze_mid_trial(psutil.Process(), tmp_path)
@@ -84,6 +85,7 @@ def test_a_killed_worker_is_replaced_and_its_trial_resumes(tmp_path, unbroken):
     assert outcomes(result) == unbroken
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_search_takes_its_workers_along_and_resumes(tmp_path, unbroken, number, capsys):
     # The script has no __main__ guard, and must not be run again by each worker.
@@ -129,6 +131,7 @@ def test_a_trial_that_kills_every_worker_is_given_up(tmp_path, monkeypatch):
     assert "exited with 9, 3 times" in result["trials"][0]["error"]
 
 
+@pytest.mark.slow
 def test_the_ranks_of_a_trial_share_one_draw_and_one_verdict(tmp_path):
     asha = {"name": "adaptive_asha", "metric": "loss", "mode": "aggressive", "divisor": 2}
     asha |= {"max_trials": 2, "time_metric": "batches", "max_time": 8}

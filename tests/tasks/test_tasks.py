@@ -3,9 +3,10 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 from scipy.special import logit
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 
 from nlptrials import UserError
 from nlptrials.data.decision import Decision
@@ -133,3 +134,18 @@ def test_among_many_labels_the_unmatched_one_is_named():
     shared = [f"c{number}" for number in range(30)]
     with pytest.raises(UserError, match="it lacks other"):
         match_labels(classes(*shared, "last"), classes(*shared, "other"))
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_linear_baseline_of_few_rows_is_scikit_learns_on_the_sparse_features(classes):
+    random = np.random.default_rng(0)
+    rows = sparse.random(60, 400, 0.02, "csr", random_state=0)[np.r_[0:60, 0:5]]  # Five repeat.
+    scored, targets = (
+        sparse.random(9, 400, 0.02, "csr", random_state=1),
+        random.integers(0, classes, 65),
+    )
+    task = task_for(Schema("classification", list("abcde")[:classes]))
+    expected = LogisticRegression(C=10, max_iter=200).fit(rows, targets).predict_proba(scored)
+    np.testing.assert_allclose(
+        np.exp(task.linear_logits(rows, targets, scored)), expected, atol=1e-3
+    )

@@ -19,6 +19,7 @@ def exact(tiny, config):
     return changed(config, data, model_name_or_path=model, dropout=0, weight_decay=0.5, **steps)
 
 
+@pytest.mark.slow
 def test_compile_matches_eager_and_compiles_once_for_all_shapes(exact, tmp_path):
     torch.compiler.reset()
     graphs = torch._dynamo.utils.counters["stats"]

@@ -87,6 +87,7 @@ def test_two_ranks_agree_with_one_and_resume_exactly(tiny, exact, config, tmp_pa
         assert_same_run(tmp_path / f"{name}-whole", tmp_path / f"{name}-paused")
 
 
+@pytest.mark.slow
 def test_four_ranks_train_on_three_rows_and_resume_exactly(exact, config, tmp_path):
     three = changed(exact, {"max_train_rows": 3, "max_validation_rows": 5}, checkpoint_interval=10)
     noisy = changed(config, {"max_train_rows": 30}, global_batch_size=8)
@@ -97,6 +98,7 @@ def test_four_ranks_train_on_three_rows_and_resume_exactly(exact, config, tmp_pa
     assert_same_run(tmp_path / "whole", tmp_path / "paused")
 
 
+@pytest.mark.slow
 def test_slots_listen_on_loopback_pause_on_ctrl_c_and_end_when_a_rank_dies(config, tmp_path):
     path = write_config(tmp_path / "long.yaml", changed(config, epochs=10_000))
     paused, failed = tmp_path / "paused", tmp_path / "failed"
@@ -119,6 +121,7 @@ def test_slots_listen_on_loopback_pause_on_ctrl_c_and_end_when_a_rank_dies(confi
     assert not any(rank.is_running() for rank in ranks[0] + ranks[1])
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_with_their_own_caches_finish_a_run(exact, tmp_path):
     path, port = write_config(tmp_path / "config.yaml", exact), free_port()
 

@@ -87,6 +87,7 @@ def test_the_lazy_backend_resumes(config, tmp_path):
     assert fit(config, tmp_path / "run")["metrics"] == pytest.approx(whole["metrics"], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_twenty_kills_at_random_moments_lose_nothing(config, tmp_path):
     config = changed(config, epochs=12, checkpoint_interval=2)
     path = write_config(tmp_path / "config.yaml", config)

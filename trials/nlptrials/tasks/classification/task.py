@@ -108,12 +108,12 @@ for row in logits:
         return np.log(np.bincount(targets, minlength=self.outputs) / len(targets) + UNSEEN)
 
     def linear_logits(self, features: Any, targets: Array, scored: Any) -> Array:
-        from sklearn.linear_model import LogisticRegression
+        from nlptrials.tasks.classification.linear import class_probabilities  # Slow to import.
 
         logits = np.tile(self.constant_logits(targets), (scored.shape[0], 1))
         if len(np.unique(targets)) > 1:
-            model = LogisticRegression(C=10, max_iter=200).fit(features, targets)
-            logits[:, model.classes_] = np.log(model.predict_proba(scored) + UNSEEN)
+            classes, probabilities = class_probabilities(features, targets, scored)
+            logits[:, classes] = np.log(probabilities + UNSEEN)
         return logits
 
     def _balanced_weights(self, targets: Array) -> Array:
