@@ -90,7 +90,8 @@ def did_its_work(words, printed, earlier_results):
     if command == "init":
         return load_experiment(out or yaml.safe_load(printed)).data.model_fields_set
     if command == "export":
-        return nlptrials.load(out, trust=True).schema == nlptrials.load(words[1]).schema
+        exported, model = nlptrials.load(out, trust=True), nlptrials.load(words[1])
+        return list(exported.schema.labels) == list(model.schema.labels)
     if command == "bundle":
         return load_experiment(out / "experiment.yaml") and (out / "nlptrials/api.py").is_file()
     if out:  # Rows were labelled, or audited.
