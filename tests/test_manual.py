@@ -14,7 +14,7 @@ from nlptrials.config.document import read_document
 from nlptrials.config.experiment import load_experiment
 from support.tiny import ROOT, sample_rows, write_csv
 
-PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.stem: path for path in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")))}
 HUB = {
     "distilbert/distilbert-base-uncased": ("distilbert",),
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (
