@@ -60,6 +60,7 @@ def main() -> None:
     arguments, shares = parser.parse_args(), []
     for draw in range(arguments.draws):
         with tempfile.TemporaryDirectory() as folder:
+            os.environ["NLPTRIALS_CACHE"] = str(Path(folder, "cache"))  # Nothing is embedded yet.
             file, config = Path(folder, "rows.csv"), Path(folder, "rows.yaml")
             flipped = write_flipped(arguments.data, draw, file)
             timed(*NLPTRIALS, "init", file, "--out", config)

@@ -81,7 +81,7 @@ def before_the_recipe(tmp_path, monkeypatch):
     return json.loads(Path("expected.json").read_text())
 
 
-@pytest.mark.parametrize("run", ["probe", "folds", "bare", "pooled", "grid"])
+@pytest.mark.parametrize("run", ["probe", "folds", "bare", "pooled", "grid", "models", "poolings"])
 def test_a_run_that_was_paused_under_other_defaults_keeps_them(cli, before_the_recipe, run):
     unbroken = before_the_recipe[run]
     result = cli("run", *unbroken["arguments"], "--out", run, "--device", "cpu", "--json").json
@@ -90,7 +90,15 @@ def test_a_run_that_was_paused_under_other_defaults_keeps_them(cli, before_the_r
     from_init = unbroken["arguments"][0] == "init.yaml"
     for key in ("probe", "calibrate", "prefix"):
         assert bool(result["hyperparameters"].get(key)) == from_init, key
-    assert nlptrials.load(run).predict("a refund")[0]["label"]
+    assert [trial["steps"] for trial in result.get("trials", ())] == unbroken["trial_steps"]
+    (found,) = nlptrials.load(run).predict("a refund", logits=True)
+    assert found["logits"] == pytest.approx(unbroken["logits"], abs=1e-3)
+
+
+def test_the_config_that_an_earlier_run_saved_repeats_it(cli, before_the_recipe):
+    result = cli("run", "bare/experiment.yaml", "--out", "again", "--device", "cpu", "--json").json
+    assert result["metrics"]["loss"] == pytest.approx(before_the_recipe["bare"]["loss"], abs=1e-4)
+    assert not result["hyperparameters"]["probe"] and "folds" not in result
 
 
 def test_a_paused_run_still_refuses_another_value_for_a_key_that_it_left_unset(

@@ -1,7 +1,8 @@
 import json
+import socket
 
 import pytest
-from huggingface_hub import HfApi
+from huggingface_hub import HfApi, constants
 from huggingface_hub.errors import GatedRepoError
 
 from nlptrials.errors import UserError
@@ -71,6 +72,19 @@ def test_a_model_that_transformers_has_cached_needs_no_hub(publish, server, cold
         HfApi().hf_hub_download("org/model", name)
     server.files.clear()
     assert contents(model_folder("org/model", cold_cache)) == MODEL
+
+
+def test_a_cached_model_does_not_wait_for_a_silent_hub(publish, cold_cache, monkeypatch):
+    publish("org/model", MODEL)
+    for name in MODEL:
+        HfApi().hf_hub_download("org/model", name)
+    monkeypatch.setattr(hub, "SECONDS_TO_ASK", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        assert contents(model_folder("org/model", cold_cache)) == MODEL
 
 
 def test_per_rank_models_stay_in_the_ranks_own_cache(publish, cold_cache, monkeypatch):

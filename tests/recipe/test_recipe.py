@@ -12,6 +12,7 @@ import nlptrials
 from nlptrials.config.experiment import load_experiment
 from nlptrials.recipe.language import is_english
 from nlptrials.recipe.plan import prepare
+from nlptrials.runs.folder import RunFolder
 from support.saved import save
 from support.tiny import SAMPLE, as_sentence_encoder, sample_rows, write_csv
 from support.training import LSTM, changed, write_config
@@ -141,9 +142,8 @@ def test_rows_too_few_for_folds_get_a_validation_share(bare):
 
 
 def test_each_model_of_a_grid_gets_its_own_recipe_and_all_get_the_same_rows(bare):
-    models = {"type": "categorical", "vals": [E5, INTENTS, DISTILBERT]}
-    grid = changed(bare(topics(3, 10)), model_name_or_path=models) | {"searcher": {"name": "grid"}}
-    result = nlptrials.run(grid, out="grid")
+    search = grid(bare(topics(3, 10)), model_name_or_path=[E5, INTENTS, DISTILBERT])
+    result = nlptrials.run(search, out="grid")
     found = [(t["hyperparameters"].get("prefix"), t["steps"] > 0) for t in result["trials"]]
     assert found == [("query: ", False), (None, False), (None, True)]
     assert {trial["status"] for trial in result["trials"]} == {"completed"}
@@ -151,11 +151,44 @@ def test_each_model_of_a_grid_gets_its_own_recipe_and_all_get_the_same_rows(bare
 
 
 def test_a_grid_of_probes_fits_each_with_its_folds_in_one_go(bare):
-    models = {"type": "categorical", "vals": [E5, INTENTS]}
-    grid = changed(bare(topics(3, 10)), model_name_or_path=models) | {"searcher": {"name": "grid"}}
-    result = nlptrials.run(grid, out="grid")
+    result = nlptrials.run(grid(bare(topics(3, 10)), model_name_or_path=[E5, INTENTS]), out="grid")
     assert len(result["folds"]) == 5 and nlptrials.load("grid").predict("my order")
     assert nlptrials.run("grid/best.yaml", out="again")["metrics"] == result["metrics"]
+
+
+def grid(config, **choices):
+    ranges = {key: {"type": "categorical", "vals": values} for key, values in choices.items()}
+    return changed(config, **ranges) | {"searcher": {"name": "grid"}}
+
+
+def test_a_search_that_is_resumed_keeps_the_model_that_the_recipe_chose(bare):
+    class Stop(nlptrials.Callback):
+        def on_step(self, run, step, metrics):
+            raise KeyboardInterrupt
+
+    search = grid(bare(topics(3, 10)), epochs=[0, 1])
+    with pytest.raises(KeyboardInterrupt):
+        nlptrials.run(search, out="grid", callbacks=[Stop()])
+    trials = nlptrials.run(search, out="grid")["trials"]
+    assert [trial["status"] for trial in trials] == ["completed"] * 2
+    assert {trial["hyperparameters"]["model_name_or_path"] for trial in trials} == {E5}
+    for saved in ("best.yaml", "experiment.yaml"):
+        assert prepare(load_experiment(Path("grid", saved)).trial({})).source.name.endswith(E5)
+
+
+def test_a_trial_that_the_checks_did_not_try_is_still_scored_out_of_fold(bare):
+    search = grid(bare(topics(3, 10)), epochs=[0, 1], max_seq_length=[128, 1024])
+    nlptrials.run(search, out="grid")
+    trained = RunFolder(Path("grid")).trial(3).result()
+    assert trained.steps and len(trained.folds) == 5
+
+
+def test_a_search_of_the_batch_size_fine_tunes_the_probe(bare):
+    search = load_experiment(grid(bare(topics(3, 10)), global_batch_size=[8, 16]))
+    assert [prepare(search.trial({"global_batch_size": n})).schedule.steps for n in (8, 16)] == [
+        16,
+        8,
+    ]
 
 
 @pytest.mark.parametrize(("model", "folds"), [(E5, 3), (DISTILBERT, 0)])

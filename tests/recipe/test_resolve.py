@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from nlptrials import UserError
-from nlptrials.config.experiment import load_experiment
+from nlptrials.config.experiment import FAMILY_KEYS, load_experiment
 from nlptrials.data.corpus import read_dataset
 from nlptrials.io.cache import Cache
 from nlptrials.recipe import resolve as rules
@@ -130,6 +130,34 @@ def test_writing_any_defaults_value_changes_nothing(experiment, file, asked):
     name = {"model_name_or_path"}  # It has become a path.
     assert again.settings.model_dump(exclude=name) == plan.settings.model_dump(exclude=name)
     assert (again.schedule.steps, again.digests()) == (plan.schedule.steps, plan.digests())
+
+
+OTHER_VALUES = {
+    **{key: values[-1] for key, values in SETTINGS.items()},
+    "truncation": "windows",
+    "seed": 3,
+    "dropout": 0.2,
+    "schedule": "cosine",
+    "patience": 2,
+    "target_precision": 0.9,
+    "group_by_length": True,
+    "validation_interval": 7,
+}
+
+
+@pytest.mark.parametrize("file", ["scarce.csv", "large.csv"])
+def test_only_a_deciding_key_changes_the_default_of_another(experiment, file):
+    """A search stores the defaults that its trials share, and goes by those two lists."""
+    config = experiment(file, {})
+    before = prepare(load_experiment(config)).settings.given()
+    for key, value in OTHER_VALUES.items():
+        if key in FAMILY_KEYS:
+            continue
+        after = prepare(load_experiment(changed(config, **{key: value}))).settings.given()
+        others = {name for name in before | after if before.get(name) != after.get(name)} - {key}
+        assert others <= (
+            {*rules.CHOSEN_KEYS, "model_type"} if key in rules.DECIDING_KEYS else set()
+        )
 
 
 def as_a_master_gives_it(config, values):

@@ -4,7 +4,7 @@ import csv
 import io
 
 from nlptrials.config.data import DataConfig
-from nlptrials.data.user_files import load_files
+from nlptrials.data.corpus import load_corpus
 from nlptrials.data.user_files.loading import read_train
 from nlptrials.io.cache import Cache
 
@@ -41,7 +41,7 @@ def read(path, **keys):
 
 
 def load(path, **keys):
-    return load_files(DataConfig.parse("data", {"train": str(path), **keys}), Cache.open())
+    return load_corpus(DataConfig.parse("data", {"train": str(path), **keys}), Cache.open())
 
 
 def texts(examples):

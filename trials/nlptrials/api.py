@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from nlptrials.config import objects
 from nlptrials.config.document import Document, Overrides
-from nlptrials.config.experiment import Experiment, load_experiment
+from nlptrials.config.experiment import Experiment
 from nlptrials.config.searcher import Searcher
 from nlptrials.environment import world_size
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
+from nlptrials.runs.configs import open_config
 
 if TYPE_CHECKING:
     from nlptrials.engines.remote import Cluster
@@ -82,7 +83,9 @@ def run(
         >>> result = nlptrials.run({"data": {"train": "reviews.csv"}}, out="runs/reviews")
         >>> result["metrics"]["accuracy"]
     """
-    experiment = load_experiment(config, overrides, _store_frames)
+    experiment = open_config(config, overrides, _store_frames)
+    if slots is not None and slots < 1:
+        raise UserError(f"--slots is {slots}. Choose a number from 1 up.")
     _check_objects(experiment, callbacks, workers, slots, engine)
     # Imported only now, so that a bad config is refused at once.
     from nlptrials.engines.remote import choose_cluster

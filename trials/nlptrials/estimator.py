@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from nlptrials import api, console
 from nlptrials.config import objects
 from nlptrials.config.document import Document, override
+from nlptrials.config.experiment import load_experiment
 from nlptrials.data.user_files import store_frames
 from nlptrials.data.user_files.labelling import is_missing, spelled
 from nlptrials.errors import UserError
@@ -39,7 +40,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Args:
         model: A hub name or a folder. None lets the recipe choose.
         epochs: Passes over the rows. 0 fits only a probe, and None lets the recipe choose.
-        learning_rate: AdamW's peak rate. None lets the recipe choose.
+        learning_rate: AdamW's peak rate. None lets the recipe choose. Giving one fine-tunes
+            a model whose recipe is the probe alone.
         max_seq_length: Tokens that are read of each row. None lets the recipe choose.
         random_state: Seeds the training and the split.
         overrides: Any other keys of an experiment, as in {"data.folds": 5}.
@@ -104,13 +106,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             experiment = override(document, {"data.train": store_frames({"train": table})["train"]})
             plugged = experiment.get("hyperparameters", {}).get("plugins") or ()
             listed = [*([plugged] if isinstance(plugged, str) else plugged), *passed] or None
-            result = api.run(
-                experiment,
-                {objects.LISTED: listed},
-                folder,
-                device=self.device,
-                callbacks=self.callbacks,
-            )
+            experiment = self._with_epochs(override(experiment, {objects.LISTED: listed}))
+            result = api.run(experiment, out=folder, device=self.device, callbacks=self.callbacks)
             self.model_ = load(folder, self.device)
             experiment = RunFolder(expanded(folder)).experiment() or experiment
         if not out:
@@ -146,6 +143,19 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if (len(columns) == 2) != self.model_.schema.pairs and columns["text"]:
             raise UserError(f"X has {len(columns)} column(s) of text. Give as many as `fit` had.")
         return self.model_.predict(columns) if columns["text"] else []
+
+    def _with_epochs(self, document: Document) -> Document:
+        """scikit-learn searches by one `fit` for each value, so a rate has to ask for steps."""
+        if self.learning_rate is None or document["hyperparameters"].get("epochs") is not None:
+            return document
+        from nlptrials.recipe.plan import prepare  # Slow to import.
+        from nlptrials.recipe.resolve import EPOCHS_AFTER_PROBE
+
+        experiment = load_experiment(document)
+        with objects.in_use(experiment.objects):
+            if prepare(experiment).schedule.steps:
+                return document
+        return override(document, {"hyperparameters.epochs": EPOCHS_AFTER_PROBE})
 
     def _settings(self, text: list[str], labels: list[str]) -> Document:
         chosen = {

@@ -38,7 +38,6 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Find likely wrong labels, confused classes, and what to label next."""
-    from nlptrials.config.experiment import load_experiment
     from nlptrials.data.plugged import as_files
     from nlptrials.inference.results import SPREADSHEETS
     from nlptrials.io.cache import Cache
@@ -46,8 +45,9 @@ def command(
     from nlptrials.project.audit import audit
     from nlptrials.project.audit.rows import read_rows
     from nlptrials.project.audit.sheet import check_labels_survive, write_sheet
+    from nlptrials.runs.configs import open_config
 
-    experiment = load_experiment(config, overrides)
+    experiment = open_config(config, overrides)
     if out and out.suffix.lower() not in SPREADSHEETS:
         raise UserError(f"--out is {out}. Name a .csv, .tsv or .xlsx file; --json prints JSON.")
     output = Output.new_file(out) if out else None  # An earlier one may hold corrections.

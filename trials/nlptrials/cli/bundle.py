@@ -20,9 +20,9 @@ def command(
     json: Json = False,
 ) -> None:
     """Write a cluster's upload context, and print its `det` command."""
-    from nlptrials.config.experiment import load_experiment
+    from nlptrials.runs.configs import open_config
 
-    experiment = load_experiment(config, overrides)  # Before the slow import, to fail at once.
+    experiment = open_config(config, overrides)  # Before the slow import, to fail at once.
     from nlptrials.project.bundle import bundle
 
     made = bundle(experiment, out, offline)

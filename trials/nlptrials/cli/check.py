@@ -11,9 +11,9 @@ LABELS_SHOWN = 30
 
 def command(config: Config, overrides: Overrides = None, json: Json = False) -> None:
     """Validate an experiment and describe its data, without training."""
-    from nlptrials.config.experiment import load_experiment
+    from nlptrials.runs.configs import open_config
 
-    experiment = load_experiment(config, overrides)
+    experiment = open_config(config, overrides)
     from nlptrials.project.check import check
 
     found = check(experiment)

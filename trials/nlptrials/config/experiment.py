@@ -88,8 +88,12 @@ def load_experiment(
     config: str | os.PathLike[str] | Mapping[str, Any],
     overrides: Overrides | None = None,
     prepare_data: Callable[[Document], Document] = dict,
+    complete: Callable[[Document], Document] = dict,
 ) -> Experiment:
-    """Read an experiment from a YAML file or a map. `prepare_data` may first change `data`."""
+    """Read an experiment from a YAML file or a map.
+
+    Before it is checked, `prepare_data` may change its `data`, and `complete` may add keys.
+    """
     document, beside = config, None
     if not isinstance(document, Mapping):
         path = expanded(document)
@@ -99,7 +103,8 @@ def load_experiment(
     document, objects = take_objects(override(document, overrides or ()))
     document["data"] = prepare_data(_section(document, "data"))
     with in_use(objects):
-        return dataclasses.replace(parse_experiment(document, beside), objects=tuple(objects))
+        experiment = parse_experiment(complete(document), beside)
+    return dataclasses.replace(experiment, objects=tuple(objects))
 
 
 def parse_experiment(
@@ -205,6 +210,10 @@ def _split_ranges(settings: Document) -> tuple[Document, dict[str, Range]]:
 def as_constant(value: Any) -> Any:
     # Determined reads a bare map as nested hyperparameters.
     return {"type": "const", "val": value} if isinstance(value, Mapping) else value
+
+
+def from_constant(value: Any) -> Any:
+    return value["val"] if isinstance(value, Mapping) and value.get("type") == "const" else value
 
 
 def _harness(document: Mapping[str, Any]) -> Harness:

@@ -16,7 +16,7 @@ from nlptrials.engines.launch import launch
 from nlptrials.engines.lifecycle import finish, recording_failure, restore_report
 from nlptrials.engines.probe_alone import fit_probe
 from nlptrials.environment import world_size
-from nlptrials.errors import UserError
+from nlptrials.errors import RunFailed, UserError
 from nlptrials.models.devices import choose_device
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
@@ -46,6 +46,8 @@ def train(
     """
     if plan.is_probe_alone:
         return fit_probe(plan, out, device, extras, callbacks, events)
+    if plan.corpus.folds and plan.validation:
+        raise RunFailed("This plan has folds, and would be scored on the rows that it trains on.")
     chosen, folder = choose_device(device), RunFolder(out.resolve())
     slots = _slots(plan.experiment, chosen, slots)
     with joined(chosen) as ranks, contextlib.ExitStack() as held:

@@ -22,9 +22,10 @@ VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 # fetched last, so where it is cached the others are too.
 ENCODER_FILES = (
     *("*_Pooling/config.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
-    "modules.json",
+    *("README.md", "modules.json"),
 )
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # Best first. Either may be in shards.
+SECONDS_TO_ASK = 3.0  # About a model that is cached, and so can be used without an answer.
 LOG_IN = "set HF_TOKEN to an access token (a cluster's containers do not see `hf auth login`)"
 
 
@@ -93,6 +94,20 @@ class _Repo:
     def files(self, revision: str | None = None) -> list[str]:
         with self.explained():
             return self.api.list_repo_files(self.name, repo_type=self.kind, revision=revision)
+
+    def has(self, path: str, revision: str) -> bool:
+        """Asks in one request, which a silent network cannot hold up for long."""
+        from huggingface_hub import errors, hf_hub_url
+
+        url = hf_hub_url(self.name, path, repo_type=self.kind, revision=revision)
+        with self.explained():
+            try:
+                self.api.get_hf_file_metadata(url=url, timeout=SECONDS_TO_ASK)
+            except errors.HfHubHTTPError as error:
+                if error.response.status_code == 404:
+                    return False
+                raise
+        return True
 
     def cached_folder(self, revision: str | None = None) -> Path | None:
         try:
@@ -171,14 +186,17 @@ def _complete_encoder(name: str, snapshot: Path, cache: Cache) -> None:
     repo, commit = _Repo(name, "model", cache), snapshot.name
 
     def fetch(_: Path) -> None:
-        for path in _encoder_files(repo.files(commit)):
-            repo.fetch(path, commit)
+        if repo.has("modules.json", commit):
+            for path in _encoder_files(repo.files(commit)):
+                repo.fetch(path, commit)
 
     with contextlib.suppress(DownloadFailed):
         cache.entry("listed", str(snapshot), fetch)
 
 
 def _encoder_files(names: list[str]) -> list[str]:
+    if "modules.json" not in names:
+        return []
     return [name for pattern in ENCODER_FILES for name in fnmatch.filter(names, pattern)]
 
 

@@ -45,10 +45,9 @@ class SentenceEncoder:
 
 def encoder_files(folder: Path) -> list[Path]:
     """Those that `read_sentence_encoder` reads, beside the model's own."""
-    files = [file for pattern in ENCODER_FILES for file in sorted(folder.glob(pattern))]
-    if files and (folder / CARD).is_file():
-        files.append(folder / CARD)
-    return files
+    if not (folder / "modules.json").is_file():
+        return []
+    return [file for pattern in ENCODER_FILES for file in sorted(folder.glob(pattern))]
 
 
 def is_known_encoder(name: str) -> bool:

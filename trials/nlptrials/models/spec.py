@@ -37,6 +37,12 @@ class FamilySpec:
     own_keys: tuple[str, ...] = ()  # Hyperparameters that only `new` reads.
     title: str = "model"  # What a message about those keys calls it.
 
+    def length_limit(self, positions: int, padding_id: int) -> int | None:
+        """The most tokens that a model with so many positions reads, if it has a limit."""
+        if self.positions_after_padding:
+            positions -= padding_id + 1
+        return positions if positions > 0 else None
+
 
 def families() -> Iterator[FamilySpec]:
     for entry in plugins.entries("family"):

@@ -83,9 +83,7 @@ class TransformerSource(Source):
 
     def _length_limit(self) -> int | None:
         positions = getattr(self.config, "max_position_embeddings", None) or 0
-        if self.family.positions_after_padding:
-            positions -= self.config.pad_token_id + 1
-        return positions if positions > 0 else None
+        return self.family.length_limit(positions, self.config.pad_token_id)
 
     def _head_schema(self) -> Schema | None:
         """What the checkpoint's head was trained for, if it has one."""
@@ -94,7 +92,8 @@ class TransformerSource(Source):
         return next(filter(None, (task.schema_of(self.config) for task in tasks)), None)
 
     def set_prefix(self, prefix: str) -> None:
-        if prefix or has_prefix(self.tokenizer):
+        """An empty one only removes the prefix of an earlier run."""
+        if prefix or (self.reading and has_prefix(self.tokenizer)):
             self.wrapper, self.tokenizer = with_prefix(self.wrapper, self.tokenizer, prefix)
 
     def check(self, task: Task, settings: Hyperparameters) -> None:

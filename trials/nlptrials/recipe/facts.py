@@ -94,6 +94,7 @@ class ModelFacts:
     max_length: int | None = None  # The longest sequence that it can read.
     sentence_encoder: SentenceEncoder | None = None
     built_with: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # By an earlier run.
+    tokens_are_estimated: bool = False  # Without a tokenizer.json, only transformers counts them.
 
     @property
     def family(self) -> FamilySpec:
@@ -110,21 +111,29 @@ class ModelFacts:
     ) -> Self:
         """`family` is the one that was asked for, or the default. A model's files may differ."""
         if name is None:
-            return cls(None, family.name, count_tokens(data.texts, None))
+            return cls(None, family.name, count_tokens(data.texts, None), tokens_are_estimated=True)
         folder = find_model(name, cache, weights=False)
         record, config = read_model_record(folder), _config_in(folder)
         model_type = record.model_type if record else config.get("model_type") or family.name
         words = find_tokenizer(tokenizer_name, cache) if tokenizer_name else folder
         tokenizer = read_tokenizer(words) if (words / "tokenizer.json").is_file() else None
         tokens = count_tokens(data.texts, tokenizer)
+        facts = cls(name, model_type, tokens, tokens_are_estimated=tokenizer is None)
         if family.new and model_type != family.name:  # A new model borrows only its tokenizer.
-            return cls(name, family.name, tokens)
-        positions = config.get("max_position_embeddings")
+            return dataclasses.replace(facts, model_type=family.name)
+        facts = dataclasses.replace(facts, max_length=_max_length(config, family_of(model_type)))
         if record is None:
-            return cls(name, model_type, tokens, positions, read_sentence_encoder(name, folder))
+            return dataclasses.replace(facts, sentence_encoder=read_sentence_encoder(name, folder))
         pooling = trained_pooling(record.reading)
         encoder = SentenceEncoder(pooling) if pooling else None  # Its tokenizer adds any prompt.
-        return cls(name, model_type, tokens, positions, encoder, record.built_with())
+        return dataclasses.replace(facts, sentence_encoder=encoder, built_with=record.built_with())
+
+
+def _max_length(config: Mapping[str, Any], family: FamilySpec) -> int | None:
+    positions = config.get("max_position_embeddings") or config.get("n_positions")
+    if not isinstance(positions, int):
+        return None
+    return family.length_limit(positions, config.get("pad_token_id", 1) or 0)
 
 
 def _config_in(folder: Path) -> dict[str, Any]:

@@ -112,8 +112,6 @@ def prepare(
     start = Start.of(given, data, family)
     named = start.open(given, cache)
     model = start.facts(given, data, cache)
-    if named and not start.is_new(named):  # transformers knows each config's own words for it.
-        model = dataclasses.replace(model, max_length=named.max_length)
 
     recipe = resolve(experiment, model, data, one_model)
     settled = dataclasses.replace(experiment, hyperparameters=recipe.settings)

@@ -49,7 +49,8 @@ CONSTANTS = Hyperparameters()  # The defaults that depend on nothing.
 # The settings that only a training step reads.
 STEP_KEYS = (
     *("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm", "dropout"),
-    *("schedule", "warmup_ratio", "num_warmup_steps"),
+    *("schedule", "warmup_ratio", "num_warmup_steps", "cycle_epochs"),
+    *("global_batch_size", "gradient_accumulation_steps", "group_by_length"),
 )
 # The settings whose defaults the rules below choose, and the settings that those rules read.
 CHOSEN_KEYS = (
@@ -240,7 +241,9 @@ def _choose_reading(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
         draft.choose("max_seq_length", length, "Longer texts are cut; `check` says how many.")
         return
     fitting = float((model.tokens <= length).mean())
-    draft.choose("max_seq_length", length, f"{reason}{int(fitting * 100)}% of the texts fit.")
+    reason += f"{int(fitting * 100)}% of the texts fit"
+    reason += ", by estimate." if model.tokens_are_estimated else "."
+    draft.choose("max_seq_length", length, reason)
     if fitting < 0.95:
         reason = "Keeps both ends of a long text. `windows` reads it all, more slowly."
         draft.choose("truncation", "head_tail", reason)
@@ -286,8 +289,7 @@ def _choose_training(
     if asked.epochs == 0 and not has_probe:
         raise UserError("hyperparameters.epochs is 0, and there is no probe to train. Raise it.")
     if has_probe and model.sentence_encoder and _has_few_labels(data):
-        rate = RATE_AFTER_PROBE
-        draft.choose("global_batch_size", SMALL_BATCH)
+        batch, rate = SMALL_BATCH, RATE_AFTER_PROBE
         epochs = _epochs_after_probe(data)
         if epochs == 0 and _needs_steps(experiment, asked):
             epochs = EPOCHS_AFTER_PROBE
@@ -295,13 +297,15 @@ def _choose_training(
         rate = CONSTANTS.learning_rate
         has_more_text = asked.teacher and (asked.augment or experiment.data.unlabeled)
         is_small = data.train_rows < SMALL_FILE_ROWS and not has_more_text
-        draft.choose("global_batch_size", SMALL_BATCH if is_small else CONSTANTS.global_batch_size)
-        enough = math.ceil(ENOUGH_STEPS * draft.values["global_batch_size"] / data.train_rows)
+        batch = SMALL_BATCH if is_small else CONSTANTS.global_batch_size
+        rows_in_a_step = draft.values.get("global_batch_size", batch)
+        enough = math.ceil(ENOUGH_STEPS * rows_in_a_step / data.train_rows)
         epochs = model.family.least_epochs
         if not has_more_text:
             epochs = max(epochs, min(enough, MOST_EPOCHS))
         if has_probe and not _needs_steps(experiment, asked):
             epochs = 0
+    draft.choose("global_batch_size", batch)
     draft.choose("learning_rate", rate)
     if _has_length(experiment, draft):
         return
@@ -312,7 +316,8 @@ def _choose_training(
     else:
         draft.choose("epochs", epochs, "The best of them is kept.")
     if draft.values["epochs"] == 0:
-        _warn_of_idle_settings(draft, CONSTANTS.model_dump() | {"learning_rate": rate})
+        chosen = {"global_batch_size": batch, "learning_rate": rate}
+        _warn_of_idle_settings(draft, CONSTANTS.model_dump() | chosen)
 
 
 def _epochs_after_probe(data: DataFacts) -> int:

@@ -11,11 +11,12 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 from nlptrials.config.document import Document, dump_document, read_document
-from nlptrials.config.experiment import Experiment
+from nlptrials.config.experiment import Experiment, from_constant
 from nlptrials.errors import UserError
 from nlptrials.files import drafts, flush, read_record, remove, write_record, write_text
 from nlptrials.runs import layout
 from nlptrials.runs.identity import (
+    FREE_KEYS,
     Identity,
     changed_input,
     changed_settings,
@@ -23,7 +24,13 @@ from nlptrials.runs.identity import (
     with_earlier_defaults,
 )
 from nlptrials.runs.result import Result
-from nlptrials.runs.upgrade import upgrade, upgrade_digests
+from nlptrials.runs.upgrade import (
+    former_defaults,
+    is_earlier,
+    upgrade,
+    upgrade_digests,
+    upgrade_settings,
+)
 
 WHOLE = "nlptrials.json"  # Written into a checkpoint last, when all else is on the disk.
 
@@ -93,7 +100,7 @@ class RunFolder:
         return read_document(file) if file.exists() else None
 
     def mark_collected(self, experiment: Experiment) -> None:
-        write_record(self.path / layout.MARK, {"collected": True})
+        write_record(self.path / layout.MARK, {"collected": True, "defaulted": []})
         write_text(self.path / layout.EXPERIMENT, dump_document(experiment.to_document()))
 
     def plan(self, experiment: Experiment, prepare: Callable[[Experiment], Planned]) -> Planned:
@@ -104,6 +111,42 @@ class RunFolder:
         with contextlib.suppress(UserError):
             return prepare(with_earlier_defaults(experiment, self._identity(experiment)))
         return prepare(experiment)
+
+    def plan_trial(
+        self, number: int, experiment: Experiment, prepare: Callable[[Experiment], Planned]
+    ) -> Planned:
+        """Prepare a trial of this search, with the settings that it began with.
+
+        Its folds and its final model then all train alike, whatever today's defaults are.
+        """
+        mark = self.path / layout.MARK
+        earlier = mark.exists() and is_earlier(read_record(mark))
+        recorded = self.trial(number)._recorded_settings()
+        if recorded is None and earlier:
+            # It is ranked against trials that had the earlier defaults, which the first one shows.
+            first = self.trial(1)._recorded_settings()
+            recorded = first and former_defaults(first, experiment)
+        elif recorded and earlier:
+            recorded = upgrade_settings(recorded)
+        if recorded:
+            # The free keys may have been removed, and a saved file never chooses code to import.
+            recorded = {k: v for k, v in recorded.items() if k not in (*FREE_KEYS, "plugins")}
+            settings = recorded | experiment.hyperparameters.given()
+            with contextlib.suppress(UserError):  # Another trial's may not suit this one.
+                return prepare(experiment.with_settings(settings))
+        return prepare(experiment)
+
+    def _recorded_settings(self) -> Document | None:
+        """A trial's. Until its folds are pooled, only they have a record."""
+        for folder in (self.path, *sorted(self.path.glob(f"{layout.FOLDS}/*"))):
+            run = RunFolder(folder)
+            result, document = run.result(), run.experiment()
+            if result and result.hyperparameters:
+                return result.hyperparameters
+            if document:
+                settings = document["hyperparameters"].items()
+                return {key: from_constant(value) for key, value in settings}
+        return None
 
     @contextlib.contextmanager
     def claim(self, identity: Identity) -> Iterator[None]:

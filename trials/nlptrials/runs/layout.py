@@ -14,6 +14,9 @@ MODEL = "model"  # A checkpoint has one too.
 CHECKPOINTS = "checkpoints"
 TENSORBOARD = "tensorboard"
 TRIALS = "trials"
+FOLDS = "folds"  # In a trial's folder.
+FINAL_MODEL = "final"  # Beside the trials' folders.
+STEP_LOGITS = "logits"  # In a fold's folder.
 
 # What a run may write. Anything else in its folder is the user's.
 FILES = (

@@ -7,7 +7,7 @@ from pathlib import Path
 from nlptrials.config.experiment import Experiment
 from nlptrials.files import read_record
 from nlptrials.runs import layout
-from nlptrials.runs.upgrade import former_suffixes
+from nlptrials.runs.upgrade import former_suffixes, is_earlier
 
 
 def default_folder(name: str, experiment: Experiment, with_suffix: bool) -> Path:
@@ -17,7 +17,7 @@ def default_folder(name: str, experiment: Experiment, with_suffix: bool) -> Path
         return Path("runs", name)
     for suffix in former_suffixes(experiment):
         mark = Path("runs", f"{name}-{suffix}", layout.MARK)
-        if mark.is_file() and "defaulted" not in read_record(mark):
+        if mark.is_file() and is_earlier(read_record(mark)):
             return mark.parent
     suffix = hashlib.sha256(repr(experiment.to_document()).encode()).hexdigest()[:6]
     return Path("runs", f"{name}-{suffix}")

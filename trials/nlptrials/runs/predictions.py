@@ -119,14 +119,14 @@ def load_logits(path: Path, advice: str = "Restore it.") -> Array:
 
 def save_step_logits(folder: Path, step: int, logits: Array) -> None:
     """Of a training that does not pick its own step. It keeps those of each validation."""
-    (folder / "logits").mkdir(parents=True, exist_ok=True)
-    with replacing(folder / "logits" / f"{step}.safetensors") as draft:
+    (folder / layout.STEP_LOGITS).mkdir(parents=True, exist_ok=True)
+    with replacing(folder / layout.STEP_LOGITS / f"{step}.safetensors") as draft:
         save_logits(draft, logits)
 
 
 def saved_steps(folder: Path) -> set[int]:
-    return {int(file.stem) for file in folder.glob("logits/*.safetensors")}
+    return {int(file.stem) for file in (folder / layout.STEP_LOGITS).glob("*.safetensors")}
 
 
 def load_step_logits(folder: Path, step: int) -> Array:
-    return load_logits(folder / "logits" / f"{step}.safetensors")
+    return load_logits(folder / layout.STEP_LOGITS / f"{step}.safetensors")

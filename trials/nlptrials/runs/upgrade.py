@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials.config.document import Document
-from nlptrials.config.experiment import FAMILY_KEYS, Experiment, as_constant
+from nlptrials.config.experiment import Experiment, as_constant
 from nlptrials.runs import layout
 
-# A run without a list of its defaulted keys began when these had other defaults.
+# An earlier run began when these had other defaults.
 FORMERLY_DEFAULTED = (
     *("data.folds", "data.validation"),
     *(
@@ -25,30 +25,50 @@ FORMERLY_OFF = ("probe", "names_as_rows", "class_weights", "calibrate")
 FORMER_VALIDATION = 0.15
 
 
+def is_earlier(mark: Mapping[str, Any]) -> bool:
+    """Whether a run's mark is from before runs listed the keys that they left to the recipe."""
+    return "defaulted" not in mark
+
+
 def upgrade(mark: Mapping[str, Any], experiment: Document) -> tuple[list[str], Document]:
     """A run's defaulted keys, and its experiment with the values that it only implied."""
-    if "defaulted" in mark:
-        return list(mark["defaulted"]), experiment
-    return list(FORMERLY_DEFAULTED), upgrade_experiment(experiment)
+    if is_earlier(mark):
+        return list(FORMERLY_DEFAULTED), upgrade_experiment(experiment)
+    return list(mark["defaulted"]), experiment
 
 
 def upgrade_experiment(experiment: Document) -> Document:
     """An earlier release wrote out every default but those that were off."""
-    data, settings = dict(experiment["data"]), dict(experiment["hyperparameters"])
-    if data.get("folds") is False:  # No earlier release wrote this.
-        return experiment
-    data.setdefault("folds", False)
+    data = {"folds": False} | _without_nulls(experiment.get("data"))
     if "train" in data and not data["folds"]:
         data.setdefault("validation", FORMER_VALIDATION)
-    for key in FORMERLY_OFF:
-        settings.setdefault(key, False)
-    searched = {key for key, value in settings.items() if isinstance(value, Mapping)}
-    if searched.isdisjoint({*FAMILY_KEYS, "probe"}):
-        settings.setdefault("pooling", "first")
-        # An empty prefix would remove the one in an earlier run's tokenizer.
-        if settings["pooling"] != "first" and not _is_ours(settings["model_name_or_path"]):
-            settings.setdefault("prefix", "")
+    settings = upgrade_settings(_without_nulls(experiment.get("hyperparameters")))
     return {**experiment, "data": data, "hyperparameters": settings}
+
+
+def upgrade_settings(stored: Mapping[str, Any]) -> Document:
+    settings: Document = dict.fromkeys(FORMERLY_OFF, False) | dict(stored)
+    model = settings.get("model_name_or_path")
+    if isinstance(model, Mapping):  # It is searched, and each trial has a record of its own.
+        return settings
+    if not (model and _is_ours(model)):  # An empty prefix would remove an earlier run's.
+        settings.setdefault("prefix", "")
+    if "model_type" in settings and isinstance(settings["probe"], bool):
+        settings.setdefault("pooling", "mean" if settings["probe"] else "first")
+    return settings
+
+
+def former_defaults(other_trial: Mapping[str, Any], trial: Experiment) -> Document:
+    """The defaults that an earlier release gave every trial of a search, as one of them shows."""
+    keys = {key.removeprefix("hyperparameters.") for key in FORMERLY_DEFAULTED}
+    keys.remove("model_name_or_path")
+    if "model_type" in trial.searched:  # A family has its own.
+        keys -= {"learning_rate", "epochs"}
+    return {key: value for key, value in upgrade_settings(other_trial).items() if key in keys}
+
+
+def _without_nulls(section: Any) -> Document:
+    return {key: value for key, value in dict(section or {}).items() if value is not None}
 
 
 def _is_ours(model: str) -> bool:

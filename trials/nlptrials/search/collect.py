@@ -134,7 +134,9 @@ def _resolved(values: Document, out: Path) -> Document:
 
 def _plan(experiment: Experiment, checkpoint: Path) -> Plan:
     """With the defaults that the trial had, which may be those of an earlier release."""
-    saved = upgrade_experiment(saved_config(checkpoint))
+    saved = saved_config(checkpoint)
+    if "folds" not in saved["data"]:  # Today's trials write that they have none.
+        saved = upgrade_experiment(saved)
     chosen = ("data.validation", *(f"hyperparameters.{key}" for key in CHOSEN_KEYS))
     stored = Identity(parse_stored(saved, experiment), {}, chosen)
     try:

@@ -32,10 +32,8 @@ class Job:
 
     def plan_of(self, trial: Trial) -> Plan:
         """That of the whole trial, with the defaults that it began with."""
-        folder = trial_folder(self.out, trial.number)
-        if trial.parts or trial.fold is not None:
-            folder = folder / "folds" / "1"
-        return RunFolder(folder).plan(self.experiment.trial(trial.values), prepare)
+        experiment = self.experiment.trial(trial.values)
+        return RunFolder(self.out).plan_trial(trial.number, experiment, prepare)
 
     @property
     def max_trials(self) -> int:
@@ -63,9 +61,9 @@ class Job:
 
     def folder_of(self, trial: Trial) -> Path:
         if trial.fold == FINAL:
-            return self.out / layout.TRIALS / "final"
+            return self.out / layout.TRIALS / layout.FINAL_MODEL
         folder = trial_folder(self.out, trial.number)
-        return folder / "folds" / str(trial.fold) if trial.fold else folder
+        return folder / layout.FOLDS / str(trial.fold) if trial.fold else folder
 
     def name_of(self, trial: Trial) -> str:
         if trial.fold == FINAL:

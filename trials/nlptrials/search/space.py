@@ -33,6 +33,8 @@ class Checked:
             shared = {}
         elif space & DECIDING_KEYS:
             shared = {key: value for key, value in shared.items() if key not in CHOSEN_KEYS}
+            if "model_name_or_path" not in given:
+                del shared["model_type"]  # By itself, it would ask for the family's base model.
         experiment = self.experiment.with_settings(given | shared)
         experiment = dataclasses.replace(experiment, searcher=self.plan.experiment.searcher)
         digests = self.plan.digests()
@@ -58,7 +60,8 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     if folds != plan.experiment.data.fold_count:
         trial = experiment.trial(values).with_data({"folds": folds or False})
         plan = prepare(trial, dataset=dataset)
-    if len(deciding) > 1:  # Not every combination of their values was tried.
+    # Only a list of models is tried whole. In any other space, a point that was not may train.
+    if refused or deciding - {"model_name_or_path"}:
         alone = False
     divided = dataclasses.replace(experiment, data=plan.experiment.data)
     return Checked(

@@ -86,7 +86,7 @@ def search(
                 tidy(job)
                 result = folder.write_result(publish_best(job, read_ledger(job.out)))
             say_new_warnings(plan, result)
-        remove(folder.trials / "final")
+        remove(folder.trials / layout.FINAL_MODEL)
         write_report(folder.path)
         return result
 
@@ -154,7 +154,7 @@ def _recording_failure(job: Job) -> Iterator[None]:
             result = RunFolder(job.out).write_result(result_so_far(job, trials).cut_short(error))
             write_report(job.out)
             scored = any(trial.score is not None for trial in trials)
-            kept = (f"*/{layout.CHECKPOINTS}/*", "*/folds/*/logits/*")
+            kept = (f"*/{layout.CHECKPOINTS}/*", f"*/{layout.FOLDS}/*/{layout.STEP_LOGITS}/*")
             saved = scored or any(any(RunFolder(job.out).trials.glob(pattern)) for pattern in kept)
             if result.status == "failed" and not saved:
                 remove(job.out / layout.TRIALS)  # The folder is free for a corrected config.

@@ -191,7 +191,7 @@ def tidy(job: Job) -> None:
 def _remove_folds(job: Job, ledger: list[Trial]) -> None:
     """A finished fold needs only its logits, and those only until they are pooled."""
     ended = {"completed", "failed"} if job.searching else {"completed"}  # A single run is retried.
-    _remove_from_trials(job.out, "folds", {t.number for t in ledger if t.status in ended})
+    _remove_from_trials(job.out, layout.FOLDS, {t.number for t in ledger if t.status in ended})
     for part in trainings(t for t in ledger if t.parts and t.status not in ended):
         if part.status != "running":
             remove(job.folder_of(part) / layout.CHECKPOINTS)

@@ -32,10 +32,6 @@ def held_out_share(rows: int) -> float:
     return min(HELD_OUT_SHARE, float(f"{ENOUGH_HELD_OUT_ROWS / rows:.1g}"))
 
 
-def load_files(data: DataConfig, cache: Cache) -> Corpus:
-    return split_corpus(read_train(data, cache), data, cache)
-
-
 def open_train(data: DataConfig, cache: Cache) -> AbstractContextManager[Table]:
     assert data.train is not None
     wanted = wanted_names(data.text, data.label, data.group, data.time)

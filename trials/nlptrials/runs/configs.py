@@ -1,0 +1,26 @@
+"""Opens the config that a command names, which may be one that a run saved."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from nlptrials.config.document import Document, Overrides
+from nlptrials.config.experiment import Experiment, load_experiment
+from nlptrials.files import expanded, read_record
+from nlptrials.runs import layout
+from nlptrials.runs.upgrade import is_earlier, upgrade_experiment
+
+
+def open_config(
+    config: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Overrides | None = None,
+    prepare_data: Callable[[Document], Document] = dict,
+) -> Experiment:
+    """`load_experiment`, but a run's own config repeats that run, whichever release wrote it."""
+    if not isinstance(config, Mapping):
+        path = expanded(config)
+        mark = path.parent / layout.MARK
+        is_saved = path.name in (layout.EXPERIMENT, layout.BEST_EXPERIMENT) and os.path.isfile(mark)
+        if is_saved and is_earlier(read_record(mark)):
+            return load_experiment(config, overrides, prepare_data, upgrade_experiment)
+    return load_experiment(config, overrides, prepare_data)
