@@ -1,5 +1,6 @@
 """What a model has to beat: the majority class, and a linear model on TF-IDF features."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from nlptrials import console
@@ -28,7 +29,7 @@ Baseline = Callable[[Examples, list[Examples]], Array]
 
 
 def score_baselines(corpus: Corpus, task: Task, settings: Hyperparameters) -> dict[str, Any]:
-    """The linear model is calibrated, and has its thresholds tuned, as the trained model is."""
+    """The linear model gets a temperature and thresholds, as the trained model does."""
     majority = functools.partial(_majority_logits, task)
     held_out, tested = _predict(majority, corpus)
     scores = {"majority": _scores(Scored(task, held_out.logits, held_out.rows), corpus, tested)}
@@ -39,7 +40,20 @@ def score_baselines(corpus: Corpus, task: Task, settings: Hyperparameters) -> di
         console.say(f"With {task.outputs:,} labels, the TF-IDF baseline is too large to fit.")
         return scores
     held_out, tested = _predict(functools.partial(_tfidf_logits, task), corpus)
-    return scores | {"tfidf": _scores(held_out.scored(task, settings), corpus, tested)}
+    return scores | {"tfidf": _scores(_decided(held_out, task, settings), corpus, tested)}
+
+
+def _decided(held_out: HeldOut, task: Task, settings: Hyperparameters) -> Scored:
+    """Calibration changes the baseline's loss, and none of its answers.
+
+    So its thresholds are tuned first, and then scaled. Tuned on the softer calibrated logits,
+    they choose rare labels too often, which costs 3 points of micro F1 on GoEmotions.
+    """
+    decision = held_out.fit_decision(task, settings)
+    tuned = task.tuned(held_out.logits, held_out.rows.gold).decision.thresholds
+    scaled = special.expit(decision.calibrate(special.logit(tuned)))
+    decision = dataclasses.replace(decision, thresholds=scaled.tolist())
+    return Scored.of(task.with_decision(decision), held_out.logits, held_out.rows)
 
 
 def _too_large(task: Task, rows: int) -> bool:
