@@ -325,3 +325,10 @@ def test_a_trials_weights_are_freed_without_a_garbage_collection(
         assert weights and all(weight() is None for weight in weights)
     finally:
         gc.enable()
+
+
+def test_a_world_size_without_a_rank_is_no_launcher(config, tmp_path, monkeypatch):
+    """A job script may export it for a launcher that this command does not use."""
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.delenv("RANK", raising=False)
+    assert fit(config, tmp_path, {"max_train_rows": 32})["compute"]["ranks"] == 1

@@ -4,6 +4,9 @@ import os
 
 
 def world_size() -> int:
+    """A launcher sets RANK too. WORLD_SIZE alone may be left over from a job script."""
+    if "RANK" not in os.environ:
+        return 1
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
