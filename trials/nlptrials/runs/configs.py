@@ -6,9 +6,9 @@ from typing import Any
 
 from nlptrials.config.document import Document, Overrides
 from nlptrials.config.experiment import Experiment, load_experiment
-from nlptrials.files import expanded, read_record
+from nlptrials.files import expanded
 from nlptrials.runs import layout
-from nlptrials.runs.upgrade import is_earlier, upgrade_experiment
+from nlptrials.runs.upgrade import holds_earlier_run, upgrade_experiment
 
 
 def open_config(
@@ -19,8 +19,7 @@ def open_config(
     """`load_experiment`, but a run's own config repeats that run, whichever release wrote it."""
     if not isinstance(config, Mapping):
         path = expanded(config)
-        mark = path.parent / layout.MARK
-        is_saved = path.name in (layout.EXPERIMENT, layout.BEST_EXPERIMENT) and os.path.isfile(mark)
-        if is_saved and is_earlier(read_record(mark)):
+        is_saved = path.name in (layout.EXPERIMENT, layout.BEST_EXPERIMENT)
+        if is_saved and holds_earlier_run(path.parent):
             return load_experiment(config, overrides, prepare_data, upgrade_experiment)
     return load_experiment(config, overrides, prepare_data)

@@ -26,7 +26,7 @@ from nlptrials.runs.identity import (
 from nlptrials.runs.result import Result
 from nlptrials.runs.upgrade import (
     former_defaults,
-    is_earlier,
+    holds_earlier_run,
     upgrade,
     upgrade_digests,
     upgrade_settings,
@@ -119,8 +119,7 @@ class RunFolder:
 
         Its folds and its final model then all train alike, whatever today's defaults are.
         """
-        mark = self.path / layout.MARK
-        earlier = mark.exists() and is_earlier(read_record(mark))
+        earlier = holds_earlier_run(self.path)
         recorded = self.trial(number)._recorded_settings()
         if recorded is None and earlier:
             # It is ranked against trials that had the earlier defaults, which the first one shows.

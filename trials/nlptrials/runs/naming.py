@@ -5,9 +5,7 @@ import re
 from pathlib import Path
 
 from nlptrials.config.experiment import Experiment
-from nlptrials.files import read_record
-from nlptrials.runs import layout
-from nlptrials.runs.upgrade import former_suffixes, is_earlier
+from nlptrials.runs.upgrade import former_suffixes, holds_earlier_run
 
 
 def default_folder(name: str, experiment: Experiment, with_suffix: bool) -> Path:
@@ -16,8 +14,8 @@ def default_folder(name: str, experiment: Experiment, with_suffix: bool) -> Path
     if not with_suffix:
         return Path("runs", name)
     for suffix in former_suffixes(experiment):
-        mark = Path("runs", f"{name}-{suffix}", layout.MARK)
-        if mark.is_file() and is_earlier(read_record(mark)):
-            return mark.parent
+        folder = Path("runs", f"{name}-{suffix}")
+        if holds_earlier_run(folder):
+            return folder
     suffix = hashlib.sha256(repr(experiment.to_document()).encode()).hexdigest()[:6]
     return Path("runs", f"{name}-{suffix}")

@@ -1,12 +1,14 @@
 """Brings what an earlier release stored to today's form. Nothing on the disk is changed."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from nlptrials.config.document import Document
 from nlptrials.config.experiment import Experiment, as_constant
+from nlptrials.files import read_record
 from nlptrials.runs import layout
 
 # An earlier run began when these had other defaults.
@@ -25,14 +27,19 @@ FORMERLY_OFF = ("probe", "names_as_rows", "class_weights", "calibrate")
 FORMER_VALIDATION = 0.15
 
 
-def is_earlier(mark: Mapping[str, Any]) -> bool:
+def _is_earlier(mark: Mapping[str, Any]) -> bool:
     """Whether a run's mark is from before runs listed the keys that they left to the recipe."""
     return "defaulted" not in mark
 
 
+def holds_earlier_run(folder: Path) -> bool:
+    mark = folder / layout.MARK
+    return os.path.isfile(mark) and _is_earlier(read_record(mark))
+
+
 def upgrade(mark: Mapping[str, Any], experiment: Document) -> tuple[list[str], Document]:
     """A run's defaulted keys, and its experiment with the values that it only implied."""
-    if is_earlier(mark):
+    if _is_earlier(mark):
         return list(FORMERLY_DEFAULTED), upgrade_experiment(experiment)
     return list(mark["defaulted"]), experiment
 

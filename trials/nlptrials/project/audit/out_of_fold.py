@@ -50,26 +50,30 @@ class OutOfFold:
         classes = reader_of(self.probe.task.schema.kind).classes(self.examples.gold)
         return by_class(self.units, self.examples.text_hashes(), classes, count, seed)
 
-    def _splits(self, parts: int) -> list[tuple[Ints, Ints]]:
+    def _share(self, trained: Ints, parts: int) -> Ints:
+        """Those of a fold's training rows that are in the first so many parts."""
+        return trained[self.parts[trained] <= parts]
+
+    def _sizes(self, parts: int) -> list[int]:
+        """How many rows each fold then trains on."""
         splits = map(self.folds.split, self.folds.numbers)
-        return [(trained[self.parts[trained] <= parts], scored) for trained, scored in splits]
+        return [len(self._share(trained, parts)) for trained, _ in splits]
 
     def _out_of_fold(self, parts: int) -> tuple[Array, int]:
         """The logits from that many parts of each fold's training rows, and their mean number."""
         with console.progress("Fitting", self.folds.count, "folds") as progress:
 
             def fit(trained: Ints, scored: Ints) -> Array:
-                some = trained[self.parts[trained] <= parts]
+                some = self._share(trained, parts)
                 progress.update()
                 return self.probe.fold_logits(self.fitted[some], self.fitted[scored])
 
             logits = cross_validate(fit, self.examples, self.folds).logits
-        sizes = [len(trained) for trained, _ in self._splits(parts)]
-        return logits, round(float(np.mean(sizes)))
+        return logits, round(float(np.mean(self._sizes(parts))))
 
     def learning_curve(self) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         """The score at each size, and whether the last doubling of the rows paid."""
-        sizes = [parts for parts in CURVE if all(len(rows) for rows, _ in self._splits(parts))]
+        sizes = [parts for parts in CURVE if all(self._sizes(parts))]
         points = [*map(self._out_of_fold, sizes), (self.logits[self.fitted], self.trained_rows)]
         metric, gold = self.metric, self.examples.gold
         scorers = [self.task.tuned(own, gold).scorer(metric, own, gold) for own, _ in points]
