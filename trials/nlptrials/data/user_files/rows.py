@@ -2,7 +2,6 @@
 
 import array
 import dataclasses
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from nlptrials.data.examples import Examples
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.labelling import LabelCells
 from nlptrials.errors import UserError
+from nlptrials.io.normal_forms import normalized
 from nlptrials.io.tables.cells import as_text, tidy
 from nlptrials.io.tables.table import Row, Table
 
@@ -32,7 +32,7 @@ class Chunk:
 
 def canonical(text: str) -> str:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return unicodedata.normalize("NFC", text)
+    return normalized("NFC", text)
 
 
 def chunks(table: Table, texts: Texts) -> Iterator[Chunk]:

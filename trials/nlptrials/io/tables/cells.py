@@ -4,8 +4,9 @@ import datetime
 import json
 import math
 import re
-import unicodedata
 from typing import Any
+
+from nlptrials.io.normal_forms import normalized
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([ T]\d.*)?|\d{1,2}[ -]\w{3,9}[ -]\d{2,4}")
@@ -31,12 +32,12 @@ def as_text(value: Any) -> str:
 
 def tidy(text: str) -> str:
     """In NFC, with single spaces and without invisible characters."""
-    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+    return " ".join(normalized("NFC", text).translate(_INVISIBLE).split())
 
 
 def fold(text: str) -> str:
     """A key for comparing texts that ignores case, spacing and Unicode form."""
-    return tidy(unicodedata.normalize("NFKC", text)).casefold()
+    return tidy(normalized("NFKC", text)).casefold()
 
 
 def fold_name(name: str) -> str:
