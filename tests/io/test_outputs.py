@@ -50,6 +50,25 @@ def test_a_kept_file_is_known_under_another_name(tmp_path, link):
         Output.file(tmp_path / "b.csv", [Kept(kept, "the input itself")])
 
 
+@pytest.mark.parametrize("checked", [Output.file, Output.new_file])
+def test_a_file_that_appears_during_the_work_is_never_replaced(tmp_path, checked):
+    output = checked(out := tmp_path / "o.csv")
+    with pytest.raises(UserError, match="appeared while"), output.writing() as draft:
+        draft.write_text("ours")
+        out.write_text("the user's")
+    assert (names(tmp_path), out.read_text()) == (["o.csv"], "the user's")
+
+
+@pytest.mark.parametrize("theirs", ["export", "export/notes.txt"])
+def test_a_folder_replaces_nothing_that_appears_during_the_work(tmp_path, theirs):
+    output = Output.new_folder(tmp_path / "export", "an export")
+    with pytest.raises(UserError, match="appeared while"), output.writing() as draft:
+        draft.mkdir()
+        (draft / "notes.txt").write_text("ours")
+        write(tmp_path / theirs, "the user's")
+    assert (names(tmp_path), (tmp_path / theirs).read_text()) == (["export"], "the user's")
+
+
 def test_a_path_under_a_file_is_refused(tmp_path):
     write(tmp_path / "a.csv")
     with pytest.raises(UserError, match=r"a\.csv is not a folder"):
@@ -69,6 +88,7 @@ def test_a_killed_writers_draft_is_removed_and_a_live_writers_is_not(tmp_path):
     theirs = [".o.csv.partial", ".thesis.20240101.partial"]
     for name in theirs:
         (tmp_path / name).write_text("the user's")
+    (tmp_path / "o.csv").write_text("earlier")
     with Output.file(tmp_path / "o.csv").writing() as slow:
         slow.write_text("slow")
         write(tmp_path / "o.csv", "quick")

@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 import nlptrials
 from nlptrials.config.document import read_document
 from nlptrials.recipe.plan import Plan
+from nlptrials.search import collect as collecting
 from support.made_up import MRPC, write
 from support.replay import recording, replaying
 from support.tiny import SAMPLE
@@ -48,6 +49,20 @@ def on_mrpc(tmp_path_factory, tiny):
 
 def reply_to(replies, ending):
     return next(reply for reply in replies if reply["path"].endswith(ending))["lines"][0]
+
+
+def test_a_folder_that_is_filled_while_the_master_answers_is_kept(collect, tmp_path, monkeypatch):
+    read_experiment, theirs = collecting.read_experiment, tmp_path / "out" / "notes.txt"
+
+    def slowly(*arguments):
+        theirs.parent.mkdir()
+        theirs.write_text("the user's")
+        return read_experiment(*arguments)
+
+    monkeypatch.setattr(collecting, "read_experiment", slowly)
+    done = collect("asha", (tmp_path / "no checkpoint", []))
+    assert theirs.read_text() == "the user's"
+    assert done.code == 2 and "is in use" in done.err
 
 
 def test_a_bundled_search_becomes_a_folder_that_every_command_takes(collect, cli, config, tmp_path):

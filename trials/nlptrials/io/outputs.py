@@ -7,6 +7,7 @@ with output.writing() as draft:
 
 import contextlib
 import dataclasses
+import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ from nlptrials.files import draft_name, drafts, expanded, flush, naming, remove
 from nlptrials.runs import layout
 
 _LOCK = ".lock"
+_TAKEN = (errno.EEXIST, errno.ENOTEMPTY, errno.ENOTDIR, errno.EISDIR)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Output:
     """A path that is safe to write."""
 
     path: Path
+    is_new: bool = False  # No file was there before the work, so one that came later must stay.
 
     @classmethod
     def file(cls, out: Path, keep: Iterable[Kept] = ()) -> Self:
@@ -49,12 +52,13 @@ class Output:
             raise output._refusal("a folder")
         if run:
             raise output._refusal(f"a file of the run in {run}")
-        if os.path.isfile(target):
-            if kept := next((kept for kept in keep if kept.covers(target)), None):
-                raise output._refusal(kept.what)
-            # Root may write to any file, so the mode counts too.
-            if not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
-                raise output._refusal("which is read-only")
+        if not os.path.isfile(target):
+            return cls(output.path, is_new=True)._in_a_writable_folder()
+        if kept := next((kept for kept in keep if kept.covers(target)), None):
+            raise output._refusal(kept.what)
+        # Root may write to any file, so the mode counts too.
+        if not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+            raise output._refusal("which is read-only")
         return output._in_a_writable_folder()
 
     @classmethod
@@ -92,7 +96,17 @@ class Output:
                     with contextlib.suppress(PermissionError):  # Only a member can give the group.
                         os.chown(draft, -1, target.stat().st_gid)
                     shutil.copymode(target, draft)
-                draft.replace(target)
+                self._put_in_place(draft, target)
+
+    def _put_in_place(self, draft: Path, target: Path) -> None:
+        try:
+            if self.is_new:
+                target.touch(exist_ok=False)  # Takes the name, as a rename would not ask.
+            draft.replace(target)  # A folder can replace only an empty one.
+        except OSError as error:
+            if error.errno not in _TAKEN:
+                raise
+            raise self._refusal("which appeared while the command ran, and was kept") from None
 
     def _is_a_stream(self) -> bool:
         """A pipe, a device, or the file that /dev/stdout stands for: none can be replaced."""

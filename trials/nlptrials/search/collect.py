@@ -46,6 +46,7 @@ def collect(
     out = Output.new_folder(out, "collect").target
     found = read_experiment(number, master)
     document = override(_with_plugins(found.document, plugins), overrides)
+    Output.new_folder(out, "collect")  # It may have been filled while the master answered.
     out.mkdir(parents=True, exist_ok=True)
     try:
         return _write(found, document, out, device)
