@@ -77,7 +77,8 @@ def test_with_times_a_fold_trains_only_on_earlier_rows(tmp_path):
     folds = folds_of(corpus)
     assert [(len(train), len(held)) for train, held in folds] == [(n, 10) for n in (10, 20, 30, 40)]
     assert all(max(train)[:2] < min(held)[:2] for train, held in folds)
-    assert corpus.rows() == {"train": 50, "validation": 40} and not corpus.warnings
+    assert corpus.rows() == {"train": 50} and len(corpus.validation) == 40
+    assert not corpus.warnings
 
 
 def test_a_class_of_one_row_is_scored_with_a_warning(tmp_path):

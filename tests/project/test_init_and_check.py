@@ -47,7 +47,7 @@ def test_init_then_run_works_unedited_and_later_files_need_no_flags(
     save(tmp_path, cli("init", "my reviews.csv").out, "reviews.yaml")
     result = cli("run", "reviews.yaml", "--out", "run", "--json").json
     assert (result["schema"]["kind"], result["schema"]["labels"]) == (kind, CLASSES)
-    assert result["rows"] == {"train": 51, "validation": 51, "test": 9}
+    assert result["rows"] == {"train": 51, "test": 9}
     assert "test_metrics" in result
     assert cli("evaluate", "run", "--data", "my reviews.csv", "--json").json["rows"] == 60
     predictions = cli("predict", "run", "my reviews.csv", "--json").json
@@ -69,6 +69,34 @@ def test_init_keeps_the_keys_that_settle_a_file(cli, tmp_path):
     path = save(tmp_path, labelled(f"{n},250" for n in range(1, 20)))
     assert cli("init", path).code == 2
     assert cli("init", path, "data.decimal=comma", "--json").json["data"]["decimal"] == "comma"
+
+
+@pytest.mark.parametrize("labels", [[f"topic {c}" for c in "abcdefghijklmno"], CLASSES * 4])
+def test_init_holds_out_no_test_rows_if_it_is_asked_for_none(cli, tmp_path, labels):
+    done = cli("init", save(tmp_path, labelled(labels[:15])), "data.test=null", "--out", "a.yaml")
+    assert done.code == 0 and "test" not in done.err.replace(str(tmp_path), "")
+    assert cli("check", "a.yaml", "--json").json["rows"] == {"train": 15}
+
+
+SETSWANA = (
+    "Morutabana o ne a re bana ba a ithuta sentle mo sekolong",
+    "Mme a re o itumeletse thuso e a e boneng kwa kokelong",
+    "Molemi a re dikgomo di a swa ka ntlha ya leuba",
+    "Monna a re ga a na tiro e bile ga a na madi",
+)
+SCOTTISH_GAELIC = (
+    "Tha an duine a' fuireach an seo agus is toigh leis am baile",
+    "Is e an latha a bha ann a bha math do na daoine",
+    "Cha do thàinig am parsail a dh'òrdaich mi an t-seachdain a chaidh",
+    "Tha am biadh a bha againn a-raoir air a bhith fuar",
+)
+
+
+@pytest.mark.parametrize("sentences", [SETSWANA, SCOTTISH_GAELIC], ids=["tn", "gd"])
+def test_short_words_that_english_has_too_do_not_make_a_file_english(cli, tmp_path, sentences):
+    rows = [[f"{sentences[n % 4]} {n}.", "ab"[n % 2]] for n in range(24)]
+    written = cli("init", save(tmp_path, [["text", "label"], *rows])).out
+    assert f"model_name_or_path: {resolve.MULTILINGUAL_ENCODER}" in written
 
 
 def test_init_of_a_benchmark_is_a_whole_determined_config(cli):
@@ -103,6 +131,27 @@ def test_check_counts_what_is_wrong_with_the_data(cli, tmp_path, tiny):
     shown = cli("check", config)
     assert "Duplicates: 2" in shown.out
     assert all(warning in shown.err for warning in found["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "rows", "scored"),
+    [
+        ({"test": 0.15}, {"train": 68, "test": 12}, 68),
+        ({"time": "day"}, {"train": 80}, 60),  # The first of four periods is never scored.
+    ],
+)
+def test_counts_under_folds_add_up_to_the_file(cli, tmp_path, keys, rows, scored):
+    days = [[f"text number {n}", "ab"[n % 2], f"2024-05-0{1 + n // 20}"] for n in range(80)]
+    save(tmp_path, [["text", "label", "day"], *days])
+    config = write_config("a.yaml", {"data": {"train": "data.csv", "folds": 3, **keys}})
+    found = cli("check", config, "--json").json
+    assert found["rows"] == rows
+    assert sum(fold["rows"]["validation"] for fold in found["folds"]) == scored
+    said = cli("run", config, "hyperparameters.epochs=0", "--out", "run").out
+    assert f"{scored} out-of-fold rows" in said
+    assert json.loads((tmp_path / "run" / "result.json").read_text())["rows"] == rows
+    report = (tmp_path / "run" / "report.html").read_text()
+    assert f"{rows['train']} train, {scored} of them scored out of fold" in report
 
 
 def test_check_warns_of_a_tokenizer_that_shreds_the_text(cli, tmp_path, tiny):

@@ -43,5 +43,5 @@ def _scored_the_same_rows(result: Result, corpus: Corpus) -> bool:
     if "folds" not in theirs or any(theirs[key] != ours[key] for key in ("train", "labels")):
         return False
     # Forward folds leave the earliest rows unscored. Any other folds score them all.
-    all_scored = result.rows["validation"] == len(corpus.validation) == len(corpus.train)
+    all_scored = result.scored_rows("validation") == len(corpus.validation) == len(corpus.train)
     return all_scored or theirs["folds"] == ours["folds"]

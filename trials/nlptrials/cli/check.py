@@ -27,8 +27,6 @@ def command(config: Config, overrides: Overrides = None, json: Json = False) -> 
 
 def _show(found: dict[str, Any]) -> None:
     rows, lengths = found["rows"], found["lengths"]
-    if "folds" in found:  # Their validation rows are the training rows.
-        rows = {split: count for split, count in rows.items() if split != "validation"}
     print(f"{found['kind']}: {found['steps']:,} steps, and {found['metric']} picks the model.\n")
     preview = found["preview"]
     print_table(list(preview[0]), [list(map(shortened, row.values())) for row in preview])

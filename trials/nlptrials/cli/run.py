@@ -108,8 +108,9 @@ def _rows_scored(result: Result) -> str:
     if not result.folds:
         return f"Scored on {test}{result.rows['validation']:,} validation rows."
     scores = [fold["metrics"][result.metric] for fold in result.folds]
+    scored = result.scored_rows("validation")
     return (
-        f"Scored on {test}{result.rows['validation']:,} out-of-fold rows. In the {len(scores)} "
+        f"Scored on {test}{scored:,} out-of-fold rows. In the {len(scores)} "
         f"folds, {result.metric} is from {min(scores):.4f} to {max(scores):.4f}."
     )
 

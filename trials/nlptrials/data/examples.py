@@ -231,7 +231,7 @@ class Corpus:
         return {name: rows for name, rows in sets.items() if rows is not None}
 
     def rows(self) -> dict[str, int]:
-        splits = {"train": self.train, "validation": self.validation} | self.splits()
+        splits = self.splits()
         splits |= {f"validation_{name}": rows for name, rows in self.also_validation.items()}
         splits |= {f"test_{name}": rows for name, rows in self.also_test.items()}
         return {name: len(rows) for name, rows in (splits | self._unlabeled()).items()}

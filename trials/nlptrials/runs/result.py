@@ -58,6 +58,12 @@ class Result:
     def headline_split(self) -> str:
         return "test" if self.test_metrics else self.scored_on
 
+    def scored_rows(self, split: str) -> int:
+        """How many `validation` or `test` rows were scored. Folds score training rows."""
+        if self.folds and split == "validation":
+            return sum(fold["rows"]["validation"] for fold in self.folds)
+        return self.rows[split]
+
     def baseline_title(self, name: str) -> str:
         """Without labels there is no majority, only one answer for every row."""
         if name == "majority" and not (self.schema or {}).get("labels"):

@@ -106,8 +106,8 @@ def _explaining_damage(folder: Path, split: str) -> Iterator[None]:
 
 def _read_saved(folder: Path, split: str) -> Saved:
     result, lines = _read_result(folder), read_with_logits(folder, FILES[split])
-    if len(lines) != result.rows[split]:
-        raise ValueError(f"{len(lines)} predictions for {result.rows[split]} rows")
+    if len(lines) != result.scored_rows(split):
+        raise ValueError(f"{len(lines)} predictions for {result.scored_rows(split)} rows")
     # Thresholds are never tuned on test rows: the published model has its own.
     schema: Any = result.schema
     if split == "test":

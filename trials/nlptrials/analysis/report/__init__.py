@@ -32,7 +32,7 @@ def write_report(out: Path) -> None:
         metrics=result.metrics,
         folds=result.folds,
         scored_on=result.scored_on,
-        rows=result.rows,
+        rows=_rows(result),
         labels=(result.schema or {}).get("labels", ()),
         search=result.search,
         seeds=result.seeds,
@@ -50,6 +50,13 @@ def write_report(out: Path) -> None:
         sections=_sections(folder, result),
     )
     write_text(folder.report, text.encode(errors="replace").decode())
+
+
+def _rows(result: Result) -> dict[str, int]:
+    if not result.folds:
+        return result.rows
+    scored = result.scored_rows("validation")
+    return {"train": result.rows["train"], "validation": scored} | result.rows
 
 
 def _template() -> jinja2.Template:
