@@ -119,6 +119,73 @@ def test_a_column_for_each_label(tmp_path, yes, no):
     assert labels_of(save(tmp_path, [["id", "text", "a", "b", "c"], *rows])) == SETS
 
 
+TEAMS = ["billing", "delivery", "account"]
+
+
+def one_hot(teams, yes=1, no=0):
+    rows = [
+        [f"this is text number {n}", *(yes if team in own else no for team in TEAMS)]
+        for n, own in enumerate(teams)
+    ]
+    return [["text", *TEAMS], *rows]
+
+
+@pytest.mark.parametrize(("yes", "no"), [(1, 0), ("x", "")])
+def test_columns_with_one_1_in_each_row_are_classes_and_a_note_says_so(tmp_path, yes, no):
+    path = save(tmp_path, [*one_hot(TEAMS * 2, yes, no), ["not labelled yet", "", "", ""]])
+    file = read(path)
+    assert (file.schema.kind, list(file.schema.labels)) == ("classification", TEAMS)
+    assert labels_of(path) == TEAMS * 2
+    assert any("data.kind to multi_label" in note for note in file.notes)
+    assert labels_of(path, kind="multi_label") == [[team] for team in TEAMS * 2]
+
+
+@pytest.mark.parametrize("keys", [{"label_names": TEAMS}, {"labels": TEAMS}])
+def test_lists_with_one_1_in_each_row_are_classes(tmp_path, keys):
+    path = save(tmp_path, labelled(["[0, 1, 0]", "[1. 0. 0.]", "[0,0,1]"]))
+    assert labels_of(path) == ["1", "0", "2"]
+    assert labels_of(path, **keys) == ["delivery", "billing", "account"]
+
+
+def test_one_row_with_no_1_or_with_two_makes_the_columns_multi_label(tmp_path):
+    train = save(tmp_path, one_hot(TEAMS * 2), "train.csv")
+    for last in ([], TEAMS[:2]):
+        path = save(tmp_path, one_hot([*TEAMS, last]))
+        assert labels_of(path)[2:] == [["account"], last]
+    with pytest.raises(UserError, match=r"line 5: the row has several labels \(billing, delivery"):
+        load(train, validation=str(path))
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (
+            ["__label__good , it works", "__label__bad , it broke"],
+            [("it works", "good"), ("it broke", "bad")],
+        ),
+        (
+            ["__label__1 , abbott , a firm , in surrey", "__label__2 , a school"],
+            [("abbott , a firm , in surrey", "1"), ("a school", "2")],
+        ),
+        (
+            ["__label__a , __label__b , both", "__label__a __label__c , two", "__label__b , one"],
+            [("both", ["a", "b"]), ("two", ["a", "c"]), ("one", ["b"])],
+        ),
+        (
+            ["__label__good , but slow", "__label__bad it broke"],
+            [(", but slow", "good"), ("it broke", "bad")],
+        ),
+    ],
+)
+def test_a_comma_after_every_fasttext_label_is_neither_label_nor_text(tmp_path, lines, expected):
+    assert rows_of(save(tmp_path, "\n".join(lines * 3), "train.txt")) == expected * 3
+
+
+def test_positions_in_a_fasttext_file_with_commas_count_as_in_a_table(tmp_path):
+    path = save(tmp_path, "__label__good , it works\n__label__bad , it broke\n")
+    assert rows_of(path, text=1, label=0) == [("it works", "good"), ("it broke", "bad")]
+
+
 def test_a_word_in_a_label_column_is_refused_and_does_not_hide_the_column(tmp_path):
     rows = [[f"row {n} here", n % 2, n // 2 % 2, "maybe" if n == 7 else n // 4] for n in range(8)]
     with pytest.raises(UserError, match="line 9: column c holds 'maybe'"):

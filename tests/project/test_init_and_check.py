@@ -29,6 +29,8 @@ def users_file(form):
     if form == "headerless":
         return delimited([[row["label"], row["text"]] for row in rows], delimiter=";")
     flags = [[row["text"], *(int(row["label"] == name) for name in CLASSES)] for row in rows]
+    if form == "flags":
+        flags[0][1:3] = [1, 1]
     return delimited([["comment", *CLASSES], *flags])
 
 
@@ -37,6 +39,7 @@ def users_file(form):
     [
         ("headed", "classification", "label"),
         ("headerless", "classification", "label"),
+        ("one-hot", "classification", "label"),
         ("flags", "multi_label", "labels"),
     ],
 )
@@ -97,6 +100,24 @@ def test_short_words_that_english_has_too_do_not_make_a_file_english(cli, tmp_pa
     rows = [[f"{sentences[n % 4]} {n}.", "ab"[n % 2]] for n in range(24)]
     written = cli("init", save(tmp_path, [["text", "label"], *rows])).out
     assert f"model_name_or_path: {resolve.MULTILINGUAL_ENCODER}" in written
+
+
+@pytest.mark.parametrize(
+    ("second", "keys"),
+    [
+        (["low", "high", "high"], []),
+        ([1, 1, 2], []),
+        (["low", "high", "high"], ["data.kind=classification"]),
+        ([0.5, 1.5, 4.0], ["data.kind=regression"]),
+    ],
+)
+def test_two_targets_are_refused_as_a_model_has_one(cli, tmp_path, second, keys):
+    rows = [[f"this is text number {n}", second[n % 3], CLASSES[n % 4]] for n in range(24)]
+    path = save(tmp_path, [["text", "priority", "queue"], *rows])
+    for first, other in (("queue", "priority"), ("priority", "queue")):
+        done = cli("init", path, *keys, "--label", first, "--label", other)
+        assert done.code == 2 and "model has one target" in done.err
+    assert cli("init", path, *keys, "--label", "priority").code == 0
 
 
 def test_init_of_a_benchmark_is_a_whole_determined_config(cli):

@@ -40,8 +40,9 @@ class LabelCells:
     def only_column(self, kind: str) -> list[str]:
         if len(self.columns) > 1:
             raise UserError(
-                f"data.label names {len(self.columns)} columns, and {kind} takes one. Name one, "
-                "or set data.kind to multi_label."
+                f"data.label names {len(self.columns)} columns, and a {kind} model has one "
+                "target. Name one, and train a model for each. If they hold 0 or 1, set data.kind "
+                "to multi_label."
             )
         return [cells[0] for cells in self.values]
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Reading
+from nlptrials.data.user_files.flags import Marked, marked_by_flags
 from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.data.user_files.label_names import named, names_of
 from nlptrials.data.user_files.labelling import LabelCells, Labelled, Vocabulary, is_missing
@@ -17,11 +18,26 @@ POSITIVE = ("1", "+1", "true", "yes", "y", "positive", "pos", "spam")
 
 
 def read(cells: LabelCells, keys: Reading) -> Labelled:
-    names = [[] if is_missing(cell) else [cell] for cell in cells.only_column("classification")]
-    label_names = names_of(keys)
+    label_names, notes = names_of(keys), []
+    known = keys.labels or label_names
+    flags = marked_by_flags(cells)
+    if flags is None:
+        names = [[] if is_missing(cell) else [cell] for (cell,) in cells.values]
+    else:
+        flagged, marked = flags
+        names = _one_each(marked, cells)
+        known = known or flagged
+        if keys.labels and len(cells.columns) == 1 and set(keys.labels) != set(flagged):
+            label_names = label_names or keys.labels  # A list's flags are in their order.
+        if not keys.kind:
+            notes.append(
+                "each row has exactly one 1, so a text gets one label. To allow none or several, "
+                "set data.kind to multi_label"
+            )
     names = [named(own, label_names, cells, value) for value, own in enumerate(names)]
-    vocabulary = Vocabulary(cells, names, keys.labels or label_names)
-    labels, notes = vocabulary.labels, vocabulary.notes()
+    vocabulary = Vocabulary(cells, names, known)
+    labels = vocabulary.labels
+    notes += vocabulary.notes()
     indexes = [vocabulary.index(own[0], value) if own else -1 for value, own in enumerate(names)]
     targets = np.array(indexes, np.int64)
     positive = None
@@ -46,6 +62,16 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
         notes=notes,
         warnings=vocabulary.warnings(),
     )
+
+
+def _one_each(marked: Marked, cells: LabelCells) -> list[list[str]]:
+    for value, own in enumerate(marked):
+        if own and len(own) > 1:
+            raise UserError(
+                f"{cells.place(value)}: the row has several labels ({listing(own)}), and the task "
+                "takes one. Keep one, or train with data.kind set to multi_label."
+            )
+    return [own or [] for own in marked]
 
 
 def _likely_positive(labels: list[str], counts: NDArray[np.int64]) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nlptrials.config.data import Reading
+from nlptrials.data.user_files.flags import is_one_hot, marked_columns
 from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.data.user_files.label_names import named, names_of
 from nlptrials.data.user_files.labelling import (
@@ -20,7 +21,7 @@ from nlptrials.data.user_files.labelling import (
 )
 from nlptrials.errors import UserError
 from nlptrials.io.tables import limits
-from nlptrials.io.tables.cells import as_text, excerpt, fold, listing
+from nlptrials.io.tables.cells import as_text, excerpt, fold
 
 SEPARATORS = "|;,\n"
 _NUMBERS = re.compile(r"[\d.\s]+")
@@ -32,7 +33,11 @@ def _is_list(cell: str) -> bool:
 
 
 def recognises(cells: LabelCells, keys: Reading) -> bool:
-    if keys.label_separator or len(cells.columns) > 1:
+    if keys.label_separator:
+        return True
+    if is_one_hot(cells):
+        return False
+    if len(cells.columns) > 1:
         return True
     texts = [cell for (cell,) in cells.values[:20_000] if not is_missing(cell)]
     lists = [text for text in texts if _is_list(text)]
@@ -80,7 +85,7 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
     kept: dict[str, Any] = {}
     known = keys.labels
     if len(cells.columns) > 1:
-        sets = [_flagged(cells, value) for value in range(len(cells.values))]
+        sets = marked_columns(cells)
         gaps = any(
             own is not None and "" in row for own, row in zip(sets, cells.values, strict=True)
         )
@@ -127,18 +132,6 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
         notes.append(f"to train on a row to which no label applies, write {none}")
     notes += vocabulary.notes()
     return Labelled(labels, targets, shown, keys=kept, notes=notes, warnings=vocabulary.warnings())
-
-
-def _flagged(cells: LabelCells, value: int) -> list[str] | None:
-    row = zip(cells.columns, cells.values[value], strict=True)
-    flags = {name: cell for name, cell in row if fold(cell)}
-    for name, cell in flags.items():
-        if flag(cell) is None:
-            raise UserError(
-                f"{cells.place(value)}: column {listing([name])} holds {excerpt(cell)}, and each "
-                "of several label columns takes 0 or 1. Correct the cell, or data.label."
-            )
-    return [name for name, cell in flags.items() if flag(cell)] if flags else None
 
 
 def _listed(text: str, separator: str | None, cells: LabelCells, value: int) -> list[str] | None:

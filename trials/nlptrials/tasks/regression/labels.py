@@ -43,6 +43,8 @@ def recognises(cells: LabelCells, keys: Reading) -> bool:
     """Fractions, or many whole numbers that do not simply count classes from 0 or 1."""
     if (keys.labels, keys.label_names, keys.positive_label) != (None, None, None):
         return False
+    if len(cells.columns) > 1:
+        return False
     texts = [text for (cell,) in cells.values[:20_000] if (text := _plain(cell)) not in _MISSING]
     # Scores with a unit are still scores. `read` then refuses the unit, and names the line.
     bare = [text.strip("%$€£ ") for text in texts]
