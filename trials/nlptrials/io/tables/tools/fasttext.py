@@ -9,9 +9,12 @@ from nlptrials.io.tables.table import Table, TableRequest
 from nlptrials.io.tables.tools.choices import settle_choices
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+# fastText's own examples, and data sets made as they are, put a comma after the label.
+_LABEL_AND_COMMA = re.compile(r"__label__([^\s,]+)\s*(?:,\s*)?")
+_COMMA_FOLLOWS = re.compile(r"\s*(__label__[^\s,]+\s*)+,")
 _COMMENTS = re.compile(r"\s__comment__.*")  # Doccano appends them.
 # One label that is a cell of its own: the file is a table.
-_CELL = re.compile(r"__label__[^\s,;|]+ ?[\t,;|](?!\s*__label__)|.*[\t,;|] ?__label__[^\s,;|]+$")
+_CELL = re.compile(r"__label__[^\s,;|]+(,| ?[\t;|])(?!\s*__label__)|.*[\t,;|] ?__label__[^\s,;|]+$")
 
 
 def is_fasttext(start: str) -> bool:
@@ -24,11 +27,23 @@ def is_fasttext(start: str) -> bool:
 
 
 def adapt(lines: Table, request: TableRequest) -> Table:
+    # One text may start with a comma of its own, so the whole sample has to show them.
+    labelled = [unquoted(line) for (line,) in lines.sample if "__label__" in line]
+    has_commas = bool(labelled) and all(map(_COMMA_FOLLOWS.match, labelled))
+    label = _LABEL_AND_COMMA if has_commas else _LABEL
+    # With commas the file looks like a table, so positions count as they would in one.
+    names = ["label", "text"] if has_commas else ["text", "label"]
+
     def split(cells: list[Any]) -> list[Any]:
         line = _COMMENTS.sub("", unquoted(cells[0]))  # A CSV writer quotes a line with a comma.
-        return [_LABEL.sub("", line).strip(), list(dict.fromkeys(_LABEL.findall(line))) or None]
+        found = {
+            "text": label.sub("", line).strip(),
+            "label": list(dict.fromkeys(label.findall(line))) or None,
+        }
+        return [found[name] for name in names]
 
     notes = [] if request.layout.format else ["fastText's format (data.format)"]
-    table = lines.mapped(split, label_columns=[1])
-    table = dataclasses.replace(table, names=["text", "label"], notes=notes)
-    return settle_choices(table, [1], request)
+    columns = [names.index("label")]
+    table = lines.mapped(split, label_columns=columns)
+    table = dataclasses.replace(table, names=names, notes=notes)
+    return settle_choices(table, columns, request)
