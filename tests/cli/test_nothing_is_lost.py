@@ -1,9 +1,7 @@
 """No command overwrites or deletes what its user cannot make again."""
 
-import contextlib
 import io
 import json
-import resource
 import shutil
 from pathlib import Path
 
@@ -12,6 +10,7 @@ import pytest
 import nlptrials
 from nlptrials.data.examples import Examples
 from nlptrials.inference import streaming
+from support.full_disk import no_file_over
 from support.saved import save
 from support.tiny import sample_rows, write_csv
 from support.training import changed, last_checkpoint, write_config
@@ -122,17 +121,6 @@ def test_a_run_removes_only_its_own_drafts(cli, home):
     assert sorted(home.glob("run/.*.partial")) == sorted(theirs)
 
 
-@contextlib.contextmanager
-def no_file_over(size):
-    """The system refuses the write, as on a full disk. Python ignores the signal for it."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-
-
 @pytest.mark.parametrize("form", ["torchscript", "pt2", "transformers"])
 def test_an_export_with_no_room_says_so_and_leaves_nothing(cli, home, form):
     (home / "exports/.small.0123abcd.partial").mkdir(parents=True)  # A killed export's.
@@ -155,6 +143,18 @@ def test_a_command_with_no_room_names_the_path(cli, home, monkeypatch, command, 
         done = cli(*command.split())
     assert done.code == 1 and f"{path}: File too large" in done.err
     assert cli(*command.split()).code == 0
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "tokenizer.json"])
+def test_a_probe_with_no_room_for_its_model_says_so(cli, home, tiny, file):
+    model = Path(tiny("bert", hidden_size=2, intermediate_size=2, max_position_embeddings=64))
+    settings = {"probe": "true", "epochs": 0, "max_seq_length": 64, "model_name_or_path": model}
+    command = ["run", "own.yaml", *(f"hyperparameters.{k}={v}" for k, v in settings.items())]
+    assert cli(*command, "--out", "roomy").code == 0
+    with no_file_over(Path("roomy/model", file).stat().st_size - 1):
+        full = cli(*command, "--out", "full")
+    assert full.code == 1 and "full/model: File too large. Free some space" in full.err
+    assert cli(*command, "--out", "full").code == 0
 
 
 @pytest.mark.parametrize("name", ["model/model.safetensors", "predictions.jsonl"])

@@ -2,6 +2,7 @@ import json
 import shutil
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import peft
@@ -14,11 +15,13 @@ import nlptrials
 from nlptrials import UserError
 from nlptrials.models import merge
 from nlptrials.runs.predictions import read_predictions
+from support.checkpoints import edit_json
 from support.crash import fit_until_a_crash
 from support.forward import LOUD, TEXTS
+from support.full_disk import no_file_over
 from support.gpu_stand_in import as_on_a_gpu
 from support.tiny import ROOT, sample_rows, write_csv
-from support.training import LSTM, changed, fit, last_checkpoint, losses, make_trial
+from support.training import LSTM, changed, fit, last_checkpoint, losses, make_trial, write_config
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 
@@ -126,6 +129,48 @@ def test_no_step_runs_beside_a_merge_which_draws_from_its_generator(lora, tmp_pa
     assert set(threads) == {threading.current_thread()}
 
 
+def with_other_weights(base):
+    weights = load_file(base / "model.safetensors")
+    doubled = {name: 2 * weight for name, weight in weights.items()}
+    save_file(doubled, base / "model.safetensors", {"format": "pt"})
+
+
+def with_another_activation(base):
+    edit_json(base / "config.json", hidden_act="relu")
+
+
+@pytest.mark.parametrize("replace", [with_other_weights, with_another_activation])
+def test_a_checkpoint_refuses_a_replaced_base_and_follows_a_moved_one(lora, cli, tmp_path, replace):
+    original, run = lora["hyperparameters"]["model_name_or_path"], tmp_path / "run"
+    base = shutil.copytree(original, tmp_path / "base")
+    fit(lora, run, model_name_or_path=str(base))
+    checkpoint = last_checkpoint(run)
+    expected = logits_of(checkpoint)
+    replace(base)
+    refused = cli("predict", checkpoint, lora["data"]["train"])
+    assert refused.code == 2 and f"{base}, which has changed" in refused.err
+    np.testing.assert_allclose(logits_of(run), expected, atol=1e-6)
+    edit_json(checkpoint / "model/adapter_config.json", base_model_name_or_path=original)
+    np.testing.assert_allclose(logits_of(checkpoint), expected, atol=1e-6)
+
+
+def test_a_merged_model_has_the_files_of_any_other_runs(lora, tmp_path):
+    fit(lora, tmp_path / "merged")
+    fit(lora, tmp_path / "whole", lora_rank=None)
+    merged, whole = ({f.name for f in tmp_path.glob(f"{r}/model/*")} for r in ("merged", "whole"))
+    assert merged == whole
+
+
+def test_a_full_disk_in_a_merge_is_named_and_the_run_goes_on(lora, cli, tmp_path):
+    weights = Path(lora["hyperparameters"]["model_name_or_path"], "model.safetensors")
+    command = ("run", write_config(tmp_path / "lora.yaml", lora), "--out", tmp_path / "run")
+    with no_file_over(weights.stat().st_size):  # A checkpoint fits.
+        full = cli(*command)
+    assert full.code == 1 and f"Could not write {tmp_path}/run/model: File too large" in full.err
+    assert not list(tmp_path.rglob("*.partial"))
+    assert cli(*command, "--json").json["status"] == "completed"
+
+
 @pytest.fixture
 def foreign(tiny, tmp_path):
     """An adapter folder that PEFT wrote, and its logits."""
@@ -141,6 +186,43 @@ def test_an_adapter_folder_of_pefts_predicts_and_trains_on(foreign, lora, tmp_pa
     folder, expected = foreign
     np.testing.assert_allclose(logits_of(folder), expected, atol=1e-4)
     assert fit(lora, tmp_path / "run", model_name_or_path=str(folder))["steps"] == 6
+
+
+def test_a_full_disk_while_an_adapter_folder_opens_is_named(foreign, cold_cache):
+    with no_file_over(50_000), pytest.raises(OSError, match=r"Could not write .*Free some space"):
+        nlptrials.load(foreign[0])
+
+
+@pytest.mark.parametrize(
+    ("family", "labels", "options"),
+    [
+        ("bert", None, {"task_type": "SEQ_CLS", "bias": "all"}),
+        ("roberta", None, {"task_type": "SEQ_CLS", "bias": "all"}),
+        ("bert", None, {"modules_to_save": ["classifier"]}),
+        ("roberta", ("a", "b", "c"), {"bias": "all"}),
+    ],
+)
+def test_adapters_with_biases_or_no_task_type_predict_as_in_peft(
+    tiny, tmp_path, family, labels, options
+):
+    base = tiny(family, labels, **LOUD)
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(base, num_labels=3)
+    adapted = peft.get_peft_model(plain, peft.LoraConfig(r=2, **options))
+    torch.manual_seed(0)
+    for weight in adapted.parameters():
+        if weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.2)
+    adapted.save_pretrained(tmp_path)
+    np.testing.assert_allclose(logits_of(tmp_path), logits_of_peft(adapted, base), atol=1e-4)
+
+
+@pytest.mark.parametrize("layers", [[(0, 2), (1, 2)], [(1, 2), (0, 1)]])
+def test_adapters_on_replicated_layers_are_refused(tiny, tmp_path, layers):
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(tiny("bert", **LOUD))
+    config = peft.LoraConfig(r=2, task_type="SEQ_CLS", layer_replication=layers)
+    peft.get_peft_model(plain, config).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="sets layer_replication"):
+        nlptrials.load(tmp_path)
 
 
 @pytest.mark.parametrize(

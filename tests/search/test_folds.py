@@ -1,6 +1,7 @@
 """Whole cross-validations of tiny models."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -241,3 +242,22 @@ def test_auto_gives_folds_only_where_they_can_be_used(folded, tmp_path, cli):
         checked = cli("check", write_config(tmp_path / "f.yaml", config), "--json").json
         assert len(checked.get("folds", ())) == folds
     assert cli("bundle", write_config(tmp_path / "f.yaml", auto), "--out", tmp_path / "b").code == 0
+
+
+@pytest.mark.parametrize("last_write", ["predictions.jsonl", "report.html"])
+def test_no_draft_stays_once_a_killed_run_has_gone_on(folded, tmp_path, monkeypatch, last_write):
+    replace, out = Path.replace, tmp_path / "out"
+
+    def killed_at_each_write(draft, target):
+        draft.with_name(f".{target.name}.0123abcd.partial").touch()
+        if target.name == last_write:
+            raise KeyboardInterrupt
+        return replace(draft, target)
+
+    folded = changed(folded, {"folds": 2}, num_training_steps=2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", killed_at_each_write)
+        nlptrials.run(folded, out=out)
+    assert list(out.rglob(".*.partial"))
+    assert nlptrials.run(folded, out=out)["status"] == "completed"
+    assert not list(out.rglob(".*.partial"))

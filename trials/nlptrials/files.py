@@ -16,6 +16,7 @@ from nlptrials.errors import DiskFull, UserError
 FORMAT = 1  # Of result.json, checkpoints and model folders. See docs/architecture.md.
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NAME_KEPT = 50  # Characters of a name in its draft's, which must fit in 255 bytes.
+_DRAFT_END = r"\.[0-9a-f]{8}(\.old)?\.partial"
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
@@ -30,8 +31,15 @@ def draft_name(target: Path) -> Path:
 def drafts(folder: Path, names: Iterable[str]) -> list[Path]:
     """The drafts of these names that are in a folder. Any other hidden file is the user's."""
     stems = "|".join(re.escape(name[:_NAME_KEPT]) for name in names)
-    ours = re.compile(rf"\.({stems})\.[0-9a-f]{{8}}(\.old)?\.partial")
+    ours = re.compile(rf"\.({stems}){_DRAFT_END}")
     return [path for path in folder.glob(".*.partial") if ours.fullmatch(path.name)]
+
+
+def remove_drafts_under(folder: Path) -> None:
+    """At any depth of a folder that is all ours, and in which nothing is being written."""
+    for path in list(folder.rglob(".*.partial")):
+        if re.fullmatch(rf"\..+{_DRAFT_END}", path.name):
+            remove(path)
 
 
 @contextlib.contextmanager
@@ -39,12 +47,21 @@ def naming(path: Path) -> Iterator[None]:
     """Say what was being written when the disk filled up, as the system's error does not."""
     try:
         yield
-    except OSError as error:
-        if error.errno not in NO_ROOM:
+    except Exception as error:
+        number = _error_number(error)
+        if number not in NO_ROOM:
             raise
-        reason = os.strerror(error.errno)
+        reason = os.strerror(number)
         message = f"Could not write {path}: {reason}. Free some space, and repeat the command."
-        raise DiskFull(error.errno, message) from error
+        raise DiskFull(number, message) from error
+
+
+def _error_number(error: Exception) -> int:
+    """The system's, or 0. safetensors and tokenizers give it only in Rust's words."""
+    if isinstance(error, OSError):
+        return error.errno or 0
+    found = re.search(r"(?:\(os error|Os \{ code:) (\d+)", str(error))
+    return int(found[1]) if found else 0
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from nlptrials import plugins
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
 from nlptrials.errors import UserError
-from nlptrials.files import read_record, write_record
+from nlptrials.files import naming, read_record, write_record
 from nlptrials.io.cache import Cache
 from nlptrials.io.download import file_sha256
 from nlptrials.io.hub import model_files, model_folder
@@ -38,6 +38,7 @@ class Record:
     schema: Schema
     reading: Mapping[str, Any]  # The hyperparameters that prediction has to repeat.
     plugged: bool = False  # Whether `model_type` is a plug-in's family.
+    base_digest: str | None = None  # Of the local model that its adapters were trained on.
 
     def built_with(self) -> dict[str, Any]:
         """The pooling, the head and a plug-in's sizes, which further training has to keep."""
@@ -100,7 +101,8 @@ def read_model_record(folder: Path) -> Record | None:
     try:
         reading = {key: value for key, value in found["reading"].items() if key != "plugins"}
         schema = Schema.from_json(found["schema"])
-        return Record(found["model_type"], schema, reading, found.get("plugged", False))
+        plugged, base_digest = found.get("plugged", False), found.get("base_digest")
+        return Record(found["model_type"], schema, reading, plugged, base_digest)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UserError(f"{folder / RECORD} is damaged ({error!r}). Restore it.") from error
 
@@ -144,18 +146,23 @@ def save_model(
     schema: Schema,
     settings: Hyperparameters,
     metrics: Mapping[str, float],
+    base_digest: str | None = None,
 ) -> None:
-    """`metrics` are the validation scores of these very weights, if they have any."""
+    """`metrics` are the validation scores of these very weights, if they have any.
+
+    `base_digest` is that of the local model that any adapters were trained on.
+    """
     from nlptrials.models.plugged import FamilyModel  # Opening an ONNX export needs no torch.
 
     folder.mkdir()
     weights = model.saved_weights(schema.decision.temperature or 1.0)
-    if settings.lora_rank:
-        from nlptrials.models.lora import write_adapters
+    with naming(folder):
+        if settings.lora_rank:
+            from nlptrials.models.lora import write_adapters
 
-        write_adapters(folder, model, weights, settings)
-    else:
-        model.write(folder, weights, settings.max_seq_length)
+            write_adapters(folder, model, weights, settings)
+        else:
+            model.write(folder, weights, settings.max_seq_length)
     values = settings.model_dump(exclude_none=True)
     reading = {key: values[key] for key in sorted(READING_KEYS & values.keys())}
     if isinstance(part := getattr(model, "features", None), plugins.Plugin):
@@ -164,7 +171,8 @@ def save_model(
         reading["head"] = settings.plugged_head
     if settings.pools:
         reading["pooling"] = settings.pooling
-    Record(str(settings.model_type), schema, reading, isinstance(model, FamilyModel)).write(folder)
+    plugged = isinstance(model, FamilyModel)
+    Record(str(settings.model_type), schema, reading, plugged, base_digest).write(folder)
     (folder / "README.md").write_text(
         model_card(model, schema, settings, metrics), encoding="utf-8"
     )

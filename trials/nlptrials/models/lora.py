@@ -16,6 +16,7 @@ from nlptrials.models.packed import PackedModel
 from nlptrials.models.padded import PaddedModel
 from nlptrials.models.plugged import HEAD_FILE
 
+ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 PREFIX = "base_model.model."  # Of the names in that file.
 TASK_TYPES = {  # PEFT's, by the end of a transformers class's name.

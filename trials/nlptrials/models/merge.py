@@ -16,15 +16,15 @@ from nlptrials.io.cache import Cache
 from nlptrials.io.download import file_sha256
 from nlptrials.models import checkpoint
 from nlptrials.models.base import read_weights
-from nlptrials.models.folder import (
-    RECORD,
-    Record,
-    digest_of,
-    find_model,
-    open_source,
-    read_model_record,
+from nlptrials.models.folder import Record, digest_of, find_model, open_source, read_model_record
+from nlptrials.models.lora import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    PREFIX,
+    TASK_TYPES,
+    body_of,
+    import_peft,
 )
-from nlptrials.models.lora import ADAPTER_WEIGHTS, PREFIX, TASK_TYPES, body_of, import_peft
 from nlptrials.models.padded import quiet_transformers
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel
 from nlptrials.tasks import task_for
@@ -61,6 +61,11 @@ def _config(folder: Path) -> Any:
             f"{folder} holds another adapter than plain LoRA. Merge it with PEFT's "
             "merge_and_unload, save the model, and name that folder."
         )
+    if config.layer_replication:
+        raise UserError(
+            f"{folder} sets layer_replication, so its model has other layers than its base, which "
+            "is not supported. Train the adapters again without it."
+        )
     return config
 
 
@@ -83,7 +88,10 @@ def _apply(network: Any, config: Any, weights: dict[str, Tensor], folder: Path) 
     with checkpoint.reading("adapters", folder):
         adapted = peft.get_peft_model(network, config)
         report = peft.set_peft_model_state_dict(adapted, weights)
-    if odd := report.unexpected_keys + [key for key in report.missing_keys if ".lora_" in key]:
+    # With bias="all", PEFT saves the head's bias once more, under a name that it never reads.
+    odd = [key for key in report.unexpected_keys if ".modules_to_save." not in key]
+    odd += [key for key in report.missing_keys if ".lora_" in key]
+    if odd:
         raise UserError(
             f"The adapters in {folder} do not fit their base model, as {min(odd)} shows. "
             "Restore them, or correct base_model_name_or_path in adapter_config.json."
@@ -101,6 +109,12 @@ def _merge_ours(
     cache: Cache,
 ) -> None:
     """Builds the model as its training did, so it is saved as any other run's would be."""
+    if record.base_digest and record.base_digest != digest_of(base):
+        raise UserError(
+            f"The adapters in {folder} were trained on the model in {base}, which has changed "
+            "since. Restore it, or correct base_model_name_or_path in adapter_config.json. A "
+            "run's own model/ is merged, and needs no base."
+        )
     settings = Hyperparameters.parse(f"{folder}: reading", record.reading)
     source = open_source(str(base), cache, folder, model_type=record.model_type)
     model = source.build(task_for(record.schema), settings)
@@ -108,9 +122,10 @@ def _merge_ours(
     if isinstance(model, HeadedModel):
         model.restore(folder / HEAD_FILE)
     model.write(out, model.saved_weights(), settings.max_seq_length)
-    for name in (RECORD, "README.md"):
-        if (folder / name).is_file():
-            shutil.copyfile(folder / name, out / name)
+    merged = {ADAPTER_CONFIG, ADAPTER_WEIGHTS, HEAD_FILE, *(file.name for file in out.iterdir())}
+    for file in folder.iterdir():
+        if file.is_file() and file.name not in merged:
+            shutil.copyfile(file, out / file.name)
 
 
 def _merge_others(
@@ -123,7 +138,7 @@ def _merge_others(
         is_output = re.search(r"\.(classifier|classifier\.out_proj|score)\.weight$", name)
         if is_output and len(weight) != network_config.num_labels:
             network_config.num_labels = len(weight)
-    head = next((end for end, kind in TASK_TYPES.items() if kind == config.task_type), "")
+    head = _adapted_head(config, network_config)
     with checkpoint.reading("weights", base):
         network, report = getattr(transformers, f"AutoModel{head}").from_pretrained(
             base,
@@ -147,3 +162,13 @@ def _merge_others(
     with quiet_transformers():
         network.save_pretrained(out)
         tokenizer.save_pretrained(out)
+
+
+def _adapted_head(config: Any, network_config: Any) -> str:
+    """How the name of the adapted transformers class ends. It is empty for one with no head."""
+    if config.task_type:
+        return next((end for end, kind in TASK_TYPES.items() if kind == config.task_type), "")
+    classes = network_config.architectures or ()
+    if config.auto_mapping:  # PEFT names the class here when it has no task_type.
+        classes = [str(config.auto_mapping.get("base_model_class"))]
+    return next((end for end in TASK_TYPES for name in classes if name.endswith(end)), "")

@@ -13,7 +13,15 @@ from filelock import FileLock, Timeout
 from nlptrials.config.document import Document, dump_document, read_document
 from nlptrials.config.experiment import Experiment, from_constant
 from nlptrials.errors import UserError
-from nlptrials.files import drafts, flush, read_record, remove, write_record, write_text
+from nlptrials.files import (
+    drafts,
+    flush,
+    read_record,
+    remove,
+    remove_drafts_under,
+    write_record,
+    write_text,
+)
 from nlptrials.runs import layout
 from nlptrials.runs.identity import (
     FREE_KEYS,
@@ -166,6 +174,7 @@ class RunFolder:
                 self._begin(identity)
             for draft in drafts(self.path, [*layout.FILES, layout.MARK]):
                 remove(draft)
+            remove_drafts_under(self.model)
             yield
 
     def _begin(self, identity: Identity) -> None:

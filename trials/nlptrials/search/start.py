@@ -14,7 +14,7 @@ from nlptrials.engines.remote import Cluster, RemoteEngine, connect
 from nlptrials.engines.storage import holders, refuse_other_workers
 from nlptrials.environment import world_size
 from nlptrials.errors import UserError
-from nlptrials.files import remove
+from nlptrials.files import remove, remove_drafts_under
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs import layout
 from nlptrials.runs.folder import RunFolder
@@ -87,6 +87,7 @@ def search(
                 result = folder.write_result(publish_best(job, read_ledger(job.out)))
             say_new_warnings(plan, result)
         remove(folder.trials / layout.FINAL_MODEL)
+        remove_drafts_under(folder.trials)  # A worker may have been killed while the run went on.
         write_report(folder.path)
         return result
 
@@ -129,6 +130,8 @@ def _connected(
 
 def _resume(job: Job, running: set[int]) -> None:
     """`running` are the workers that an earlier command has left on a cluster."""
+    if not running:
+        remove_drafts_under(job.out / layout.TRIALS)
     with editing(job.out) as ledger:
         retry_failures(job, ledger)
         for trial in trainings(ledger):

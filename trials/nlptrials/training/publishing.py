@@ -26,7 +26,9 @@ def save_trained(
     folder: Path, model: TextModel, plan: Plan, decision: Decision, metrics: Mapping[str, float]
 ) -> None:
     """`metrics` are the validation scores of these very weights, if they have any."""
-    save_model(folder, model, plan.task.with_decision(decision).schema, plan.settings, metrics)
+    schema = plan.task.with_decision(decision).schema
+    base_digest = plan.digests().get("starting model") if plan.settings.lora_rank else None
+    save_model(folder, model, schema, plan.settings, metrics, base_digest)
     save_data_files(folder, data_files(plan.experiment.data))
 
 
