@@ -1,5 +1,7 @@
 """The real MLflow client, on a SQLite store, and on a loopback server that is slow or down."""
 
+import builtins
+import contextlib
 import json
 import os
 import signal
@@ -7,6 +9,7 @@ import socket
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -14,6 +17,7 @@ import pytest
 import nlptrials
 from nlptrials.training.callbacks import Run
 from nlptrials.training.tracking.callback import MLflow
+from support.tiny import ROOT
 from support.training import changed, losses
 from support.watching import GRID, STEPS, Watcher, small
 
@@ -25,6 +29,7 @@ def environment():
     """The callback sets defaults in the environment, which must not reach other tests."""
     variables = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
     with mock.patch.dict(os.environ, variables):
+        os.environ.pop("MLFLOW_EXPERIMENT_ID", None)
         yield
 
 
@@ -134,6 +139,62 @@ def test_trials_are_nested_in_their_search_and_folds_in_their_trial(config, clie
         assert logged.params["seed"] == str(trial["hyperparameters"]["seed"])
         assert logged.metrics["best/loss"] == trial["metrics"]["loss"]
     assert named[""].data.tags["nlptrials.best_trial"] == str(result["search"]["best_trial"])
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_no_absolute_path_is_sent(config, client, tmp_path, fails):
+    def fail(event, *_):
+        if fails and event == "step":
+            raise nlptrials.UserError(f"{tmp_path}/rows.csv, line 2: 'a row of text' is wrong.")
+
+    model = Path(config["hyperparameters"]["model_name_or_path"])
+    config = changed(config, plugins=[str(ROOT / "examples" / "parts.py")])
+    with pytest.raises(nlptrials.UserError) if fails else contextlib.nullcontext():
+        nlptrials.run(config, out=tmp_path / "run", callbacks=[Watcher(fail)])
+    [run] = client.runs()
+    values = {**run.data.params, **run.data.tags}
+    assert not {key: value for key, value in values.items() if "/" in value}
+    assert (values["model_name_or_path"], values["nlptrials.out"]) == (model.name, "run")
+    assert run.info.status == ("FAILED" if fails else "FINISHED")
+
+
+def test_a_resumed_run_keeps_the_parameters_that_it_has(client, capsys):
+    for model in ("a name", "another spelling"):
+        callback = MLflow()
+        callback.on_end(Run("id", "name", None, "f1", {"model": model}), {"status": "completed"})
+        callback.close()
+    assert [run.data.params for run in client.runs()] == [{"model": "a name"}]
+    assert "has not logged" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("given", "expected"), [(None, "true"), ("false", "false")])
+def test_telemetry_is_off_before_mlflow_is_imported_unless_asked_for(monkeypatch, given, expected):
+    real_import, at_import = builtins.__import__, []
+
+    def watched(name, *arguments, **options):
+        if name == "mlflow":
+            at_import.append(os.environ.get("MLFLOW_DISABLE_TELEMETRY"))
+            raise ImportError(name)  # So that nothing is sent, whatever the setting.
+        return real_import(name, *arguments, **options)
+
+    del os.environ["MLFLOW_DISABLE_TELEMETRY"]
+    if given:
+        os.environ["MLFLOW_DISABLE_TELEMETRY"] = given
+    monkeypatch.delitem(sys.modules, "nlptrials.training.tracking.client", raising=False)
+    monkeypatch.setattr(builtins, "__import__", watched)
+    with pytest.raises(nlptrials.UserError):
+        MLflow()
+    assert at_import == [expected]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_an_experiments_id_chooses_it(config, client, tmp_path, monkeypatch, named):
+    chosen = client.create_experiment(f"chosen in {tmp_path.name}")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", chosen)
+    if not named:
+        monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME")
+    nlptrials.run(config, out=tmp_path / "run")
+    assert [run.info.run_name for run in client.search_runs([chosen])] == ["tickets"]
 
 
 def test_an_interrupted_search_leaves_no_run_running(config, client, tmp_path):

@@ -1,6 +1,7 @@
 """The `mlflow` callback, which chooses what is logged."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,16 @@ from nlptrials.training.callbacks import Callback, Run
 
 MOST_STEPS_LOGGED = 1000
 STATUSES = {"completed": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
+CLIENT_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    # The client would print links on stdout, which holds a command's result.
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # A request to a silent server fails in 35 seconds, where MLflow's defaults take 20 minutes.
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    # The client's ten threads then keep up with such failures, so none pile up for the exit.
+    "MLFLOW_ASYNC_LOGGING_BUFFERING_SECONDS": "5",
+}
 
 
 class MLflow(Callback):
@@ -18,6 +29,9 @@ class MLflow(Callback):
     grouped_steps = True
 
     def __init__(self) -> None:
+        # Before the import, which starts MLflow's telemetry.
+        for name, value in CLIENT_DEFAULTS.items():
+            os.environ.setdefault(name, value)
         try:
             from nlptrials.training.tracking.client import Tracker
         except ImportError as error:
@@ -43,7 +57,8 @@ class MLflow(Callback):
     def on_end(self, run: Run, result: dict[str, Any]) -> None:
         scores = _named("best", result.get("metrics", {}))
         scores |= _named("test", result.get("test_metrics", {}))
-        tags = {key: result.get(key) for key in ("ended_by", "error")}
+        # A failed run's error is not sent, as it may name files and quote rows.
+        tags = {"ended_by": result.get("ended_by")}
         tags["best_trial"] = result.get("search", {}).get("best_trial")
         known = {f"nlptrials.{key}": str(value) for key, value in tags.items() if value}
         self.tracker.end(

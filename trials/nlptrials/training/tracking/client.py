@@ -10,6 +10,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import PurePath
 from typing import Any
 
 import mlflow
@@ -25,22 +26,12 @@ ID = "nlptrials.id"  # The tag by which any process finds a run again.
 WHOLE_RUN = "nlptrials.whole_run"  # On trials and folds: that run's id.
 MAX_CHARACTERS = 6000  # Of a parameter's value.
 LOCK_SECONDS = 30
-CLIENT_DEFAULTS = {
-    # The client would print links on stdout, which holds a command's result.
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    # A request to a silent server fails in 35 seconds, where MLflow's defaults take 20 minutes.
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    # The client's ten threads then keep up with such failures, so none pile up for the exit.
-    "MLFLOW_ASYNC_LOGGING_BUFFERING_SECONDS": "5",
-}
 
 
 class Tracker:
     def __init__(self) -> None:
-        for name, value in CLIENT_DEFAULTS.items():
-            os.environ.setdefault(name, value)
         self.uri = mlflow.get_tracking_uri()
+        self.experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID")
         self.experiment_name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "nlptrials"
         self._ids: dict[str, str] = {}  # MLflow's, by ours.
         self._ended: set[str] = set()  # Those that had ended when they were found.
@@ -120,6 +111,8 @@ class Tracker:
 
     @functools.cached_property
     def _experiment(self) -> str:
+        if self.experiment_id:
+            return str(self._client.get_experiment(self.experiment_id).experiment_id)
         found = self._client.get_experiment_by_name(self.experiment_name)
         if found:
             return str(found.experiment_id)
@@ -136,21 +129,22 @@ class Tracker:
         if run.id not in self._ids:
             tags = {ID: run.id}
             if run.out:
-                tags["nlptrials.out"] = str(run.out)
+                tags["nlptrials.out"] = run.out.name
             if run.parent:
                 tags["mlflow.parentRunId"] = self._id_of(run.parent)
                 tags[WHOLE_RUN] = (run.parent.parent or run.parent).id
-            self._ids[run.id] = self._find_or_create(run, tags)
+            found = self._find_or_create(run, tags)
+            self._ids[run.id] = found.info.run_id
             # MLflow refuses to change a parameter, and the free ones may change on resume.
             params = [
-                Param(key, str(value)[:MAX_CHARACTERS])
+                Param(key, str(_without_folders(value))[:MAX_CHARACTERS])
                 for key, value in run.hyperparameters.items()
-                if key not in FREE_KEYS
+                if key not in FREE_KEYS and key not in found.data.params
             ]
             self._queue(self._ids[run.id], params=params)
         return self._ids[run.id]
 
-    def _find_or_create(self, run: Run, tags: dict[str, str]) -> str:
+    def _find_or_create(self, run: Run, tags: dict[str, str]) -> Any:
         """Under a lock, as several workers may be the first to need it."""
         # A file cannot be down, and a new database takes a while to make.
         timeout = -1 if self.uri.startswith("sqlite:") else LOCK_SECONDS
@@ -158,11 +152,21 @@ class Tracker:
         with lock or contextlib.nullcontext():
             found = self._client.search_runs([self._experiment], f"tags.`{ID}` = '{run.id}'")
             if not found:
-                made = self._client.create_run(self._experiment, tags=tags, run_name=run.name)
-                return str(made.info.run_id)
+                return self._client.create_run(self._experiment, tags=tags, run_name=run.name)
         if found[0].info.status != "RUNNING":
             self._ended.add(found[0].info.run_id)
-        return str(found[0].info.run_id)
+        return found[0]
+
+
+def _without_folders(value: Any) -> Any:
+    """An absolute path tells who trained, and where, so only its last name is sent."""
+    if isinstance(value, list | tuple):
+        return [_without_folders(each) for each in value]
+    if isinstance(value, Mapping):
+        return {key: _without_folders(each) for key, each in value.items()}
+    if isinstance(value, str) and os.path.isabs(value):
+        return PurePath(value).name
+    return value
 
 
 def _points(step: int, metrics: Mapping[str, float]) -> list[Metric]:
