@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 import nlptrials
 from nlptrials import TextClassifier
 from nlptrials.config.document import read_document
-from support.tiny import as_sentence_encoder
+from support.tiny import as_sentence_encoder, write_csv
 
 WORDS = ("refund", "password", "order")
 TEXTS = [f"{word} {word} {number}" for number in range(12) for word in WORDS]
@@ -95,6 +95,22 @@ def test_it_follows_the_recipe_leaves_nothing_and_pickles_whole(
         clone(fitted).predict(TEXTS)
 
 
+@pytest.mark.parametrize("trouble", ["conflicting labels", "a validation row that trains"])
+def test_a_pickle_holds_no_training_text(classifier, tmp_path, trouble):
+    secret = "Zoe Quill owes 4417"
+    texts, labels = [*TEXTS, secret], [*CODES, 0]
+    if trouble == "conflicting labels":
+        texts, labels = [*texts, secret], [*labels, 1]
+    else:
+        rows = [{"text": secret, "label": 0}, {"text": "my order", "label": 2}]
+        held_out = {"data.validation": write_csv(tmp_path / "held.csv", rows)}
+        classifier.set_params(overrides=held_out)
+    saved = pickle.dumps(classifier.fit(texts, labels))
+    assert not [text for text in texts if text.encode() in saved]
+    assert secret in " ".join(classifier.result_["warnings"])
+    assert pickle.loads(saved).result_["metrics"] == classifier.result_["metrics"]
+
+
 def test_cross_val_score_takes_it(classifier):
     scores = cross_val_score(classifier, TEXTS, CODES, cv=2, scoring="roc_auc_ovr")
     assert scores.min() > 0.95
@@ -137,6 +153,8 @@ def test_pairs_are_read_by_name_and_a_kept_run_gives_a_frame(tiny, tmp_path):
         (pd.Series(["a", None]), [0, 1], "Row 1 of X"),
         (["a", "b"], [0, np.nan], "Row 1 of y"),
         (["a", "b"], np.eye(2), "one label for each text"),
+        (["a", "b", "c"], np.linspace(0, 1, 3), "y is continuous: row 1 is 0.5"),
+        (["a", "b"], pd.Series([2.5, 7.25], dtype="float32"), "continuous.*kind: regression"),
         (["a", "b"], [0, 0], "at least two"),
         (["a", "b"], [0, 1, 0], "2 texts have 3 labels"),
     ],
@@ -144,3 +162,9 @@ def test_pairs_are_read_by_name_and_a_kept_run_gives_a_frame(tiny, tmp_path):
 def test_bad_input_is_refused_with_its_place(classifier, texts, labels, message):
     with pytest.raises(nlptrials.UserError, match=message):
         classifier.fit(texts, labels)
+
+
+@pytest.mark.parametrize("weights", [np.ones(len(TEXTS)), [2.0] * len(TEXTS)])
+def test_sample_weights_are_refused_by_name(classifier, weights):
+    with pytest.raises(nlptrials.UserError, match=r"no sample weights.*out=DIR"):
+        classifier.fit(TEXTS, CODES, weights)

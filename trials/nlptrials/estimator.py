@@ -1,6 +1,7 @@
 """`nlptrials.TextClassifier`: `run` and `load` as a scikit-learn estimator."""
 
 import contextlib
+import copy
 import functools
 import os
 import tempfile
@@ -83,15 +84,22 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, out: str | os.PathLike[str] | None = None) -> Self:
+    # An argument named sample_weight would tell scikit-learn that weights are supported.
+    def fit(self, X: Any, y: Any, *refused: Any, out: str | os.PathLike[str] | None = None) -> Self:
         """Train on texts and their labels.
 
         Args:
             X: Texts: a list, or one column. Two columns are pairs.
-            y: One label for each row, of any hashable type.
+            y: One label for each row, of any hashable type. Floats must be whole numbers.
             out: A run folder to keep, which can be exported, served or resumed. Without it,
                 nothing of the run or its rows stays on the disk.
         """
+        if refused:
+            raise UserError(
+                "fit takes no sample weights, nor any other third argument. To weigh classes, pass "
+                'overrides={"hyperparameters.class_weights": "balanced"}. To keep the run folder, '
+                "write fit(X, y, out=DIR)."
+            )
         columns, (classes, codes) = _texts(X), _classes(y)
         if len(codes) != len(columns["text"]):
             raise UserError(
@@ -127,6 +135,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         predictions, names = self._predictions(X), self.model_.schema.labels
         rows = [[each["probabilities"][name] for name in names] for each in predictions]
         return np.array(rows, np.float64).reshape(len(rows), len(names))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Warnings and errors quote rows, and a pickle gets shared."""
+        state = dict(super().__getstate__())
+        if "result_" in state:
+            state["result_"] = _without_messages(state["result_"])
+        return state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -183,6 +198,14 @@ def _run_folder(out: str | os.PathLike[str] | None) -> Iterator[str | os.PathLik
         yield Path(scratch, "run")
 
 
+def _without_messages(result: dict[str, Any]) -> dict[str, Any]:
+    result = copy.deepcopy(result)
+    result["warnings"] = []
+    for trial in result.get("trials", ()):
+        trial.pop("error", None)
+    return result
+
+
 def _texts(X: Any) -> dict[str, list[str]]:
     """One column of texts, or two for pairs."""
     cells = np.asarray(X if hasattr(X, "shape") or isinstance(X, str) else list(X), object)
@@ -208,6 +231,11 @@ def _classes(y: Any) -> tuple[NDArray[Any], list[int]]:
             raise UserError(f"Row {row} of y is {label!r}. For several labels, use nlptrials.run.")
         if label is None or (not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT")):
             raise UserError(f"Row {row} of y is {label!r}. Give it a label, or drop the row.")
+        if isinstance(label, float | np.floating) and not float(label).is_integer():
+            raise UserError(
+                f"y is continuous: row {row} is {label}. To predict a number, use nlptrials.run "
+                "with data.kind: regression. If these are classes, give them as strings."
+            )
     distinct = list(dict.fromkeys(labels))
     if len(distinct) < 2:
         raise UserError(f"y has {len(distinct)} class(es). Give rows of at least two.")
