@@ -10,7 +10,9 @@ import transformers
 import nlptrials
 from nlptrials import UserError
 from support.checkpoints import build_unusual, copy_of, edit_json
+from support.forward import LOUD
 from support.questions import made_questions
+from support.serving import running
 from support.tiny import sample_rows, write_csv
 from support.training import changed, fit, write_config
 
@@ -183,3 +185,43 @@ def test_the_saved_tokenizer_pads_and_cuts_as_training_did(
     for saved in ("run/model", "e"):
         texts = ["card", " ".join(TEXTS), *TEXTS]
         assert_pipeline_agrees(tmp_path / saved, texts, batch_size=8, truncation=True)
+
+
+PAIRS = list(zip(TEXTS[:3], TEXTS[3:], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("family", "problem_type"), [("bert", None), ("roberta", None), ("bert", "regression")]
+)
+def test_one_output_is_what_pipeline_gives_on_every_surface(
+    tiny, cli, tmp_path, family, problem_type
+):
+    folder = tiny(family, ("LABEL_0",), problem_type=problem_type, **LOUD)
+    pipeline = transformers.pipeline("text-classification", folder)
+    inputs = [{"text": text, "text_pair": pair} for text, pair in PAIRS]
+    expected = [row["score"] for row in pipeline(inputs)]
+    logits = [row["score"] for row in pipeline(inputs, function_to_apply="none")]
+    assert (expected == logits) == (problem_type == "regression")
+
+    assert cli("export", folder, "--format", "transformers", "--out", tmp_path / "copy").code == 0
+    for model in (folder, tmp_path / "copy"):
+        found = nlptrials.load(model).predict(PAIRS, logits=True)
+        assert [row["value"] for row in found] == pytest.approx(expected, abs=1e-5)
+        assert [row["logits"][0] for row in found] == pytest.approx(logits, abs=1e-5)
+    with running(folder) as server:
+        for raw, scores in ((False, expected), (True, logits)):
+            answers = server.post("/predict", PAIRS, raw_scores=raw).json()
+            assert [each["score"] for (each,) in answers] == pytest.approx(scores, abs=1e-5)
+    rows = [each | {"label": value} for each, value in zip(inputs, expected, strict=True)]
+    file = write_csv(tmp_path / "scored.csv", rows)
+    scored = cli("evaluate", folder, "--data", file, "data.text=[text,text_pair]", "--json").json
+    assert scored["metrics"]["loss"] == pytest.approx(0, abs=1e-8)
+
+
+def test_a_regression_trained_from_a_cross_encoder_gives_its_own_units(tiny, config, tmp_path):
+    rows = [{"text": row["text"], "label": 500 + n} for n, row in enumerate(sample_rows()[:40])]
+    data = {"train": write_csv(tmp_path / "prices.csv", rows), "kind": "regression"}
+    fit(config, tmp_path / "run", data, model_name_or_path=tiny("bert", ("LABEL_0",)), **BRIEF)
+    (ours,) = nlptrials.load(tmp_path / "run").predict(TEXTS[0])
+    (theirs,) = transformers.pipeline("text-classification", str(tmp_path / "run/model"))(TEXTS[0])
+    assert 500 < ours["value"] < 540 and theirs["score"] == pytest.approx(ours["value"])

@@ -172,7 +172,8 @@ class TransformerSource(Source):
         config = copy.deepcopy(self.config)
         config.id2label = dict(enumerate(task.schema.labels or task.head.labels))
         config.label2id = {label: index for index, label in config.id2label.items()}
-        config.problem_type = task.problem_type
+        if task.schema != self.schema:  # Otherwise a cross-encoder's copy would lose its sigmoid.
+            config.problem_type = task.problem_type
         if dropout is not None:
             for name, value in config.to_dict().items():
                 if ("dropout" in name or name.endswith("pdrop")) and type(value) in (int, float):

@@ -6,14 +6,27 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.tasks.base import Array, Prediction, Task
 from nlptrials.tasks.regression.labels import READER
 from nlptrials.tasks.regression.response import Value
+from nlptrials.tasks.response import Response
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+SIGMOID = "sigmoid"  # The schema's option for a model whose value is the sigmoid of its output.
+SIGMOID_CODE = """\
+(logits,) = run(tokenizer.encode_batch(texts))
+for (logit,) in logits:
+    print(1 / (1 + math.exp(-logit)))"""
+
+
+class SigmoidValue(Value):
+    own_function = "sigmoid"
 
 
 class Regression(Task):
@@ -31,7 +44,29 @@ for (value,) in values:
     @classmethod
     def schema_of(cls, config: Any) -> Schema | None:
         found = super().schema_of(config)
-        return Schema(cls.name, pairs=None) if found and config.num_labels == 1 else found
+        if not found or config.num_labels != 1:
+            return found
+        # A cross-encoder states no problem_type. `pipeline` and text-embeddings-inference then
+        # give the sigmoid.
+        options = {} if config.problem_type else {SIGMOID: True}
+        return Schema(cls.name, pairs=None, options=options)
+
+    @property
+    def gives_sigmoid(self) -> bool:
+        return bool(self.schema.options.get(SIGMOID))
+
+    @property
+    def served_as(self) -> type[Response]:
+        return SigmoidValue if self.gives_sigmoid else super().served_as
+
+    def readme_code(self) -> str:
+        return SIGMOID_CODE if self.gives_sigmoid else self.example_code
+
+    def _values(self, logits: Array) -> Array:
+        values: Array = logits[:, 0]
+        if self.gives_sigmoid:
+            values = scipy.special.expit(values.astype(float))
+        return values
 
     @property
     def outputs(self) -> int:
@@ -42,12 +77,13 @@ for (value,) in values:
         return ("pearson", "spearman", "loss")
 
     def losses(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
-        return (logits[:, 0] - targets.to(logits.dtype)).square()
+        values = logits[:, 0].sigmoid() if self.gives_sigmoid else logits[:, 0]
+        return (values - targets.to(logits.dtype)).square()
 
     def metric(self, name: str, logits: Array, targets: Array) -> float:
         if name == "loss":
             return self._mean_loss(logits, targets)
-        columns = np.stack([logits[:, 0], targets]).astype(float)
+        columns = np.stack([self._values(logits), targets]).astype(float)
         if not np.ptp(columns, axis=1).all():  # A constant correlates with nothing.
             return 0.0
         if name == "spearman":
@@ -57,10 +93,10 @@ for (value,) in values:
         return float(np.corrcoef(columns)[0, 1])
 
     def agreement(self, logits: Array, others: Array) -> float:
-        return self.metric("pearson", logits, others[:, 0])
+        return self.metric("pearson", logits, self._values(others))
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
-        return [{"value": value} for value in logits[:, 0].tolist()]
+        return [{"value": value} for value in self._values(logits).tolist()]
 
     def gold(self, targets: Array) -> list[Any]:
         return [float(str(target)) for target in targets]  # 3.8, not 3.799999952316284
