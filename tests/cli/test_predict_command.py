@@ -32,11 +32,13 @@ class ByLength:
     def task(self):
         return task_for(self.schema)
 
-    predictions = predictor.Predictor.predictions
-
-    def logits(self, examples):
+    def predictions(self, examples, logits):
         odd = np.array([len(text) % 2 for text in examples.texts[0].to_pylist()])
-        return np.log([[0.75, 0.25], [0.25, 0.75]])[odd]
+        scores = np.log([[0.75, 0.25], [0.25, 0.75]])[odd]
+        return self.task.predictions(scores, examples)
+
+    def truncation_warnings(self, truncated, rows):
+        return []
 
 
 @pytest.fixture
@@ -69,6 +71,21 @@ def test_a_hub_style_model_predicts_on_texts_pairs_and_files(cli, tiny, tmp_path
     same([json.loads(line)], pair)
     pairs = save(tmp_path, "sentence1,sentence2\nmy order,the invoice\n")
     same(cli("predict", folder, pairs, "--logits", "--json").json, pair)
+
+
+def test_truncated_rows_are_marked_in_every_output_and_counted(cli, tiny, tmp_path):
+    folder, texts = tiny("bert", ("no", "yes")), ["my " * 510, "my " * 510 + "card", "my card"]
+    file = save(tmp_path, [["text", "label"], *zip(texts, ["no", "yes", "no"], strict=True)])
+    printed = cli("predict", folder, file, "--json")
+    assert [row.get("truncated", "absent") for row in printed.json] == ["absent", True, "absent"]
+    cli("predict", folder, file, "--out", tmp_path / "out.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert [row[-1] for row in sheet.values] == ["truncated", False, True, False]
+    scored = cli("evaluate", folder, "--data", file)
+    compared = cli("compare", folder, folder, "--data", file)
+    for output in (printed, scored, compared):
+        assert "1 of 3 row(s) are truncated" in output.err
+    assert "truncated" not in cli("predict", folder, "--text", texts[0]).err
 
 
 def test_json_lines_keep_texts_exact_and_in_order(predict, tmp_path, monkeypatch):
@@ -130,8 +147,8 @@ def test_csv_keeps_the_users_columns_and_dialect_and_overwrites_none(predict, tm
     dialect = {"delimiter": ";", "lineterminator": "\r\n"}
     path = save(tmp_path, delimited(table, **dialect).encode("cp1252"))
     assert predict(path, "--out", tmp_path / "out.csv").code == 0
-    expected = [[*table[0], "prediction_2", "confidence"]]
-    expected += [[*row, answer(row[0]), "0,75"] for row in table[1:]]
+    expected = [[*table[0], "prediction_2", "confidence", "truncated"]]
+    expected += [[*row, answer(row[0]), "0,75", "false"] for row in table[1:]]
     assert (tmp_path / "out.csv").read_bytes() == delimited(expected, **dialect).encode("cp1252")
 
 
@@ -142,7 +159,7 @@ def test_no_cell_can_run_as_a_formula(predict, tmp_path):
         assert predict(path, "--out", tmp_path / name, labels=("=a", "=b")).code == 0
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         header, *cells = csv.reader(file)
-    assert header == ["text", "'=name", "prediction", "confidence"]
+    assert header == ["text", "'=name", "prediction", "confidence", "truncated"]
     assert [row[0] for row in cells] == ["'" + text for text in FORMULAS[:6]] + FORMULAS[6:]
     assert {row[2] for row in cells} == {"'=a", "'=b"}
     sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
@@ -157,7 +174,7 @@ def test_xlsx_keeps_numbers_dates_and_codes(predict, tmp_path):
     book.save(tmp_path / "in.xlsx")
     assert predict(tmp_path / "in.xlsx", "--out", tmp_path / "out.xlsx").code == 0
     found = list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.values)
-    assert found[1] == (*row, "odd", 0.75)
+    assert found[1] == (*row, "odd", 0.75, False)
 
 
 def test_a_failure_leaves_earlier_output_and_the_input_as_they_were(predict, tmp_path):

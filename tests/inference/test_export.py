@@ -159,6 +159,16 @@ def test_an_export_keeps_its_score_its_columns_and_its_windows(cli, config, expo
     assert distilled["steps"] == 2
 
 
+def test_an_export_and_its_readme_say_which_texts_are_truncated(tiny, export, capsys, monkeypatch):
+    out, _ = export(tiny("bert", LABELS), "onnx")
+    texts = ["my " * 510, "my " * 511]
+    assert ["truncated" in row for row in nlptrials.load(out).predict(texts)] == [False, True]
+    code = (out / "README.md").read_text().split("```python")[1].split("```")[0]
+    monkeypatch.chdir(out)
+    exec(code.replace("texts = ", "unused = "), {"texts": texts})
+    assert capsys.readouterr().err == "Text 1 is truncated: part of it is not read.\n"
+
+
 def test_a_wrong_export_fails_and_leaves_nothing(cli, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(traceable, "NEVER", 0.0)  # Attention now reads the padding.
     model = tiny("bert", LABELS, **LOUD)

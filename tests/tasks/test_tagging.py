@@ -97,6 +97,17 @@ def test_a_token_is_scored_in_the_window_that_gives_it_most_context(tiny):
     ]
 
 
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlnet"])
+def test_a_text_that_is_tokenised_in_pieces_has_the_tokens_of_the_whole(tiny, family, monkeypatch):
+    text = "  ".join(text_and_spans(s)[0] + "é\r\n" for s in made_sentences(30))
+    whole = batch_of(tiny(family), [text])
+    monkeypatch.setattr("nlptrials.tasks.windows.PIECE", 53)
+    monkeypatch.setattr("nlptrials.tasks.windows.MARGIN", 30)
+    pieces = batch_of(tiny(family), [text])
+    assert pieces.ids.tolist() == whole.ids.tolist() and len(text) > 1000
+    assert pieces.characters.tolist() == whole.characters.tolist()
+
+
 def test_windows_that_would_drop_words_are_refused(tiny):
     with pytest.raises(UserError, match="max_windows is 2"):
         batch_of(tiny("bert"), ["my " * 99], max_seq_length=16, max_windows=2)

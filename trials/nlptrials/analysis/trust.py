@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from nlptrials import console
 from nlptrials.analysis.intervals import Units, interval, intervals
 from nlptrials.data.examples import Examples
 from nlptrials.inference.evaluation import EvaluationSet
@@ -20,6 +21,8 @@ def evaluate(predictor: Predictor, evaluation: EvaluationSet) -> Figures:
     schema, outside = evaluation.schema, evaluation.out_of_scope
     task, rows = predictor.matched(evaluation.splits[""], schema)
     logits = predictor.logits(rows)
+    truncated = int(predictor.tokens(rows).truncated.sum())
+    console.warn(*predictor.truncation_warnings(truncated, len(rows)))
     others = {name: predictor.score(own, schema) for name, own in evaluation.splits.items() if name}
     confidence = confidence_figures(
         task, logits, rows, predictor.logits(outside) if outside else None

@@ -1,7 +1,7 @@
 """Tokenised rows as flat Arrow columns, and the batches that are cut from them."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +40,21 @@ class Batch:
         table[real] = values
         return table
 
+    def parts(self, budget: int) -> Iterator["Batch"]:
+        """About `budget` tokens at a time, with each window as a row of its own."""
+        offsets, rows = self.offsets, np.repeat(self.rows, self.windows)
+        count = max(budget // int(self.lengths.max()), 1)
+        for first in range(0, len(self.lengths), count):
+            lengths = self.lengths[first : first + count]
+            tokens = slice(offsets[first], offsets[first + len(lengths)])
+            yield Batch(
+                ids=self.ids[tokens],
+                segments=self.segments[tokens],
+                lengths=lengths,
+                windows=np.ones_like(lengths),
+                rows=rows[first : first + count],
+            )
+
 
 def offsets_of(lengths: Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(lengths)])
@@ -57,9 +72,11 @@ class Tokens:
     def __init__(self, chunks: Iterable[pa.RecordBatch]) -> None:
         self._columns, self._starts = [], []  # Of each chunk.
         lengths, windows = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        truncated = [np.zeros(0, np.bool_)]
         for chunk in chunks:
-            ids = chunk["ids"]
-            self._columns.append([column.values.values.to_numpy() for column in chunk.columns])
+            ids, columns = chunk["ids"], chunk.drop_columns("truncated").columns
+            truncated.append(chunk["truncated"].to_numpy(zero_copy_only=False))
+            self._columns.append([column.values.values.to_numpy() for column in columns])
             self._starts.append(ids.values.offsets.to_numpy()[ids.offsets.to_numpy()])
             lengths.append(np.diff(ids.values.offsets.to_numpy()))
             windows.append(np.diff(ids.offsets.to_numpy()))
@@ -67,6 +84,7 @@ class Tokens:
         self._lengths, self._windows = np.concatenate(lengths), np.concatenate(windows)
         self._first_sequences = offsets_of(self._windows)
         self.sizes: Ints = np.diff(offsets_of(self._lengths)[self._first_sequences])  # [rows]
+        self.truncated = np.concatenate(truncated)  # [rows] Whether part of the text is left out.
 
     def __len__(self) -> int:
         return len(self.sizes)

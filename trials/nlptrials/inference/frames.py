@@ -13,6 +13,7 @@ def as_frame(predictions: list[Prediction], texts: Any) -> Any:
     except ImportError:
         raise UserError("A DataFrame needs pandas. Install it with: pip install pandas") from None
     frame = pandas.json_normalize(predictions)
+    frame["truncated"] = ["truncated" in prediction for prediction in predictions]
     if isinstance(texts, pandas.Series | pandas.DataFrame):
         frame.index = texts.index
     return frame

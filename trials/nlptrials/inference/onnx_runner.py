@@ -12,7 +12,7 @@ from nlptrials.data.examples import Ints
 from nlptrials.data.tokens import Batch, Tokens, offsets_of
 from nlptrials.models.exported import OnnxGraph
 from nlptrials.models.memory import in_halves
-from nlptrials.tasks.outputs import NEVER, Array
+from nlptrials.tasks.outputs import NEVER, Array, joined_parts
 
 if TYPE_CHECKING:
     from nlptrials.models.base import TextModel
@@ -35,7 +35,11 @@ class OnnxRunner:
     ) -> None:
         def score(rows: Ints) -> None:
             batch = tokens.batch(rows)
-            keep(self._outputs(batch), batch)
+            if len(batch.ids) > CPU_SCORING_TOKENS:  # One row, of any number of windows.
+                parts = batch.parts(CPU_SCORING_TOKENS)
+                keep(joined_parts([self._outputs(part) for part in parts]), batch)
+            else:
+                keep(self._outputs(batch), batch)
 
         for rows in scoring_batches(tokens.sizes, CPU_SCORING_TOKENS):
             in_halves(score, rows)

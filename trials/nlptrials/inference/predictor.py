@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from nlptrials import console
@@ -83,6 +84,7 @@ class Predictor:
         Returns:
             A map for each row, in their order. Its fields are the task's: a classifier's are
             `label` and `probabilities`, with `accepted` if it was given a `target_precision`.
+            A row has `truncated: True` if part of its text was not read, and else no such key.
 
         Example:
             >>> model.predict(["I was charged twice."])[0]["label"]
@@ -96,21 +98,37 @@ class Predictor:
         """`predict`, as a pandas DataFrame. It takes the same arguments.
 
         The result has the index of a Series or a DataFrame, and a column for each field, such as
-        `label` and `probabilities.billing`.
+        `label` and `probabilities.billing`. `truncated` is always among them.
         """
         return as_frame(self.predict(texts, pairs, logits), texts)
 
     def predictions(self, examples: Examples, logits: bool = False) -> list[Prediction]:
         if not len(examples):
             return []
-        scores = self.logits(examples)
+        tokens = self.tokens(examples)
+        scores = self._run(tokens)
         predictions = self.task.predictions(scores, examples)
+        for row in np.flatnonzero(tokens.truncated):
+            predictions[row]["truncated"] = True
         if logits:
             for prediction, row in zip(predictions, scores, strict=True):
                 prediction["logits"] = row.tolist()
         return predictions
 
     def logits(self, examples: Examples) -> Array:
+        return self._run(self.tokens(examples))
+
+    def truncation_warnings(self, truncated: int, rows: int) -> list[str]:
+        """What a command says when that many of its rows were truncated."""
+        if not truncated:
+            return []
+        return [
+            f"{truncated:,} of {rows:,} row(s) are truncated: the model did not read all of their "
+            f"text (max_seq_length is {self.encoder.max_length:,}). Split or shorten those texts, "
+            "or train a model that reads more."
+        ]
+
+    def tokens(self, examples: Examples) -> Tokens:
         pairs = len(examples.texts) == 2
         if self.schema.pairs not in (None, pairs):
             forms = ("single texts", "pairs of texts")
@@ -118,7 +136,9 @@ class Predictor:
                 f"The model was trained on {forms[not pairs]}, and was given {forms[pairs]}. "
                 f"Give it {forms[not pairs]}."
             )
-        tokens = Tokens(self.encoder.encode(examples))
+        return Tokens(self.encoder.encode(examples))
+
+    def _run(self, tokens: Tokens) -> Array:
         batches, found = [], []
 
         def keep(outputs: Array, batch: Batch) -> None:

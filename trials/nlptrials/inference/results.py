@@ -119,6 +119,7 @@ def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iter
     shown = cell_format(output, table, task)
     wanted = {"prediction": True, "confidence": not task.gives_value}
     wanted |= {"accepted": task.decision.abstains, "logits": logits}
+    wanted["truncated"] = task.encoder.may_truncate  # The header is written before any is known.
     added = [name for name in wanted if wanted[name]]
 
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
@@ -128,6 +129,7 @@ def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iter
                 "confidence": shown(task.confidence(prediction)),
                 "accepted": prediction.get("accepted"),
                 "logits": prediction.get("logits"),
+                "truncated": "truncated" in prediction,
             }
             write_row([*cells, *(results[name] for name in added)])
 

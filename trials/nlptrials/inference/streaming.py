@@ -59,7 +59,7 @@ def predict_texts(predictor: Predictor, texts: Sequence[str], destination: Desti
 
 
 def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Destination) -> int:
-    blank = 0
+    blank = truncated = 0
     with (
         result_writer(destination, table, texts, predictor.task) as write,
         console.progress("Predicting", None, "rows") as progress,
@@ -71,9 +71,11 @@ def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Dest
                 predictions = predictor.predictions(rows, destination.logits)
             write(chunk, predictions)
             blank += int(rows.blank().sum())
+            truncated += sum("truncated" in prediction for prediction in predictions)
             progress.update(len(predictions))
     if blank:
         console.warn(f"{blank:,} row(s) have an empty text, so their predictions mean little.")
+    console.warn(*predictor.truncation_warnings(truncated, int(progress.n)))
     return int(progress.n)
 
 
@@ -112,6 +114,8 @@ def write_submission(
     written = {}
     for name, examples in tests.items():
         predictions = predictor.predictions(examples)
+        truncated = sum("truncated" in prediction for prediction in predictions)
+        console.warn(*predictor.truncation_warnings(truncated, len(examples)))
         answers = (
             names.get(answer, answer) for answer in map(predictor.task.answer_of, predictions)
         )

@@ -21,6 +21,7 @@ from nlptrials.models.kernels import fastest_kernel
 from nlptrials.models.memory import in_halves
 from nlptrials.models.source import Source
 from nlptrials.tasks.base import Array, Task
+from nlptrials.tasks.outputs import joined_parts
 
 # Copying outputs to the host waits for a GPU, so batches queue up to this many tokens and logits.
 MOST_WAITING = 1_000_000
@@ -39,13 +40,18 @@ class TorchRunner:
         self, tokens: Tokens, keep: Callable[[Array, Batch], None], progress: console.Progress
     ) -> None:
         device = self.model.device
-        batches = scoring_batches(tokens.sizes, scoring_budget(device))
+        budget = scoring_budget(device)
+        batches = scoring_batches(tokens.sizes, budget)
         waiting: list[tuple[Tensor, Batch]] = []
 
         def start(rows: Ints) -> None:
             batch = tokens.batch(rows)
             with autocast(device, self.precision):
-                waiting.append((self.model(batch), batch))
+                if len(batch.ids) > budget:  # One row, of any number of windows.
+                    parts = [self._on_host(self.model(part)) for part in batch.parts(budget)]
+                    keep(joined_parts(parts), batch)
+                else:
+                    waiting.append((self.model(batch), batch))
 
         # One batch has nothing to reuse, and the next call would fault its memory in again.
         with reusing_memory() if len(batches) > 1 else contextlib.nullcontext():

@@ -34,6 +34,19 @@ def in_row_order(numbers: Sequence[Array], batches: Sequence[Array]) -> Array:
     return logits
 
 
+def joined_parts(parts: Sequence[Array]) -> Array:
+    """A model's outputs for one row, from those for its `Batch.parts`."""
+    if parts[0].ndim == 2:
+        return np.asarray(np.concatenate(parts).mean(0, keepdims=True))
+    longest = max(part.shape[1] for part in parts)
+    shape = (sum(map(len, parts)), longest, parts[0].shape[2])
+    outputs, first = np.full(shape, NEVER, np.float32), 0
+    for part in parts:
+        outputs[first : first + len(part), : part.shape[1]] = part
+        first += len(part)
+    return outputs
+
+
 def rows_at_once(outputs: int) -> int:
     """How many rows to turn into Python objects, or into doubles, at a time."""
     return CHUNK_ROWS if outputs <= MANY_OUTPUTS else max(VALUES_AT_ONCE // outputs, 1)

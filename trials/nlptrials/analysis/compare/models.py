@@ -49,6 +49,9 @@ def score_models(
         own = rows
         if "text" not in keys and model.schema.columns.get("text") != last.columns.get("text"):
             own = _with_own_texts(file, model.schema, last, keys, cache)
+        truncated = int(model.tokens(own).truncated.sum())
+        for warning in model.truncation_warnings(truncated, len(own)):
+            console.warn(f"{name}: {warning}")
         scored.append(_score(model, schema, relabel(own, data, schema), positive))
     metric = metric or _default_metric(models[0][0], scored, rows)
     if metric in OF_PROBABILITIES and caveats:

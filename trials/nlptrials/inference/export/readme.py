@@ -38,6 +38,11 @@ LOADS = {
     "torchscript": 'torch.jit.load("traced_model.pt")',
     "pt2": 'torch.export.load("model.pt2").module()',
 }
+TRUNCATED_CODE = """\
+for number, encoding in enumerate(tokenizer.encode_batch(texts)):
+    if encoding.overflowing:
+        print(f"Text {number} is truncated: part of it is not read.", file=sys.stderr)
+"""
 PAGE = """\
 # A model exported by nlptrials
 
@@ -50,6 +55,7 @@ Run this here, after `pip install {runtime} 'tokenizers<1'`. Put your own rows i
 ```python
 import json
 import math
+import sys
 
 {runner}
 
@@ -76,6 +82,9 @@ def readme(source: Predictor, manifest: Manifest) -> str:
             "predict` repeats. The code below keeps only the start of a long text."
         )
     fields = {name: FIELDS[name] for name in manifest.inputs}
+    code = source.task.readme_code()
+    if source.task.labels_whole_texts:  # The code of the other tasks reads all of a text.
+        code = TRUNCATED_CODE + code
     load = LOADS.get(manifest.form)
     return PAGE.format(
         file=FILES[manifest.form],
@@ -89,5 +98,5 @@ def readme(source: Predictor, manifest: Manifest) -> str:
             fields=fields, load=load, device=manifest.device
         ),
         texts=PAIRS if source.schema.pairs else TEXTS,
-        code=source.task.readme_code(),
+        code=code,
     )

@@ -1,22 +1,28 @@
 """Turns a question and its context into windows that between them hold every token."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Tokenizer
 
-from nlptrials.data.encoder import COLUMNS
-from nlptrials.data.examples import Examples
-from nlptrials.errors import UserError
-from nlptrials.io.tables.cells import excerpt
-from nlptrials.tasks.windows import CHARACTERS, CHUNK_ROWS, WindowEncoder
+from nlptrials.data.encoder import COLUMNS, chunks_of
+from nlptrials.data.examples import Examples, Ints
+from nlptrials.tasks.windows import (
+    CHARACTERS,
+    CHUNK_ROWS,
+    OUTSIDE,
+    PIECE,
+    WindowEncoder,
+    token_table,
+)
 
 WINDOW_LENGTH = 384  # The default, as in BERT's recipe for SQuAD.
-# In place of a token's characters: it is not of the context, or it stands for "no answer".
-OUTSIDE, NO_ANSWER = -1, -2
+NO_ANSWER = -2  # In place of the start and end of the token that stands for "no answer".
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,35 +45,49 @@ class QuestionEncoder(WindowEncoder):
         tokenizer.enable_truncation(self.max_length, stride=self.overlap, strategy=strategy)
         return tokenizer
 
+    @cached_property
+    def _layout(self) -> list[tuple[str, Ints]]:
+        """The parts of a window in order, each with its table in a sample pair."""
+        sample = self.tokenizer.encode("a", "a")
+        texts = ("context", "question") if self.context_first else ("question", "context")
+        roles = ["special" if owner is None else texts[owner] for owner in sample.sequence_ids]
+        table = token_table(sample)
+        table[2:] = OUTSIDE
+        if special := [at for at, role in enumerate(roles) if role == "special"]:
+            table[2:, special[-1 if self.context_first else 0]] = NO_ANSWER
+        runs = itertools.groupby(range(len(roles)), roles.__getitem__)
+        return [(role, table[:, list(places)]) for role, places in runs]
+
     def encode(self, examples: Examples) -> Iterator[pa.RecordBatch]:
-        for questions, contexts in examples.chunks(CHUNK_ROWS):
-            pairs = list(zip(map(str.strip, questions), contexts, strict=True))
-            ordered = [pair[::-1] for pair in pairs] if self.context_first else pairs
-            encodings = zip(self.tokenizer.encode_batch(ordered), pairs, strict=True)
-            rows = [self._windows(encoding, question) for encoding, (question, _) in encodings]
+        for questions, contexts in chunks_of(examples, CHUNK_ROWS, PIECE):
+            questions = [question.strip() for question in questions]
+            heads = [question[:PIECE] for question in questions]
+            asked = self.tokenizer.encode_batch_fast(heads, add_special_tokens=False)
+            rows = []
+            for at, context in enumerate(self.tokenise(self.tokenizer, contexts)):
+                whole = len(heads[at]) == len(questions[at])
+                rows.append(self._row(token_table(asked[at]), whole, context, contexts[at]))
             yield pa.record_batch(list(zip(*rows, strict=True)), schema=self.columns)
 
-    def _windows(self, encoding: Encoding, asked: str) -> list[list[list[int]]]:
-        """For each column, each window's values."""
-        owners, own = encoding.sequence_ids, int(not self.context_first)
-        special, question, context = (
-            [i for i, owner in enumerate(owners) if owner == n] for n in (None, 1 - own, own)
-        )
-        room = self.max_length - len(special)
-        question = question[: max(room // 2, room - len(context))]
-        room -= len(question)
-        firsts = self.window_starts(len(context), room)
-        if len(firsts) > self.max_windows:
-            raise UserError(
-                f"The context of {excerpt(asked)} needs {len(firsts):,} windows, and "
-                f"hyperparameters.max_windows is {self.max_windows:,}. Split the context."
-            )
-        characters: list[Any] = [
-            offsets if owner == own else (OUTSIDE, OUTSIDE)
-            for offsets, owner in zip(encoding.offsets, owners, strict=True)
+    def _row(self, question: Ints, whole: bool, context: Ints, text: str) -> tuple[Any, ...]:
+        """The windows hold all of the context, and as much of the question as leaves it room."""
+        special = sum(sample.shape[1] for role, sample in self._layout if role == "special")
+        room = self.max_length - special
+        kept = question[:, : max(room // 2, room - context.shape[1])]
+        kept[2:] = OUTSIDE
+        room -= kept.shape[1]
+        windows = [
+            self._window({"question": kept, "context": context[:, first : first + room]})
+            for first in self.window_starts(text, context.shape[1], room)
         ]
-        if special:
-            characters[special[-1 if self.context_first else 0]] = (NO_ANSWER, NO_ANSWER)
-        kept = [sorted(special + question + context[first : first + room]) for first in firsts]
-        columns = (encoding.ids, encoding.type_ids, *zip(*characters, strict=True))
-        return [[[column[i] for i in window] for window in kept] for column in columns]
+        return self.as_row(windows, truncated=not whole or kept.shape != question.shape)
+
+    def _window(self, texts: dict[str, Ints]) -> Ints:
+        parts = []
+        for role, sample in self._layout:
+            if role == "special":
+                parts.append(sample)
+            else:
+                parts.append(texts[role].copy())
+                parts[-1][1] = sample[1, 0]  # Its segment.
+        return np.concatenate(parts, 1)

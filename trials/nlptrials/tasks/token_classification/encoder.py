@@ -1,6 +1,6 @@
 """Turns a text into windows of tokens, and tells each token its word.
 
-The tokenizer reads the text whole, as in pretraining and in transformers' `pipeline`, so a
+The tokenizer reads running text, as in pretraining and in transformers' `pipeline`, so a
 byte-level one sees the space before each word.
 """
 
@@ -8,27 +8,26 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
-from tokenizers import Encoding, Tokenizer, normalizers
+from tokenizers import Tokenizer, normalizers
 
-from nlptrials.data.encoder import COLUMNS
+from nlptrials.data.encoder import COLUMNS, chunks_of
 from nlptrials.data.examples import Examples, Ints
-from nlptrials.errors import UserError
-from nlptrials.io.tables.cells import excerpt
-from nlptrials.tasks.token_classification.words import find_words
-from nlptrials.tasks.windows import CHARACTERS, CHUNK_ROWS, WindowEncoder
+from nlptrials.tasks.token_classification.words import find_words, has_more_words
+from nlptrials.tasks.windows import CHARACTERS, CHUNK_ROWS, OUTSIDE, PIECE, WindowEncoder
 
 # In place of a word's start and end: the token is special or a space, or another window scores it.
-NO_WORD = -1
+NO_WORD = OUTSIDE
 
 
 @dataclasses.dataclass(frozen=True)
 class WordEncoder(WindowEncoder):
     overlap_divisor = 4
     why_whole = "Every word needs a tag."
+    may_truncate = False
     columns: ClassVar[pa.Schema] = pa.schema(
         [*COLUMNS, ("word_starts", CHARACTERS), ("word_ends", CHARACTERS)]
     )
@@ -56,19 +55,20 @@ class WordEncoder(WindowEncoder):
         return (table[:, : own[0]], table[:, own[-1] + 1 :]) if own else (table, table[:, :0])
 
     def encode(self, examples: Examples) -> Iterator[pa.RecordBatch]:
-        for (texts,) in examples.chunks(CHUNK_ROWS):
-            encodings = self._composing.encode_batch(texts, add_special_tokens=False)
-            rows = [
-                self._windows(self._tokens(encoding, find_words(text)), text)
-                for encoding, text in zip(encodings, texts, strict=True)
-            ]
+        for (texts,) in chunks_of(examples, CHUNK_ROWS, PIECE):
+            for text in texts:  # Each word takes a token, and words are far quicker to count.
+                if has_more_words(text, self.max_windows * self.max_length):
+                    raise self.too_long(text)
+            rows = []
+            for text, tokens in zip(texts, self.tokenise(self._composing, texts), strict=True):
+                rows.append(self.as_row(self._windows(self._by_word(tokens, text), text)))
             yield pa.record_batch(list(zip(*rows, strict=True)), schema=self.columns)
 
-    def _tokens(self, encoding: Encoding, words: Ints) -> Ints:
-        """[4, tokens]: a row for each of `columns`."""
-        ids, offsets = np.array(encoding.ids, np.int64), np.reshape(encoding.offsets, (-1, 2))
-        first = words[:, 1].searchsorted(offsets[:, 0], "right")
-        last = words[:, 0].searchsorted(offsets[:, 1]) - 1
+    def _by_word(self, tokens: Ints, text: str) -> Ints:
+        """The table of tokens, with the start and end of each one's word in place of its own."""
+        ids, words = tokens[0], find_words(text)
+        first = words[:, 1].searchsorted(tokens[2], "right")
+        last = words[:, 0].searchsorted(tokens[3]) - 1
         # Words that share a token, as the characters of "://" may, are tagged as one.
         starts, ends, covered = words[:, 0].copy(), words[:, 1].copy(), np.zeros(len(words), bool)
         covered[first[first <= last]] = True
@@ -79,21 +79,17 @@ class WordEncoder(WindowEncoder):
         table[0], table[1] = ids, 0
         table[2:, first <= last] = np.stack([starts, ends])[:, first[first <= last]]
         if len(dropped := np.flatnonzero(~covered)):  # Such as a lone control character.
-            unknown = [[self._unknown_id, 0, *words[word]] for word in dropped]
-            table = np.insert(table, first.searchsorted(dropped, "right"), np.transpose(unknown), 1)
+            unknown = np.zeros((4, len(dropped)), np.int64)
+            unknown[0], unknown[2:] = self._unknown_id, words[dropped].T
+            table = np.insert(table, first.searchsorted(dropped, "right"), unknown, 1)
         return table
 
-    def _windows(self, tokens: Ints, text: str) -> list[Any]:
-        """For each column, each window's values. Windows divide an overlap at its middle."""
+    def _windows(self, tokens: Ints, text: str) -> list[Ints]:
+        """Each window's table. Windows divide an overlap at its middle."""
         before, after = self._special
         room = self.max_length - before.shape[1] - after.shape[1]
-        firsts = self.window_starts(tokens.shape[1], room)
+        firsts = self.window_starts(text, tokens.shape[1], room)
         overlap = room - firsts.step
-        if len(firsts) > self.max_windows:
-            raise UserError(
-                f"The text {excerpt(text)} needs {len(firsts):,} windows, and "
-                f"hyperparameters.max_windows is {self.max_windows:,}. Split the text."
-            )
         windows = []
         for first in firsts:
             own = tokens[:, first : first + room].copy()
@@ -101,7 +97,5 @@ class WordEncoder(WindowEncoder):
                 own[2:, : overlap // 2] = NO_WORD
             if first != firsts[-1]:
                 own[2:, room - overlap + overlap // 2 :] = NO_WORD
-            window = np.concatenate([before, own, after], 1)
-            # A model needs a token, and GPT-2's tokenizer adds none to an empty text.
-            windows.append(window.tolist() if window.size else [[0], [0], [NO_WORD], [NO_WORD]])
-        return list(zip(*windows, strict=True))
+            windows.append(np.concatenate([before, own, after], 1))
+        return windows

@@ -1,5 +1,6 @@
 """Where the words of a text are. An entity starts and ends with a word."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -12,8 +13,9 @@ from nlptrials.data.scripts import UNSPACED
 BLANK_WORD = "\u200b"  # Stands for a token that is empty, so that it keeps its place and its tag.
 
 # Over the classes of `_Classes`. Invisible characters are a word only where they stand alone.
-_WORD = re.compile(r"w(?:i*[wm])*|[pm](?:i*m)*|(?<!\S)i+(?!\S)")
+_WORD = re.compile(r"w(?:[iwm]*[wm])?|[pm](?:[im]*m)?|(?<!\S)i+(?!\S)")
 _BETWEEN_SPACES = re.compile("[^ ]+")
+_UNBROKEN = re.compile(r"\S+")
 
 
 class _Classes(dict[int, str]):
@@ -45,6 +47,11 @@ def find_words(text: str) -> Ints:
     return _places(_WORD.finditer(text.translate(_CLASSES)))
 
 
+def has_more_words(text: str, count: int) -> bool:
+    """Whether its spaces alone divide it into more than that many."""
+    return len(text) > count and any(itertools.islice(_UNBROKEN.finditer(text), count, None))
+
+
 def joined(tokens: Iterable[str]) -> str:
     """The text of a sentence that a file gives as words. `given_words` finds them again."""
     return " ".join("\u00a0".join(token.split()) or BLANK_WORD for token in tokens)
@@ -55,4 +62,4 @@ def given_words(text: str) -> Ints:
 
 
 def _places(matches: Iterable[re.Match[str]]) -> Ints:
-    return np.array([match.span() for match in matches], np.int64).reshape(-1, 2)
+    return np.fromiter((match.span() for match in matches), np.dtype((np.int64, 2)))
