@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+SERVE_VENV := .venv-serve
+SERVE_PIP := $(BIN)/pip --python $(SERVE_VENV)/bin/python install --quiet --no-compile
 SLOW := slow or hub or real_data
 
-.PHONY: demo test test-all lint install
+.PHONY: demo test test-all test-serve lint install
 
 demo: install
 	$(BIN)/nlptrials run experiments/demo.yaml --out runs/demo
@@ -15,6 +17,14 @@ test: install
 
 test-all: test
 	$(PYTEST) -m "$(SLOW)"
+
+# Serves ONNX exports from a new environment, which is installed as the serving image is.
+test-serve: install
+	$(PYTHON) -m venv --clear --without-pip $(SERVE_VENV)
+	$(SERVE_PIP) --constraint constraints.txt --requirement requirements-serve.txt
+	rm -rf build/lib
+	$(SERVE_PIP) --no-deps .
+	SERVE_VENV=$(SERVE_VENV) $(BIN)/pytest tests/serving/test_serve_command.py -k short_list
 
 lint: install
 	$(BIN)/ruff check .

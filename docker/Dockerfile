@@ -12,9 +12,10 @@ WORKDIR /opt/nlptrials
 COPY constraints.txt ./
 RUN python3 -m pip install --no-cache-dir --constraint constraints.txt \
     --no-deps --index-url "${TORCH_INDEX}" torch==2.13.0
+COPY requirements-serve.txt ./
 COPY trials/requirements.txt trials/
 RUN python3 -m pip install --no-cache-dir --constraint constraints.txt \
-    --requirement trials/requirements.txt onnx==1.24.0 onnxruntime==1.32.0
+    --requirement trials/requirements.txt --requirement requirements-serve.txt onnx==1.24.0
 COPY LICENSE README.md pyproject.toml setup.cfg ./
 COPY experiments experiments
 COPY trials trials

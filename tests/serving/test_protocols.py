@@ -95,6 +95,24 @@ def test_two_texts_are_a_batch_to_the_inference_api_and_a_pair_to_predict(server
     assert scores("/predict", [[one], [one, other], [other]]) == [singles[0], together, singles[1]]
 
 
+def test_a_null_second_text_is_one_text(server):
+    one, other = TEXTS[:2]
+    assert server.post("/", {"text": one, "text_pair": None}).json() == server.post("/", one).json()
+    batch = [{"text_pair": None, "text": one}, other]
+    assert server.post("/", batch).json() == server.post("/", [one, other]).json()
+
+
+def test_each_route_spells_an_errors_type_as_its_protocol_does(tiny, capfd):
+    with running(classifier(tiny)) as server:
+        server.predictor.predictions = None
+
+        def types(path):
+            return [server.post(path, inputs).json()["error_type"] for inputs in (7, "a")]
+
+        assert types("/predict") == ["Validation", "Backend"]
+        assert types("/") == ["validation", "backend"]
+
+
 def test_raw_scores_are_logits(server, pipeline):
     found = server.post("/predict", TEXTS[0], raw_scores=True, truncate=True).json()
     assert pairs(found) == pairs(pipeline([TEXTS[0]], function_to_apply="none")[0])
@@ -166,6 +184,8 @@ def test_a_plug_in_with_predictions_of_its_own_is_served_as_it_predicts(tiny):
     [
         ("/", ["a", "b", "c"], True),
         ("/", {"text": "a", "text_pair": "b"}, True),
+        ("/", {"text": "a", "text_pair": None}, True),
+        ("/", {"text": 7}, False),
         ("/", [], False),
         ("/", 7, False),
         ("/predict", [["a"], ["b", "c"]], True),

@@ -3,13 +3,17 @@
 import contextlib
 import http.client
 import json
+import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.serving import TEXTS, Gate, classifier, running, until
+from nlptrials.serving import protocols
+from nlptrials.tasks.response import LabelScores
+from support.serving import TEXTS, Gate, classifier, running, tagger, until
 
 SECRET = "a private text"
 
@@ -97,10 +101,86 @@ def test_a_full_queue_refuses_at_once_and_then_recovers(tiny):
     with running(classifier(tiny), max_queue=2) as server:
         with held(server, TEXTS[:2]) as (_, sent):
             refused = server.post("/", TEXTS[2])
+            capitalised = server.post("/predict", TEXTS[2])
             assert server.get("/health").ok
         assert all(answer.result().ok for answer in sent) and server.post("/", TEXTS[2]).ok
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
     assert refused.json()["error_type"] == "overloaded"
+    assert capitalised.json()["error_type"] == "Overloaded"
+
+
+def test_large_requests_fill_the_server_sooner_than_small_ones(tiny):
+    body = b'{"inputs": "a"}'.ljust(1000)
+    with running(classifier(tiny), max_body_bytes=1000) as server:
+        with held(server, []), contextlib.ExitStack() as stack:
+            for _ in range(63):
+                stack.enter_context(begun(server, body))
+            until(lambda: server.service.batcher.waiting == 63)
+            assert requests.post(server.url, body, timeout=60).status_code == 429
+            stack.enter_context(begun(server, body.strip()))
+            until(lambda: server.service.batcher.waiting == 64)
+        until(lambda: server.service.held_bytes == 0)
+        assert requests.post(server.url, body, timeout=60).ok
+
+
+def test_a_large_request_is_predicted_in_pieces_and_answered_in_order(tiny):
+    texts = [text.ljust(40_000) for text in TEXTS]
+    with running(classifier(tiny)) as server:
+        expected = [row["probabilities"] for row in server.predictor.predict(TEXTS)]
+        gate = Gate(server.predictor)
+        gate.open()
+        answers = server.post("/", texts).json()
+    assert list(map(len, gate.calls)) == [2, 2, 1]
+    for scores, own in zip(answers, expected, strict=True):
+        assert {each["label"]: each["score"] for each in scores} == pytest.approx(own, abs=1e-5)
+
+
+@pytest.mark.parametrize(("owner", "name"), [(protocols, "canonical"), (LabelScores, "of")])
+def test_health_answers_while_a_request_is_read_or_its_answer_is_written(
+    tiny, monkeypatch, owner, name
+):
+    plain, entered, checked = getattr(owner, name), threading.Event(), threading.Event()
+
+    def stuck(*given):
+        entered.set()
+        checked.wait(60)
+        return plain(*given)
+
+    monkeypatch.setattr(owner, name, stuck)
+    with running(classifier(tiny)) as server, begun(server, b'{"inputs": "a"}') as connection:
+        try:
+            assert entered.wait(60)
+            assert requests.get(f"{server.url}/health", timeout=20).ok
+        finally:
+            checked.set()
+        assert connection.getresponse().status == 200
+
+
+NUMBERS = [1] * 20_000
+
+
+@pytest.mark.parametrize(
+    ("path", "document"),
+    [
+        ("/", {"inputs": NUMBERS}),
+        ("/predict", {"inputs": NUMBERS}),
+        ("/predict", {"inputs": [["a"], *NUMBERS]}),
+        ("/", {"inputs": [dict.fromkeys(range(20_000), 1)]}),
+        ("/", {"inputs": "a", "parameters": {"ignore_labels": NUMBERS}}),
+    ],
+)
+def test_many_wrong_items_are_refused_without_describing_each(tmp_path, path, document):
+    body = json.dumps(document).encode()
+    with running(tagger(tmp_path), max_texts=100_000) as server:
+        server.post(path, 1)  # The first request imports modules.
+        tracemalloc.start()
+        try:
+            answer = requests.post(server.url + path, body, timeout=60)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert answer.status_code == 422
+    assert peak < 30 * len(body)
 
 
 def test_the_model_is_not_run_for_a_client_that_has_left(tiny, capfd):
@@ -152,9 +232,61 @@ def test_a_stalled_body_is_given_up(strict):
         (b'{"inputs": {"question": "a"}}', 422, '"text" and "text_pair"'),
         (b'{"inputs": "a", "parameters": {"top_k": 0}}', 422, "top_k: Input should be greater"),
         (b'{"inputs": ["a", "b", "c"]}', 422, "3 texts, and the limit (--max-texts) is 2"),
+        (b'{"inputs": [1, 1, 1]}', 422, "3 texts, and the limit (--max-texts) is 2"),
+        (b'{"inputs": {"text": null}}', 422, "of an input are texts"),
+        (b'{"inputs": {"text": "a", "text_pair": 0}}', 422, "of an input are texts"),
     ],
 )
 def test_a_bad_request_is_told_its_fault(strict, body, status, reason):
     answer = requests.post(strict.url, body, timeout=60)
     assert answer.status_code == status
     assert reason in answer.json()["error"]
+
+
+@pytest.fixture(scope="module")
+def keyless(tiny):
+    with running(classifier(tiny), names=["Model.example:8443"]) as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://other.example"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "http://localhost:3000", "Host": "localhost:8000"},
+        {"Host": "other.example"},
+        {"Host": "other.example:8000", "Origin": "http://other.example:8000"},
+        {"Host": "localhost.other.example"},
+        {"Host": "127.0.0.1.other.example"},
+        {"Host": "[unclosed"},
+    ],
+    ids=str,
+)
+def test_with_no_key_another_sites_request_is_refused(keyless, headers):
+    answers = [keyless.post(path, "a", headers) for path in ("/", "/predict")]
+    answers += [keyless.get(path, headers=headers) for path in ("/", "/info", "/metrics")]
+    assert {answer.status_code for answer in answers} == {403}
+    assert "--allow-host" in answers[0].json()["error"]
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "LocalHost:9000", "Origin": "http://localhost:9000"},
+        {"Host": "[::1]:8000", "Origin": "http://[::1]:8000"},
+        {"Host": "192.0.2.1"},
+        {"Host": "model.example", "Origin": "https://model.example"},
+        {"Origin": "https://model.example"},
+    ],
+    ids=str,
+)
+def test_with_no_key_the_servers_own_names_are_answered(keyless, headers):
+    assert keyless.post("/", "a", headers).ok
+
+
+def test_with_a_key_any_site_is_answered(tiny):
+    headers = {"Host": "a.example", "Origin": "https://b.example", "Authorization": "Bearer sesame"}
+    with running(classifier(tiny), key="sesame") as server:
+        assert server.post("/", "a", headers).ok

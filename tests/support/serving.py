@@ -11,6 +11,7 @@ import transformers
 
 import nlptrials
 from nlptrials import console
+from nlptrials.serving.access import Access
 from nlptrials.serving.app import Service
 from nlptrials.serving.limits import Limits
 from nlptrials.serving.server import bound, http_server
@@ -24,6 +25,7 @@ TEXTS = ["I was charged twice", "where is my parcel", "reset my password", "refu
 class Running:
     service: Service
     port: int
+    connections: set
 
     @property
     def url(self):
@@ -42,16 +44,17 @@ class Running:
 
 
 @contextlib.contextmanager
-def running(model, key="", **limits):
+def running(model, key="", names=(), **limits):
     predictor = nlptrials.load(model, "cpu") if isinstance(model, str) else model
-    service = Service(predictor, "the model", Limits(**limits), key)
+    access = Access(key, names=names)
+    service = Service(predictor, "the model", Limits(**limits), access)
     server = http_server(service)
-    with bound("127.0.0.1", 0) as listener, console.muted(), service.batcher:
+    with bound(access, 0) as listener, console.muted(), service.batcher:
         listener.listen()
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            yield Running(service, listener.getsockname()[1])
+            yield Running(service, listener.getsockname()[1], server.server_state.connections)
         finally:
             server.should_exit = True
             thread.join()

@@ -10,7 +10,7 @@ from nlptrials.cli.options import Device, Model, Plugins, Precision, Trust
 from nlptrials.errors import UserError
 from nlptrials.serving.limits import KEY_VARIABLE, Limits
 
-LIBRARIES = ("starlette", "uvicorn", "prometheus_client")
+LIBRARIES = ("starlette", "uvicorn", "httptools", "prometheus_client")
 
 
 def command(
@@ -19,6 +19,13 @@ def command(
     port: Annotated[
         int, Option("--port", metavar="N", min=0, max=65535, help="0 takes any free port.")
     ] = 8000,
+    no_key: Annotated[
+        bool, Option("--no-key", help="Allow an address other than loopback with no API key.")
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="With no key, a name of the server. Repeat it for more."),
+    ] = None,
     max_body_bytes: Annotated[
         int, Option(metavar="N", min=1, help="A larger request gets 413.")
     ] = Limits.max_body_bytes,
@@ -37,11 +44,19 @@ def command(
     if missing := [name for name in LIBRARIES if importlib.util.find_spec(name) is None]:
         raise UserError(f"Serving needs {', '.join(missing)}: pip install 'nlptrials[serve]'.")
     from nlptrials.inference.predictor import load
+    from nlptrials.serving.access import Access
     from nlptrials.serving.app import Service
     from nlptrials.serving.server import bound, serve
 
     key = os.environ.get(KEY_VARIABLE, "").strip()  # A secret's file often ends with a newline.
     limits = Limits(max_body_bytes, max_texts, max_queue)
-    with bound(host, port) as listener:
-        predictor = load(model, device, precision=precision, trust=trust, plugins=plugin or ())
-        serve(Service(predictor, model, limits, key), listener)
+    access = Access(key, host, allow_host or (), open_to_network=no_key)
+    with bound(access, port) as listener:
+        try:
+            predictor = load(model, device, precision=precision, trust=trust, plugins=plugin or ())
+        except ModuleNotFoundError as error:
+            raise UserError(
+                f"{model} needs {error.name}, which is not installed. Install nlptrials with all "
+                "its requirements, or serve an ONNX export: nlptrials export --format onnx."
+            ) from None
+        serve(Service(predictor, model, limits, access), listener)

@@ -1,11 +1,13 @@
 """The routes of a server."""
 
 import asyncio
+import contextlib
 import dataclasses
-import hmac
 import sys
 import time
 import traceback
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from typing import Any
 
@@ -13,22 +15,24 @@ import jinja2
 import prometheus_client
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nlptrials.errors import RunFailed, UserError
 from nlptrials.inference.predictor import Predictor
 from nlptrials.serving import openapi
+from nlptrials.serving.access import Access
 from nlptrials.serving.batcher import Batcher
-from nlptrials.serving.limits import Limits, Refused
+from nlptrials.serving.limits import BODIES_HELD, Limits, Refused
 from nlptrials.serving.metrics import Metrics
-from nlptrials.serving.protocols import Body, InferenceApiBody, PredictBody, Row, parse
-from nlptrials.tasks.base import Prediction
+from nlptrials.serving.protocols import Body, InferenceApiBody, PredictBody, Query, parse
 from nlptrials.version import __version__
 
 CLIENT_LEFT = 499  # nginx's status. Only the metrics see it.
-ERROR_TYPES = {401: "unauthorized", 429: "overloaded", 500: "backend"}  # Else, validation.
+ERROR_TYPES = {401: "Unauthorized", 403: "Unauthorized", 429: "Overloaded", 500: "Backend"}
 ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
@@ -39,8 +43,11 @@ PAGE_POLICY = (
 class Service:
     """A model behind its routes. `app` answers while `batcher` is entered."""
 
-    def __init__(self, predictor: Predictor, name: str, limits: Limits, key: str = "") -> None:
-        self.predictor, self.name, self.limits, self.key = predictor, name, limits, key
+    def __init__(self, predictor: Predictor, name: str, limits: Limits, access: Access) -> None:
+        self.predictor, self.name, self.limits, self.access = predictor, name, limits, access
+        self.held_bytes = 0  # Of the bodies that are arriving, or whose answers are not ready.
+        # One thread, as a parsed body may take many times its size.
+        self.parser = ThreadPoolExecutor(1, "parser")
         self.metrics = Metrics()
         self.batcher = Batcher(predictor, limits.max_queue, self.metrics.batch_rows.observe)
         self.metrics.waiting.set_function(lambda: self.batcher.waiting)
@@ -53,8 +60,9 @@ class Service:
             Route("/metrics", self.prometheus),
             Route("/openapi.json", self.openapi),
         ]
-        handlers: Any = {Refused: lambda _, error: _refusal(error), HTTPException: _no_route}
-        self.app = Starlette(routes=routes, exception_handlers=handlers)
+        handlers: Any = {Refused: _refusal, HTTPException: _no_route}
+        middleware = [Middleware(_own_site_only, access)]
+        self.app = Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
 
     async def inference_api(self, request: Request) -> Response:
         return await self._counted(request, InferenceApiBody)
@@ -69,7 +77,7 @@ class Service:
             description=task.description,
             texts=task.served_as.texts[: 1 if task.schema.pairs is False else 2],
             pairs=task.schema.pairs,
-            needs_key=bool(self.key),
+            needs_key=bool(self.access.key),
         )
         return HTMLResponse(html, headers={"Content-Security-Policy": PAGE_POLICY})
 
@@ -77,7 +85,7 @@ class Service:
         return JSONResponse({"status": "ok"})
 
     async def info(self, request: Request) -> Response:
-        self._check_key(request)
+        self.access.check_key(request.headers)
         schema, encoder = self.predictor.schema, self.predictor.encoder
         limits = dataclasses.asdict(self.limits) | {"max_batch_tokens": self.batcher.budget}
         info = {
@@ -93,64 +101,67 @@ class Service:
         return JSONResponse(info)
 
     async def prometheus(self, request: Request) -> Response:
-        self._check_key(request)
+        self.access.check_key(request.headers)
         text = prometheus_client.generate_latest(self.metrics.registry)
         return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
     async def openapi(self, request: Request) -> Response:
-        return JSONResponse(openapi.document(self.predictor.task, bool(self.key)))
-
-    def _check_key(self, request: Request) -> None:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        matches = hmac.compare_digest(given.encode("latin-1"), self.key.encode())
-        if self.key and not (matches and scheme.lower() == "bearer"):
-            raise Refused(401, "Send the server's API key, as `Authorization: Bearer KEY`.")
+        return JSONResponse(openapi.document(self.predictor.task, bool(self.access.key)))
 
     async def _counted(self, request: Request, kind: type[Body]) -> Response:
         start = time.perf_counter()
         response: Response
         try:
-            response = JSONResponse(await self._answer(request, kind))
+            response = Response(await self._answer(request, kind), media_type="application/json")
             self.metrics.seconds.observe(time.perf_counter() - start)
         except ClientDisconnect:
             response = Response(status_code=CLIENT_LEFT)
         except Exception as error:
-            response = _refusal(error)
+            response = _refusal(request, error)
         self.metrics.requests.labels(request.scope["path"], response.status_code).inc()
         return response
 
-    async def _answer(self, request: Request, kind: type[Body]) -> Any:
-        self._check_key(request)
+    async def _answer(self, request: Request, kind: type[Body]) -> bytes:
+        """Other threads do all the work that grows with a request, so /health never waits."""
+        self.access.check_key(request.headers)
         self.batcher.check_room()
-        query = parse(kind, await self._body(request), self.predictor.task)
-        if len(query.rows) > self.limits.max_texts:
-            raise Refused(
-                422,
-                f"The request has {len(query.rows):,} texts, and the limit (--max-texts) is "
-                f"{self.limits.max_texts:,}. Split it.",
+        async with self._body(request) as body:
+            query = await asyncio.wrap_future(
+                self.parser.submit(parse, kind, body, self.predictor.task, self.limits.max_texts)
             )
-        return query.answer(await self._predictions(request, query.rows))
+            return await self._result(request, query)
 
-    async def _body(self, request: Request) -> bytes:
+    @contextlib.asynccontextmanager
+    async def _body(self, request: Request) -> AsyncIterator[bytearray]:
+        """Its bytes count as held until the block ends."""
         self._check_size(int(request.headers.get("content-length", 0)))
         body = bytearray()
         try:
-            async with asyncio.timeout(self.limits.body_seconds):
+            await self._receive(request, body)
+            yield body
+        finally:
+            self.held_bytes -= len(body)
+
+    async def _receive(self, request: Request, body: bytearray) -> None:
+        seconds = self.limits.body_seconds
+        try:
+            async with asyncio.timeout(seconds):
                 async for chunk in request.stream():
+                    self._check_size(len(body) + len(chunk))
+                    if self.held_bytes + len(chunk) > BODIES_HELD * self.limits.max_body_bytes:
+                        raise Refused(429, "Too many large requests wait. Try again shortly.")
                     body += chunk
-                    self._check_size(len(body))
+                    self.held_bytes += len(chunk)
         except TimeoutError:
-            seconds = self.limits.body_seconds
             raise Refused(408, f"The body took over {seconds} s to arrive.") from None
-        return bytes(body)
 
     def _check_size(self, size: int) -> None:
         if size > (most := self.limits.max_body_bytes):
             raise Refused(413, f"The body is over {most:,} bytes (--max-body-bytes). Split it.")
 
-    async def _predictions(self, request: Request, rows: list[Row]) -> list[Prediction]:
+    async def _result(self, request: Request, query: Query) -> bytes:
         """Clients that time out and retry would otherwise fill the queue with work for nobody."""
-        result = asyncio.wrap_future(self.batcher.submit(rows))
+        result = asyncio.wrap_future(self.batcher.submit(query))
         left: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait([result, left], return_when=asyncio.FIRST_COMPLETED)
@@ -162,7 +173,19 @@ class Service:
         return result.result()
 
 
-def _refusal(error: Exception) -> Response:
+def _own_site_only(app: ASGIApp, access: Access) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        request, answer = Request(scope), app
+        try:
+            access.check_site(request.headers)
+        except Refused as error:
+            answer = _refusal(request, error)
+        await answer(scope, receive, send)
+
+    return guarded
+
+
+def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, Refused | UserError):
         status, message = getattr(error, "status", 422), str(error)
     else:
@@ -171,9 +194,12 @@ def _refusal(error: Exception) -> Response:
         print(f"error: a request failed with {type(error).__name__}\n{frames}", file=sys.stderr)
         reason = str(error) if isinstance(error, RunFailed) else "The server's log says where."
         status, message = 500, f"The model failed. {reason}"
-    body = {"error": message, "error_type": ERROR_TYPES.get(status, "validation")}
-    return JSONResponse(body, status, ERROR_HEADERS.get(status))
+    kind = ERROR_TYPES.get(status, "Validation")
+    if request.scope["path"] != "/predict":  # Only text-embeddings-inference has capitals.
+        kind = kind.lower()
+    return JSONResponse({"error": message, "error_type": kind}, status, ERROR_HEADERS.get(status))
 
 
 def _no_route(request: Request, error: HTTPException) -> Response:
-    return _refusal(Refused(error.status_code, f"{error.detail}. /openapi.json lists the routes."))
+    message = f"{error.detail}. /openapi.json lists the routes."
+    return _refusal(request, Refused(error.status_code, message))

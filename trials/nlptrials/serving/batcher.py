@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 
 from nlptrials.data.batching import CPU_SCORING_TOKENS
@@ -11,16 +11,17 @@ from nlptrials.data.examples import Examples
 from nlptrials.inference.onnx_runner import OnnxRunner
 from nlptrials.inference.predictor import Predictor
 from nlptrials.serving.limits import Refused
-from nlptrials.serving.protocols import Row
+from nlptrials.serving.protocols import Query, Row
 from nlptrials.tasks.base import Prediction
 
-CHARACTERS_COUNTED = 16  # For each token of the budget. A longer text fills a batch in any case.
+CHARACTERS_COUNTED = 16  # For each token of the budget. A longer request fills a batch anyway.
+PIECE_CHARACTERS = 64_000  # Predicted at once. A tagger's entities take 500 times a text's size.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Job:
-    rows: Sequence[Row]
-    result: Future[list[Prediction]]
+    query: Query
+    result: Future[bytes]
 
 
 def token_budget(predictor: Predictor) -> int:
@@ -65,9 +66,9 @@ class Batcher:
         if self.waiting >= self.max_queue:
             raise Refused(429, f"{self.max_queue:,} requests wait already. Try again shortly.")
 
-    def submit(self, rows: Sequence[Row]) -> Future[list[Prediction]]:
+    def submit(self, query: Query) -> Future[bytes]:
         """A request whose future is cancelled while it waits is never run."""
-        job = _Job(rows, Future())
+        job = _Job(query, Future())
         with self._changed:
             self.check_room()
             self._queue.append(job)
@@ -96,7 +97,9 @@ class Batcher:
             return 0
         encoder = self.predictor.encoder
         windows = encoder.max_windows if encoder.truncation == "windows" else 1
-        texts = [" ".join(row)[: CHARACTERS_COUNTED * self.budget] for row in job.rows]
+        texts = [" ".join(row) for row in job.query.rows]
+        if sum(map(len, texts)) > CHARACTERS_COUNTED * self.budget:
+            return self.budget
         try:
             encodings = encoder.tokenizer.encode_batch_fast(texts)
         except BaseException:  # It then runs alone, and its client is told.
@@ -106,20 +109,32 @@ class Batcher:
     def _run(self, jobs: list[_Job]) -> None:
         """A batch that fails is run again in halves, until the bad request fails alone."""
         try:
-            predictions = self.predict([row for job in jobs for row in job.rows])
+            answers = self._answers([job.query for job in jobs])
         except BaseException as error:  # A panic in the tokenizer is no Exception.
             if len(jobs) == 1:
                 usual = isinstance(error, Exception)
                 jobs[0].result.set_exception(error if usual else RuntimeError(error))
                 return
         else:
-            self.on_batch(len(predictions))
-            for job in jobs:
-                job.result.set_result(predictions[: len(job.rows)])
-                del predictions[: len(job.rows)]
+            for job, answer in zip(jobs, answers, strict=True):
+                job.result.set_result(answer)
             return
         self._run(jobs[: len(jobs) // 2])
         self._run(jobs[len(jobs) // 2 :])
+
+    def _answers(self, queries: list[Query]) -> list[bytes]:
+        """Each prediction becomes JSON as it comes, so that only one piece's are held."""
+        predictions = self._predictions([row for query in queries for row in query.rows])
+        return [
+            query.answer([query.row_answer(next(predictions)) for _ in query.rows])
+            for query in queries
+        ]
+
+    def _predictions(self, rows: list[Row]) -> Iterator[Prediction]:
+        for piece in _pieces(rows):
+            predictions = self.predict(piece)
+            self.on_batch(len(piece))
+            yield from predictions
 
     def predict(self, rows: Sequence[Row]) -> list[Prediction]:
         """A hub model takes single texts and pairs alike, and a batch holds one kind."""
@@ -130,3 +145,15 @@ class Batcher:
             examples = Examples.of(*zip(*(rows[place] for place in places), strict=True))
             found.update(zip(places, self.predictor.predictions(examples, logits), strict=True))
         return [found[place] for place in range(len(rows))]
+
+
+def _pieces(rows: list[Row]) -> Iterator[list[Row]]:
+    piece, characters = [], 0
+    for row in rows:
+        piece.append(row)
+        characters += sum(map(len, row))
+        if characters >= PIECE_CHARACTERS:
+            yield piece
+            piece, characters = [], 0
+    if piece:
+        yield piece

@@ -3,6 +3,7 @@
 import dataclasses
 
 KEY_VARIABLE = "NLPTRIALS_API_KEY"
+BODIES_HELD = 64  # All the requests in a server hold at most so many of the largest bodies.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -10,7 +11,8 @@ class Limits:
     max_body_bytes: int = 1_000_000
     max_texts: int = 256  # In one request. A pair counts once.
     max_queue: int = 256  # Requests that wait for the model.
-    body_seconds: float = 30  # Without it, a stalled upload would keep a server from stopping.
+    header_seconds: float = 10  # From a connection's start, or from its last answer.
+    body_seconds: float = 30  # For a request's body to arrive, and for an answer to be taken.
 
 
 class Refused(Exception):

@@ -2,9 +2,10 @@
 
 import abc
 import dataclasses
+import json
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, SkipValidation, TypeAdapter, ValidationError
 
 from nlptrials.data.user_files.rows import canonical
 from nlptrials.serving.limits import Refused
@@ -12,8 +13,12 @@ from nlptrials.tasks.base import Prediction, Task
 from nlptrials.tasks.response import Response
 
 Row = tuple[str, ...]  # A text, or a pair.
-_Texts = Annotated[list[str], Field(min_length=1, max_length=2)]
-_Input = str | _Texts | dict[str, str]
+# pydantic would describe every wrong item, at hundreds of times its size. So a list stops at its
+# first, and `_row` checks a map's values once it has counted the keys.
+_BATCH = Field(min_length=1, fail_fast=True)
+_Texts = Annotated[list[str], Field(min_length=1, max_length=2, fail_fast=True)]
+_Named = dict[str, SkipValidation[str | None]]
+_Input = str | _Texts | _Named
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,15 +29,25 @@ class Query:
     is_batch: bool
     response: Response
 
-    def answer(self, predictions: list[Prediction]) -> Any:
-        answers = [self.response.of(prediction) for prediction in predictions]
-        return answers if self.is_batch else answers[0]
+    def row_answer(self, prediction: Prediction) -> bytes:
+        answer = self.response.of(prediction)
+        text = json.dumps(answer, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        return text.encode()
+
+    def answer(self, row_answers: list[bytes]) -> bytes:
+        joined = b",".join(row_answers)
+        return b"[%b]" % joined if self.is_batch else joined
 
 
 class Body(BaseModel, abc.ABC):
     """Keys that it does not know are passed over, as both protocols' own servers do."""
 
     forms: ClassVar[str]  # What `inputs` may be. The names of a row's two texts fill it in.
+
+    @classmethod
+    def is_batch(cls, inputs: Any) -> bool:
+        """Whether `inputs`, checked or not, is a list of rows."""
+        return isinstance(inputs, list)
 
     @abc.abstractmethod
     def query(self, task: Task) -> Query: ...
@@ -41,7 +56,7 @@ class Body(BaseModel, abc.ABC):
 class InferenceApiBody(Body):
     """A list is a batch."""
 
-    inputs: str | dict[str, str] | Annotated[list[_Input], Field(min_length=1)]
+    inputs: str | _Named | Annotated[list[_Input], _BATCH]
     parameters: dict[str, Any] | None = None
 
     forms = 'a text, {{"{0}": ..., "{1}": ...}}, or a list of those'
@@ -56,13 +71,17 @@ class InferenceApiBody(Body):
 class PredictBody(Body):
     """A list of two texts is one pair, and a list of lists is a batch."""
 
-    inputs: str | _Texts | Annotated[list[_Texts], Field(min_length=1)]
+    inputs: str | _Texts | Annotated[list[_Texts], _BATCH]
     raw_scores: bool = False
 
     forms = 'a text, a pair ["a", "b"], or a batch [["a"], ["b"], ...]'
 
+    @classmethod
+    def is_batch(cls, inputs: Any) -> bool:
+        return isinstance(inputs, list) and bool(inputs) and isinstance(inputs[0], list)
+
     def query(self, task: Task) -> Query:
-        is_batch = isinstance(self.inputs, list) and isinstance(self.inputs[0], list)
+        is_batch = self.is_batch(self.inputs)
         given: Any = self.inputs if is_batch else [self.inputs]
         parameters = {"function_to_apply": "none"} if self.raw_scores else {}
         response = task.served_as.model_validate(parameters)
@@ -72,11 +91,18 @@ class PredictBody(Body):
 _JSON = TypeAdapter[Any](Any)
 
 
-def parse(kind: type[Body], body: bytes, task: Task) -> Query:
+def parse(kind: type[Body], body: bytearray, task: Task, max_texts: int) -> Query:
     try:
         document = _JSON.validate_json(body)
     except ValidationError as error:
         raise Refused(400, f"{error.errors()[0]['msg']}. Send JSON in UTF-8.") from None
+    inputs: Any = document.get("inputs") if isinstance(document, dict) else None
+    if kind.is_batch(inputs) and len(inputs) > max_texts:
+        raise Refused(
+            422,
+            f"The request has {len(inputs):,} texts, and the limit (--max-texts) is "
+            f"{max_texts:,}. Split it.",
+        )
     try:
         return kind.model_validate(document).query(task)
     except ValidationError as error:
@@ -87,12 +113,10 @@ def parse(kind: type[Body], body: bytes, task: Task) -> Query:
     raise Refused(422, f'Send a JSON object whose "inputs" is {forms}.')
 
 
-def _row(given: str | list[str] | dict[str, str], task: Task) -> Row:
+def _row(given: str | list[str] | dict[str, Any], task: Task) -> Row:
     names = task.served_as.texts
     if isinstance(given, dict):
-        if given.keys() not in ({names[0]}, set(names)):
-            raise Refused(422, f'The keys of an input are "{names[0]}" and "{names[1]}".')
-        given = [given[name] for name in names if name in given]
+        given = _named_texts(given, *names)
     texts = [given] if isinstance(given, str) else given
     if task.schema.pairs and len(texts) == 1:
         raise Refused(
@@ -105,3 +129,15 @@ def _row(given: str | list[str] | dict[str, str], task: Task) -> Row:
             422, 'The model reads single texts, and ["a", "b"] is a pair. A batch: [["a"], ["b"]].'
         )
     return tuple(map(canonical, texts) if task.normalises_text else texts)
+
+
+def _named_texts(given: dict[str, Any], first: str, second: str) -> list[str]:
+    """A client that has no second text may leave it out, or send null."""
+    if given.keys() not in ({first}, {first, second}):
+        raise Refused(422, f'The keys of an input are "{first}" and "{second}".')
+    texts = [given[first]]
+    if given.get(second) is not None:
+        texts.append(given[second])
+    if not all(isinstance(text, str) for text in texts):
+        raise Refused(422, f'The "{first}" and "{second}" of an input are texts.')
+    return texts

@@ -1,29 +1,34 @@
 """Listens on an address, and serves until a signal comes."""
 
 import contextlib
-import ipaddress
+import functools
+import gc
 import signal
 import socket
 from collections.abc import Iterator
+from typing import Any
 
 import uvicorn
 
 from nlptrials import console
 from nlptrials.errors import UserError
+from nlptrials.serving.access import Access
 from nlptrials.serving.app import Service
-from nlptrials.serving.limits import KEY_VARIABLE
+from nlptrials.serving.connections import Connection
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 @contextlib.contextmanager
-def bound(host: str, port: int) -> Iterator[socket.socket]:
+def bound(access: Access, port: int) -> Iterator[socket.socket]:
     """It does not listen yet, so connections are refused until the model is ready."""
+    host = access.host
     with contextlib.ExitStack() as stack:
         try:
             family, kind, protocol, _, address = socket.getaddrinfo(
                 host, port, type=socket.SOCK_STREAM
             )[0]
+            access.check_address(str(address[0]))
             listener = stack.enter_context(socket.socket(family, kind, protocol))
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(address)
@@ -34,18 +39,11 @@ def bound(host: str, port: int) -> Iterator[socket.socket]:
         yield listener
 
 
-def warn_if_open(address: str, key: str) -> None:
-    if not key and not ipaddress.ip_address(address).is_loopback:
-        console.warn(
-            f"Anyone who can reach {address} can use this model. Set {KEY_VARIABLE} to require a "
-            "key."
-        )
-
-
 def http_server(service: Service) -> uvicorn.Server:
     """It keeps no access log, as a client may put a text in the URL."""
+    connection: Any = functools.partial(Connection, service.limits)
     config = uvicorn.Config(
-        service.app, access_log=False, log_level="error", lifespan="off", ws="none"
+        service.app, http=connection, access_log=False, log_level="error", lifespan="off", ws="none"
     )
     return uvicorn.Server(config)
 
@@ -53,10 +51,10 @@ def http_server(service: Service) -> uvicorn.Server:
 def serve(service: Service, listener: socket.socket) -> None:
     """SIGTERM or Ctrl-C closes the port, and this returns once every request is answered."""
     host, port = listener.getsockname()[:2]
-    warn_if_open(host, service.key)
     with console.muted():  # A model's first call is its slowest.
         service.batcher.predict([("a", "a") if service.predictor.schema.pairs else ("a",)])
     server = http_server(service)
+    gc.freeze()  # Or a body of many lists has the collector walk every module, again and again.
 
     def stop(*_: object) -> None:
         server.should_exit = True

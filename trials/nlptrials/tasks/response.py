@@ -7,6 +7,18 @@ import scipy
 from pydantic import BaseModel, PositiveInt
 
 Prediction = dict[str, Any]
+JsonSchema = dict[str, Any]
+
+TEXT, NUMBER, INTEGER = {"type": "string"}, {"type": "number"}, {"type": "integer"}
+TRUNCATED = {"const": True, "description": "Present only if part of the text was not read."}
+
+
+def object_of(fields: JsonSchema, **optional: JsonSchema) -> JsonSchema:
+    return {"type": "object", "properties": fields | optional, "required": list(fields)}
+
+
+def list_of(item: JsonSchema) -> JsonSchema:
+    return {"type": "array", "items": item}
 
 
 class Response(BaseModel):
@@ -16,18 +28,28 @@ class Response(BaseModel):
     always_a_list: ClassVar[bool] = False  # Whether `POST /` answers one text as a batch of one.
     needs_logits: ClassVar[bool] = False
 
+    @classmethod
+    def answer_schema(cls) -> JsonSchema:
+        """What `of` gives, for the OpenAPI document."""
+        return {"properties": {"truncated": TRUNCATED}}
+
     def of(self, prediction: Prediction) -> Any:
         return prediction
 
 
 class LabelScores(Response):
-    """Each label and its score, the highest first."""
+    """Each label and its score, the highest first. The first has `accepted` and `truncated`."""
 
     top_k: PositiveInt | None = None
     function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None
 
     always_a_list = needs_logits = True
     own_function: ClassVar[str] = "softmax"
+
+    @classmethod
+    def answer_schema(cls) -> JsonSchema:
+        fields = {"label": TEXT, "score": NUMBER}
+        return list_of(object_of(fields, accepted={"type": "boolean"}, truncated=TRUNCATED))
 
     def own_scores(self, prediction: Prediction) -> dict[str, float]:
         return dict(prediction["probabilities"])
@@ -38,8 +60,9 @@ class LabelScores(Response):
             scores = dict(zip(scores, self._applied(prediction["logits"]), strict=True))
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)[: self.top_k]
         first, *rest = ({"label": label, "score": scores[label]} for label in ranked)
-        if "accepted" in prediction:
-            first["accepted"] = prediction["accepted"]
+        for flag in ("accepted", "truncated"):
+            if flag in prediction:
+                first[flag] = prediction[flag]
         return [first, *rest]
 
     def _applied(self, logits: list[float]) -> list[float]:
