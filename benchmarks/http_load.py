@@ -13,10 +13,10 @@ HOST = "127.0.0.1"
 
 
 @contextlib.contextmanager
-def started(*arguments: str) -> Iterator[tuple[subprocess.Popen[str], int]]:
+def started(*arguments: str, **options: Any) -> Iterator[tuple[subprocess.Popen[str], int]]:
     """A Python process, and the port that it has said it listens on."""
     command = [sys.executable, *arguments]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as child:
         try:
             assert child.stderr
             said = ""
