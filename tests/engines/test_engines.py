@@ -3,6 +3,8 @@
 import errno
 import fcntl
 import importlib.util
+import os
+import stat
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +13,7 @@ import nlptrials
 from nlptrials import UserError
 from nlptrials.config.cluster import Slurm
 from nlptrials.config.experiment import load_experiment
-from nlptrials.engines import remote, slurm, storage
+from nlptrials.engines import private, remote, slurm, storage
 from nlptrials.engines.base import Exit, start_missing, supervise
 from nlptrials.errors import RunFailed
 from nlptrials.recipe.plan import prepare
@@ -135,6 +137,47 @@ def test_a_killed_workers_lock_is_not_taken_for_a_broken_one(out):
     (out / storage.ENGINE / "killed.beat").write_text("17")
     assert storage.holders(out) == 0
     assert [file.name for file in (out / storage.ENGINE).iterdir()] == ["name"]
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o000])
+def test_a_jobs_pickle_and_script_lie_where_only_the_owner_can_reach(
+    config, tmp_path, monkeypatch, request, umask
+):
+    (commands := tmp_path / "bin").mkdir()
+    for name in ("sbatch", "srun", "squeue", "sinfo", "scancel", "sacct"):
+        answer = "Submitted batch job 7" if name == "sbatch" else ""
+        (commands / name).write_text(f"#!/bin/sh\necho {answer}\n")
+        (commands / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(commands))
+    before, out = os.umask(umask), tmp_path / "out"
+    request.addfinalizer(lambda: os.umask(before))
+    nlptrials.run(changed(config, **LSTM), out=out, engine="slurm", device="cpu", detach=True)
+    [work], [script] = out.rglob("7_*.pkl"), out.rglob("7_*.sh")
+    assert out.stat().st_mode & stat.S_IWGRP
+    assert {stat.filemode(file.parent.stat().st_mode) for file in (work, script)} == {"drwx------"}
+
+
+@pytest.mark.parametrize("fault", ["open to other users", "another user", "a link"])
+def test_a_private_folder_that_is_not_private_is_refused(out, monkeypatch, fault):
+    folder = private.private_folder(out)
+    if fault == "open to other users":
+        folder.chmod(0o750)  # The group may be able to write the files in it.
+    elif fault == "another user":
+        monkeypatch.setattr(os, "getuid", lambda: folder.stat().st_uid + 1)
+    else:
+        folder.symlink_to(folder.rename(out / "elsewhere"))
+    with pytest.raises(UserError, match=fault), private.entering(folder):
+        pass
+
+
+def test_a_worker_keeps_to_the_folder_that_it_checked(out):
+    folder = private.private_folder(out)
+    (folder / "work").write_text("the owner's")
+    with private.entering(folder) as checked:
+        folder.rename(out / "aside")
+        folder.mkdir()
+        (folder / "work").write_text("another's")
+        assert (checked / "work").read_text() == "the owner's"
 
 
 def test_a_node_must_read_the_rows_that_were_submitted(config, tmp_path):

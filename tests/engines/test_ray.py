@@ -64,6 +64,13 @@ def test_two_ranks_go_on_after_a_diverged_trial_and_end_at_one_ranks_loss(gate, 
     assert two["metrics"]["loss"] == pytest.approx(one["metrics"]["loss"], rel=1e-5)
 
 
+def test_ranks_refuse_to_share_their_work_in_a_folder_that_others_can_write(gate, tmp_path):
+    (private := tmp_path / f"out/.engine/private-{os.getuid()}").mkdir(parents=True)
+    private.chmod(0o770)
+    with pytest.raises(nlptrials.UserError, match="is open to other users"):
+        nlptrials.run(gate.config(), out=tmp_path / "out", engine="ray", slots=2)
+
+
 def test_asha_has_twelve_trials_after_the_loss_of_a_node(gate, tmp_path):
     """It comes last, as the node stays lost."""
 

@@ -102,7 +102,7 @@ def test_folds_go_on_while_the_command_is_detached(gate, tmp_path):
     assert nlptrials.run(config, out=out, engine="slurm", detach=True)["status"] == "running"
     until(lambda: not jobs())
     result = nlptrials.run(config, out=out, engine="slurm")
-    assert len(list(out.glob("logs/slurm/*_submission.sh"))) == 1
+    assert len(list(out.glob(".engine/private-*/*_submission.sh"))) == 1
     assert result["folds"] == nlptrials.run(config, out=tmp_path / "local")["folds"]
 
 
@@ -137,3 +137,18 @@ def test_a_workers_error_reaches_the_terminal_with_its_log(gate, tmp_path, cli):
     failed = cli(*command, "--out", tmp_path / "out")
     assert failed.code == 2 and "error: The plug-in refuses." in failed.err
     assert "Training" in Path(failed.err.split()[-1]).read_text()
+
+
+def test_a_job_refuses_work_that_others_could_write_while_it_waited(gate, tmp_path, cli):
+    file, out = write_config(tmp_path / "one.yaml", gate.config()), tmp_path / "out"
+
+    def open_to_the_group():
+        until(lambda: list(out.rglob("*_submitted.pkl")))
+        [work] = out.rglob("*_submitted.pkl")
+        work.parent.chmod(0o775)
+        slurm("scontrol", "release", *jobs())
+
+    with gate.meanwhile(open_to_the_group):
+        refused = cli("run", file, "--engine", "slurm", "--out", out, "--sbatch", "--hold")
+    assert refused.code == 2 and "is open to other users (drwxrwxr-x)" in refused.err
+    assert not (out / "logs" / "worker-0.log").exists()

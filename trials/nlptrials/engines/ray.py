@@ -25,7 +25,7 @@ from nlptrials.engines.worker import Assignment, Outcome, log_of, serve
 from nlptrials.errors import UserError, first_line
 
 PACKAGE = Path(__file__).parents[1]
-SENT_VARIABLES = ("NLPTRIALS_", "HF_HOME", "HF_HUB_", "HF_ENDPOINT")
+SENT_VARIABLES = ("NLPTRIALS_", "HF_HOME", "HF_HUB_", "HF_ENDPOINT", "MLFLOW_EXPERIMENT_")
 SECRETS = ("_KEY", "_TOKEN")  # Ray shows what is sent to whoever can see its dashboard.
 SECONDS_BETWEEN_POLLS = 0.25
 

@@ -158,7 +158,7 @@ def connect(cluster: Cluster, out: Path, plan: Plan) -> Iterator[RemoteEngine]:
                 yield engine
         finally:
             if not engine.running():
-                for folder in (out / storage.ENGINE).glob("ranks-*"):
+                for folder in (out / storage.ENGINE).glob("private-*/ranks-*"):
                     remove(folder)
 
 

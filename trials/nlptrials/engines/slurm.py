@@ -19,6 +19,7 @@ from submitit.core.utils import FailedJobError
 
 from nlptrials import console
 from nlptrials.engines.base import Exit, Work
+from nlptrials.engines.private import private_folder
 from nlptrials.engines.remote import Cluster, RemoteEngine
 from nlptrials.engines.slurm_task import outcome_file, run_task
 from nlptrials.engines.storage import SHARE_IT
@@ -73,7 +74,9 @@ class SlurmEngine(RemoteEngine):
         return set(self.jobs)
 
     def start(self, worker: int, work: Work) -> None:
-        executor = submitit.SlurmExecutor(self.folder)
+        # submitit appends its own module, which would open the pickle before any check.
+        task = [sys.executable, "-P", "-m", run_task.__module__, str(self.folder)]
+        executor = submitit.SlurmExecutor(private_folder(self.out), python=shlex.join(task))
         executor.update_parameters(job_name=f"{self.name}-{worker}", **self._parameters())
         try:
             with _outside_any_job():
@@ -152,8 +155,8 @@ class SlurmEngine(RemoteEngine):
             "time": None,  # The partition's own, where submitit would ask for five minutes.
             "wckey": None,
             "stderr_to_stdout": True,
-            "additional_parameters": {"requeue": True},
-            "srun_args": ["--kill-on-bad-exit=1"],
+            "additional_parameters": {"requeue": True, "output": str(self.folder / "%j_0_log.out")},
+            "srun_args": ["--kill-on-bad-exit=1", "--output", str(self.folder / "%j_%t_log.out")],
             "setup": [
                 # These come after submitit's own, and so override them.
                 *(f"#SBATCH {options}" for options in slurm.sbatch_args),

@@ -4,13 +4,17 @@ import dataclasses
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import submitit
+from submitit.core.submission import process_job
 
 from nlptrials.engines.group import Place
+from nlptrials.engines.private import entering
 from nlptrials.engines.worker import NOT_TRAINING, Assignment, Outcome, serve
+from nlptrials.errors import UserError
 from nlptrials.files import write_record
 
 SECONDS_TO_START = 120.0
@@ -53,3 +57,21 @@ def run_task(assignment: Assignment, folder: Path) -> None:
         subprocess.run(["scontrol", "requeue", job.job_id], check=False)
     if outcome.kind not in ("done", "stopped") or (outcome.kind == "stopped" and place.rank == 0):
         os._exit(1)  # srun then ends the other ranks.
+
+
+def main(logs: Path, private: Path) -> int:
+    """Have submitit open the job's pickle, which calls `run_task`, once its folder is checked."""
+    try:
+        with entering(private) as checked:
+            process_job(checked)
+    except UserError as error:
+        job = submitit.JobEnvironment()
+        outcome = Outcome("refused", str(error), job.global_rank)
+        file = outcome_file(logs, job.job_id, job.global_rank)
+        write_record(file, {"outcome": dataclasses.asdict(outcome)})
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), Path(sys.argv[-1])))

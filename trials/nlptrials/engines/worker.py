@@ -14,7 +14,8 @@ from typing import ClassVar, Literal
 
 from nlptrials import console, plugins
 from nlptrials.engines.group import Broken, Group, Place
-from nlptrials.engines.storage import ENGINE, check_folder, present
+from nlptrials.engines.private import entering, private_folder
+from nlptrials.engines.storage import check_folder, present
 from nlptrials.errors import Interrupted, RunFailed, UserError
 
 NOT_TRAINING = "it was not training"
@@ -93,8 +94,9 @@ def _work(assignment: Assignment, place: Place) -> None:
         if place.size == 1:
             work()
             return
-        group = Group(place, out / ENGINE / f"ranks-{place.start}")
-        if place.rank == 0:
-            group.lead(work)
-        else:
-            group.follow()
+        with entering(private_folder(out)) as private:
+            group = Group(place, private / f"ranks-{place.start}")
+            if place.rank == 0:
+                group.lead(work)
+            else:
+                group.follow()
