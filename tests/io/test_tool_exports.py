@@ -1,6 +1,7 @@
 """What labelling tools export gives the rows that were labelled, and no others."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,7 @@ from support import tool_exports as tools
 from support.saved import delimited, load, read, rows_of, save
 from support.tool_exports import SEVERAL, SINGLE, WRITERS, annotation, json_lines, task
 
+FILES = Path(__file__).parents[1] / "tasks" / "entity_files"
 CLASSES = [(text, own[0]) for text, own in SINGLE]
 GOOD, BAD = {"choices": ["good"]}, {"choices": ["bad"]}
 
@@ -109,6 +111,29 @@ def test_a_rejected_label_is_not_gold_and_is_counted(tmp_path):
     assert pairs.preview[1] == {"text": "text 1", "pair": "A", "label": "reject"}
 
 
+def decisions(*rows):
+    return json_lines({"text": t, "label": label, "answer": answer} for t, label, answer in rows)
+
+
+def test_prodigy_s_answers_about_one_text_are_one_row(tmp_path):
+    file = read(FILES / "prodigy_binary.jsonl")
+    assert (file.schema.kind, len(file.examples), file.warnings) == ("multi_label", 20, [])
+    assert file.examples.gold.sum() == 22
+    rows = [("x", "A", "reject"), ("y", "A", "accept"), ("x", "B", "accept"), ("y", "B", "reject")]
+    assert rows_of(save(tmp_path, decisions(*rows))) == [("x", "B"), ("y", "A")]
+    rows += [("z", "A", "accept"), ("z", "B", "accept"), ("half", "A", "reject")]
+    rows += [("none", "A", "reject"), ("none", "B", "reject")]
+    expected = [("x", ["B"]), ("y", ["A"]), ("z", ["A", "B"]), ("none", [])]
+    assert rows_of(save(tmp_path, decisions(*rows))) == expected
+
+
+def test_prodigy_s_choices_that_disagree_go_by_the_majority(tmp_path):
+    votes = [("most", ["bad"]), ("tie", ["good"]), ("most", ["good"]), ("most", ["good"])]
+    path = save(tmp_path, tools.prodigy([*votes, ("tie", ["bad"]), *SINGLE]))
+    assert rows_of(path) == [("most", "good"), *CLASSES]
+    assert "line 2: has decisions that tie" in read(path).warnings[0]
+
+
 def test_rejected_choices_are_not_gold(tmp_path):
     content = tools.prodigy(SINGLE).replace('"answer": "accept"', '"answer": "reject"', 3)
     assert rows_of(save(tmp_path, content)) == CLASSES[3:]
@@ -118,6 +143,62 @@ def test_doccano_s_empty_list_is_a_row_only_for_multi_label(tmp_path):
     path = save(tmp_path, tools.doccano([*SINGLE, ("not yet", [])]))
     assert rows_of(path) == CLASSES
     assert rows_of(path, kind="multi_label")[-1] == ("not yet", [])
+
+
+def test_a_doccano_export_of_several_labels_that_is_mostly_empty_is_asked_about(tmp_path):
+    path = save(tmp_path, tools.doccano([*SEVERAL[:2], *[(f"to do {n}", []) for n in range(3)]]))
+    with pytest.raises(UserError, match=r"line 3: nothing is marked in 3 of 5.*unmarked_rows"):
+        read(path)
+    assert rows_of(path, unmarked_rows="skip") == SEVERAL[:2]
+
+
+def test_spacy_s_categories_are_labels(tmp_path):
+    names = ("good", "bad", "late")
+    pairs = [[text, {"cats": {n: float(n in own) for n in names}}] for text, own in SEVERAL]
+    assert rows_of(save(tmp_path, json.dumps(pairs))) == SEVERAL
+
+
+RASA = """\
+# Model-written.
+nlu:
+- synonym: Oslo
+  examples: |
+    - Christiania
+- intent: no
+  examples: |
+    - not [Oslo](city), not [today]{"entity": "day", "value": "0"}
+    # - not now
+    - no: [really] (thanks)
+- intent: faq/hours
+  examples:
+  - text: |
+      open in [Rome][{"entity": "city"}, {"entity": "shop"}]?
+    metadata: {mood: calm}
+"""
+
+
+def test_rasa_s_examples_are_labelled_by_their_intents_and_lose_their_markup(tmp_path):
+    rows = rows_of(FILES / "rasa.yml")
+    assert [label for _, label in rows] == ["billing"] * 10 + ["delivery"] * 10 + ["account"] * 10
+    assert rows[0][0] == "I was charged twice this month"
+    assert rows_of(save(tmp_path, RASA, "nlu.yml")) == [
+        ("not Oslo, not today", "no"),
+        ("no: [really] (thanks)", "no"),
+        ("open in Rome?", "faq/hours"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("added", "message"),
+    [
+        ("- intent: a\n\texamples: |\n", "line 17: cannot be read as Rasa's YAML"),
+        ("- intent: &a a\n- intent: *a\n", "line 17: .* aliases are not read"),
+        ("- intnet: a\n  examples: |\n    - b\n", "line 16: not in Rasa's form"),
+    ],
+)
+def test_a_fault_in_rasa_s_yaml_is_refused_with_its_line(tmp_path, added, message):
+    with pytest.raises(UserError, match=message):
+        read(save(tmp_path, RASA + added, "nlu.yml"))
 
 
 def test_a_hash_in_a_label_does_not_make_two(tmp_path):

@@ -2,6 +2,8 @@
 
 import json
 import unicodedata
+from collections import Counter
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,13 +12,15 @@ import pytest
 from nlptrials import UserError
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
-from nlptrials.data.user_files.loading import read_train
-from nlptrials.data.user_files.remembered import load_scored
+from nlptrials.data.user_files.loading import open_train, read_train
+from nlptrials.data.user_files.remembered import load_scored, open_texts
 from nlptrials.io.cache import Cache
 from support.saved import delimited
+from support.saved import read as read_path
 from support.tagged import conll, json_lines, made_sentences, text_and_spans
 from support.tool_exports import task
 
+FILES = Path(__file__).with_name("entity_files")
 SENTENCES = [[("#parcel", "O"), ('"', "O"), ("card", "B-product")], *made_sentences(30)]
 SENTENCES += [[("it", "O"), ("is", "O")], [("card", "B-product"), ("card", "B-product")]]
 MARKED = list(map(text_and_spans, SENTENCES))
@@ -104,6 +108,25 @@ def parquet(rows, names=None):
     return sink.getvalue().to_pybytes()
 
 
+def word_rows(header, cells_of, **dialect):
+    """`cells_of` takes a sentence's number, a word's place in it, the word and its tag."""
+    rows = [
+        cells_of(number, at, word, tag)
+        for number, sentence in enumerate(SENTENCES, 1)
+        for at, (word, tag) in enumerate(sentence)
+    ]
+    return delimited([header, *rows], **dialect)
+
+
+def retagged(change):
+    return json_lines(row | {"ner_tags": list(map(change, row["ner_tags"]))} for row in LISTS)
+
+
+KAGGLE = word_rows(
+    ["Sentence #", "Word", "POS", "Tag"],
+    lambda n, at, word, tag: ["" if at else f"Sentence: {n}", word, "ND"[at % 2], tag],
+)
+SPACY = [[text, {"entities": spans}] for text, spans in MARKED]
 FOUR_COLUMNS = [[(word, "NN", "B-NP", tag) for word, tag in s] for s in SENTENCES]
 FORMS = {
     "tabs": conll(SENTENCES),
@@ -129,7 +152,41 @@ FORMS = {
     "pandas csv": delimited([["tokens", "ner_tags"], *(map(str, r.values()) for r in LISTS)]),
     "parquet": parquet(LISTS),
     "the hub's parquet": parquet(NUMBERED, TAGS),
+    "spacy pairs": json.dumps(SPACY),
+    "spacy pairs on lines": json_lines(SPACY),
+    "ner annotator": json.dumps({"classes": ["product"], "annotations": SPACY}, indent=1),
+    "word rows": KAGGLE,
+    "word rows with a blank line": KAGGLE.replace("\n,", "\n\n,", 1),
+    "word rows that count anew in each document": word_rows(
+        ["tag", "token", "sent_id", "doc_id"],
+        lambda n, at, word, tag: [tag, word, n % 3 // 2, n // 3 * 2 + min(n % 3, 1)],
+        delimiter=";",
+    ),
+    "word rows in json": json_lines(
+        {"id": n, "word": word, "ner": tag} for n, s in enumerate(SENTENCES) for word, tag in s
+    ),
+    "header in capitals": "No\tWord\tTag\n"
+    + conll([[(str(n), *word) for n, word in enumerate(s, 1)] for s in SENTENCES]),
+    "a nested column": conll(
+        [[(w, tag, "B-word" if w == "gift" else "O") for w, tag in s] for s in SENTENCES], " "
+    ),
+    "comments as wide as words": "# from mail\n"
+    + conll(
+        [[(str(n), *word) for n, word in enumerate(s, 1)] for s in SENTENCES],
+        " ",
+        "\n# from chat\n",
+    ),
+    "numbered with commas": "\n".join(
+        delimited([n, *word] for n, word in enumerate(s, 1)) for s in SENTENCES
+    ),
+    "suffixes": retagged(lambda tag: tag if tag == "O" else f"{tag[2:]}_{tag[0]}"),
+    "out": retagged(lambda tag: "Out" if tag == "O" else tag),
+    "lower case": retagged(str.lower),
     "doccano": doccano(MARKED),
+    "offsets as other values": doccano(
+        (text, [[float(start), str(end), label] for start, end, label in spans])
+        for text, spans in MARKED
+    ),
     "doccano entities": json_lines(
         {
             "id": 1,
@@ -155,12 +212,45 @@ FORMS = {
 }
 
 
+def entities(file):
+    return Counter(span.label for gold in file.examples.gold for span in gold.spans)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "first"),
+    [
+        ("spacy_pairs.json", 20, ["Ana Ruiz", "Lima"]),
+        ("annotator.json", 20, ["Ana Ruiz", "Lima"]),
+        ("word_rows_blank.csv", 6, ["Ana Ruiz", "Lima"]),
+        ("word_rows_header.csv", 6, ["Ana Ruiz", "Lima"]),
+        ("word_rows_id.csv", 6, ["Ana Ruiz", "Lima"]),
+        ("nested_columns.tsv", 6, ["Ana Ruiz", "Lima"]),
+        ("numbered_comments.tsv", 5, ["Ana Ruiz", "Lima"]),
+        ("suffix_tags.jsonl", 20, ["Ana Ruiz", "Lima"]),
+        ("other_tag.jsonl", 20, ["Ana Ruiz", "Lima"]),
+        ("doccano_emoji.jsonl", 30, ["Boris", "Hanoi"]),
+        ("crlf_doccano.jsonl", 20, ["Ana Ruiz", "Lima"]),
+        ("prodigy_teach.jsonl", 20, ["Farid", "Hanoi"]),
+        ("labelstudio_span_order.json", 20, ["Boris", "Hanoi"]),
+        ("brat", 6, ["Ana Ruiz", "Lima"]),
+    ],
+)
+def test_each_sample_file_has_a_person_and_a_place_in_every_text(name, rows, first):
+    file = read_path(FILES / name)
+    assert (file.schema.kind, len(file.examples)) == ("token_classification", rows)
+    assert entities(file) == {"PER": rows, "LOC": rows}
+    assert file.examples.gold[0].shown == [f"{first[0]} (PER)", f"{first[1]} (LOC)"]
+    assert file.warnings == []
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_entities(read, form):
     file = read(FORMS[form])
     assert (file.schema.kind, list(file.schema.labels)) == ("token_classification", TAGS)
     assert marked(file) == MARKED
     assert file.warnings == []
+    # `init` writes these keys, and every later command reads the file with them.
+    assert marked(read(FORMS[form], kind=file.schema.kind, **file.schema.columns)) == MARKED
 
 
 @pytest.mark.parametrize(
@@ -330,6 +420,239 @@ def test_a_group_follows_its_row(read):
     rows = [row | {"doc": f"d{n}"} for n, row in enumerate([{"tokens": ["a"]}, *LISTS[:3]])]
     groups = read(json_lines(rows), group="doc").extras["group"]
     assert [groups.values[code] for code in groups.codes] == [("d1",), ("d2",), ("d3",)]
+
+
+def test_has_label_tells_which_rows_became_examples(read):
+    rows = [{"tokens": ["a"]}, LISTS[0], {"tokens": ["a", "b"], "ner_tags": ["O"]}, *LISTS[1:]]
+    file = read(json_lines(rows), bad_rows="skip")
+    assert file.has_label.tolist() == [False, True, False] + [True] * (len(LISTS) - 1)
+
+
+def test_a_text_that_ner_annotator_skipped_is_left_out(read):
+    file = read(json.dumps({"classes": [], "annotations": [None, *SPACY]}))
+    assert marked(file) == MARKED
+    assert "row 1: has no label" in file.warnings[0]
+
+
+def test_word_rows_offer_their_other_columns(read):
+    assert list(read(KAGGLE, text="Word", label="POS").schema.labels) == ["D", "N"]
+    rows = word_rows(["sentence", "word", "tag", "doc"], lambda n, _, w, t: [n, w, t, n // 2])
+    groups = read(rows, group="doc").extras["group"]
+    assert [groups.values[code] for code in groups.codes[:4]] == [("0",), ("1",), ("1",), ("2",)]
+
+
+def test_word_rows_may_have_plain_tags(read):
+    file = read(word_rows(["sentence_id", "word", "pos"], lambda n, at, w, _: [n, w, "ND"[at % 2]]))
+    assert file.examples.gold[0].shown == ["#parcel (N)", '" (D)', "card (N)"]
+
+
+def test_word_rows_with_no_sentences_are_refused_unless_words_are_to_be_classified(read):
+    rows = word_rows(["word", "tag"], lambda n, at, word, tag: [word, tag])
+    with pytest.raises(UserError, match=r"does not show where a sentence starts.*sentence_id"):
+        read(rows)
+    words = read(rows, kind="classification", text="word")
+    assert len(words.examples) == sum(map(len, SENTENCES))
+
+
+def test_words_with_a_class_beside_their_sentence_stay_classes(read):
+    rows = [[f"the lamp and cord {n}", w, "ab"[n % 2]] for n in range(9) for w in ("lamp", "cord")]
+    file = read(delimited([["sentence", "word", "label"], *rows]))
+    assert (file.schema.kind, len(file.examples)) == ("classification", 18)
+
+
+def test_a_skipped_word_row_takes_its_sentence_with_it(read):
+    file = read(KAGGLE.replace(',"""",D,O', ",a,b,D,O", 1), bad_rows="skip")
+    assert marked(file) == MARKED[1:]
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("sentence_id,word\n1,my\n1,card\n2,it\n2,is\n", ["my card", "it is"]),
+        ("doc_id,text\n1,我的卡\n1,退款\n2,地址\n2,邮件\n", ["我的卡", "退款", "地址", "邮件"]),
+    ],
+    ids=["words", "texts"],
+)
+def test_a_tagger_predicts_on_the_sentences_of_word_rows(read, tmp_path, content, texts):
+    (path := tmp_path / "new.csv").write_text(content, encoding="utf-8")
+    with open_texts(str(path), read(KAGGLE).schema, Cache.open(), {}) as (table, ((at,),)):
+        assert [cells[at] for _, cells in table.rows()] == texts
+
+
+def test_types_that_differ_in_case_are_one(read):
+    assert entities(read_path(FILES / "spans_case.jsonl")) == {"person": 12, "city": 12}
+    file = read("gift\tB-PRODUCT\ncard\tI-Product\nis\to\n\n" + FORMS["tabs"])
+    assert (list(file.schema.labels), file.warnings) == (TAGS, [])
+    assert file.examples.gold[0].shown == ["gift card (product)"]
+
+
+def test_labels_give_the_spelling_of_a_type_and_may_keep_two_apart(read):
+    rows = doccano([("my card", [[3, 7, "Item"]]), ("my box", [[3, 6, "ITEM"]])])
+    assert entities(read(rows, labels=["item"])) == {"item": 2}
+    assert entities(read(rows, labels=["Item", "ITEM"])) == {"Item": 1, "ITEM": 1}
+
+
+def test_plain_tags_keep_their_spelling(read):
+    tags = ["OTHER", "OTHER", "n", "N", "o"]
+    file = read(conll([zip("abcde", tags, strict=True), [("f", "N")]]), format="conll")
+    assert list(file.schema.labels) == ["N", "OTHER", "n", "o"]
+
+
+def in_utf16(text):
+    return len(text.encode("utf-16-le")) // 2
+
+
+def in_a_browser(text):
+    return in_utf16(text.replace("\r\n", "\n"))
+
+
+def composed(text):
+    return len(unicodedata.normalize("NFC", text))
+
+
+def counted(units, text, *names):
+    starts = map(text.index, names)
+    places = [(start, start + len(name)) for start, name in zip(starts, names, strict=True)]
+    return text, [[units(text[:start]), units(text[:end]), "a"] for start, end in places]
+
+
+@pytest.mark.parametrize("units", [len, in_utf16, in_a_browser, composed])
+def test_spans_are_counted_in_the_way_that_meets_words(read, units):
+    text = "Zoe\u0308 🎉🎉\r\n\r\n\r\nsaw Annabel in Oslo"
+    rows = [counted(units, text, "Annabel", "Oslo"), counted(len, "🎉 to Bergen", "Bergen")]
+    file = read(doccano(rows))
+    shown = [gold.shown for gold in file.examples.gold]
+    assert (shown, file.warnings) == ([["Annabel (a)", "Oslo (a)"], ["Bergen (a)"]], [])
+
+
+def test_a_row_that_fits_two_ways_of_counting_follows_its_file(read):
+    unclear = counted(in_utf16, "🎉我在北京工作", "北京")
+    file = read(doccano([unclear, counted(in_utf16, "🎉 to Bergen", "Bergen")]))
+    assert (file.examples.gold[0].shown, file.warnings) == (["北京 (a)"], [])
+    assert "line 1: has spans that also fit" in read(doccano([unclear, *MARKED])).warnings[0]
+
+
+@pytest.mark.parametrize("line", ["Ann left\r\n", "Ann ple\u0301e\n"])
+def test_a_text_s_many_spans_are_read_in_linear_work(read, monkeypatch, line):
+    handled, normalize = [], unicodedata.normalize
+
+    def counting(form, text):
+        handled.append(len(text))
+        return normalize(form, text)
+
+    text, spans = line * 1000, [[at, at + 3, "a"] for at in range(0, 10_000, 10)]
+    monkeypatch.setattr(unicodedata, "normalize", counting)
+    file = read(doccano([(text, spans), *MARKED]))
+    assert file.examples.gold[0].shown == ["Ann (a)"] * 1000
+    assert sum(handled) < 50 * len(text)
+
+
+def test_where_most_texts_are_unmarked_the_user_says_which_they_are(read, tmp_path):
+    few = [*MARKED[:2], *[(f"it is {n}", []) for n in range(3)]]
+    pairs = [[text, {"entities": spans}] for text, spans in few]
+    (tmp_path / "pairs.json").write_text(json.dumps({"annotations": pairs}))
+    for path, done, every in (
+        (FILES / "doccano_unfinished.jsonl", 12, 48),
+        (tmp_path / "pairs.json", 2, 5),
+    ):
+        with pytest.raises(UserError, match=f"in {every - done} of {every} texts.*unmarked_rows"):
+            read_path(path)
+        assert len(read_path(path, unmarked_rows="skip").examples) == done
+        assert len(read_path(path, unmarked_rows="keep").examples) == every
+    assert marked(read(label_studio(few))) == few  # It exports no annotation for a task to do.
+
+
+def decision(text, answer, *spans):
+    return {"text": text, "spans": as_objects(spans), "answer": answer, "_input_hash": len(text)}
+
+
+def test_prodigy_s_decisions_on_one_text_are_merged(read, tmp_path):
+    rows = [
+        decision("Ann met Bo", "accept", [0, 3, "a"]),
+        decision("Ann met Bo", "reject", [4, 7, "a"]),
+        decision("it is", "reject", [0, 2, "a"]),
+        decision("Ann met Bo", "accept", [8, 10, "b"], [0, 3, "a"]),
+        decision("to Oslo", "accept", [3, 7, "b"]),
+    ]
+    file = read(json_lines(rows))
+    assert [gold.shown for gold in file.examples.gold] == [["Ann (a)", "Bo (b)"], ["Oslo (b)"]]
+    with open_train(DataConfig(train=str(tmp_path / "rows.txt")), Cache.open()) as table:
+        assert [number for number, _ in table.numbered_rows()] == [0, 2, 4]
+    assert file.has_label.tolist() == [True, False, True]
+
+
+def studio_task(text, *annotations):
+    results = ([{"value": value, "from_name": "label"} for value in own] for own in annotations)
+    return task(text, *({"result": result} for result in results))
+
+
+def test_annotators_who_mark_the_same_spans_in_another_order_agree(read):
+    spans = studio_spans("Ann met Bo", [[0, 3, "a"], [8, 10, "b"]])
+    scored = [span | {"score": 0.9} for span in reversed(spans)]
+    tasks = [studio_task("Ann met Bo", spans[:1], spans, scored), studio_task("it is", [])]
+    assert read(json.dumps(tasks)).examples.gold[0].shown == ["Ann (a)", "Bo (b)"]
+
+
+def test_a_span_s_second_label_is_counted_as_an_overlap(read):
+    (warning,) = read_path(FILES / "two_labels_span.json").warnings
+    assert "row 1 and 19 more: has spans that overlap" in warning
+    span = {"start": 0, "end": 3, "text": "Ann", "labels": ["b", "a"]}
+    file = read(json.dumps([studio_task("it is", []), studio_task("Ann left", [span])]))
+    assert file.examples.gold[1].shown == ["Ann (a)"]
+    assert "row 2: has spans that overlap" in file.warnings[0]
+
+
+def test_a_brat_folder_gives_its_entities_and_nothing_else(tmp_path):
+    files = {
+        "annotation.conf": "[entities]\nPER\n",
+        "a/one.txt": "Zoé\r\nmet Bo\r\n",
+        "a/one.ann": "T1\tPER 0 3\tZoé\r\nT2\tPER 8 10\tBo\r\nR1\tMet Arg1:T1 Arg2:T2\r\n",
+        "b/one.txt": "north and south Oslo",
+        "b/one.ann": "T1\tLOC 0 5;16 20\tnorth Oslo\n#1\tAnnotatorNotes T1\tsure\n",
+        "b/to do.txt": "Ann left",
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content.encode())
+    file = read_path(tmp_path)
+    shown = [gold.shown for gold in file.examples.gold]
+    assert shown == [["Zoé (PER)", "Bo (PER)"], ["north (LOC)", "Oslo (LOC)"]]
+    parts, unlabelled = file.warnings
+    assert "in several parts" in parts and "file 3: has no label" in unlabelled
+    (tmp_path / "b/to do.ann").write_text("\nT1 PER 0 3 Ann\n")
+    with pytest.raises(UserError, match=r"to do\.ann, line 2: .* is not in brat's form"):
+        read_path(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("content", "form"),
+    [
+        ((FILES / "pubtator.txt").read_text(), "PubTator"),
+        ("7|t|Flu, again\r\n7|a|\r\n7\t0\t3\tFlu\tDisease\tD1\r\n", "PubTator"),
+        ("#FORMAT=WebAnno TSV 3.3\n\n#Text=Ann\n1-1\t0-3\tAnn\tPER\n", "WebAnno"),
+        ("T1\tPER 0 3\tAnn\nT2\tLOC 7 11\tOslo\n", "brat"),
+        ('DATA = [\n  ("Ann left", {"entities": [(0, 3, "PER")]}),\n]\n', "spaCy's pairs"),
+        (json.dumps([{"id": 0, "paragraphs": [{"raw": "Ann", "sentences": []}]}]), "spaCy 2"),
+        ("## intent:greet\n- hello\n- hi\n", "Rasa's Markdown"),
+        (json.dumps({"rasa_nlu_data": {"common_examples": []}}), "Rasa's JSON"),
+        ('version: "3.1"\nintents:\n- greet\n', "Rasa's domain"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_form_that_is_not_read_is_refused_by_name(read, content, form):
+    with pytest.raises(UserError, match=f"{form}.*does not read"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [(FILES / "spans_comment_line.jsonl").read_text(), "/* May, 2024 */\n" + FORMS["doccano"]],
+    ids=["slashes", "block"],
+)
+def test_a_comment_above_spans_is_refused_with_or_without_the_keys_that_init_writes(read, content):
+    for keys in ({}, {"kind": "token_classification", "text": 1, "label": 2}):
+        with pytest.raises(UserError, match="line 1: not valid JSON: it has a comment"):
+            read(content, "rows.jsonl", **keys)
 
 
 @pytest.mark.real_data

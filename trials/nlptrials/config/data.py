@@ -35,6 +35,7 @@ class Layout(Section):
     skip_rows: NonNegativeInt | None = None
     sheet: str | None = None
     bad_rows: Literal["refuse", "skip", "trim"] | None = None
+    unmarked_rows: Literal["keep", "skip"] | None = None
 
     @property
     def labels_words(self) -> bool | None:

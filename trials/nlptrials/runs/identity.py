@@ -14,6 +14,7 @@ FREE_KEYS = (
     *PATH_KEYS,
     "cache",
     "download_data",
+    "unmarked_rows",
     "checkpoint_interval",
     "max_concurrent_trials",
     "cuda_graphs",

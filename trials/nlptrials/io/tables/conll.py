@@ -10,19 +10,21 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from nlptrials.errors import UserError
-from nlptrials.io.tables import limits
-from nlptrials.io.tables.cells import excerpt, fold_name
+from nlptrials.io.tables import limits, word_rows
+from nlptrials.io.tables.cells import excerpt, fold_name, is_blank
+from nlptrials.io.tables.dialect import Dialect
+from nlptrials.io.tables.header import TITLE_ROWS
+from nlptrials.io.tables.names import TAG, WORD
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest
+from nlptrials.io.tables.tag_columns import entity_column
 
 SAMPLE_CHARACTERS = 50_000
 LONGEST_SENTENCES = 80  # In words, on average.
 LONGEST_WORDS = 4  # In ideographs, on average.
 SEPARATORS = ("\t", " ", ",", ";", "|")
 CONLLU = ("id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-WORD_NAMES = ("token", "tokens", "word", "words", "form", "text")
-TAG_NAMES = ("tag", "tags", "label", "labels", "ner", "nertag", "nertags", "pos", "upos")
+WORD_NAMES = (*WORD, "form", "text")
 
-_ENTITY_TAG = re.compile(r"O|[BIESLUM]-\S+")
 _COMMENT = re.compile(r"#\s*(\w[\w .-]* = |new(doc|par)\b)")
 _IDEOGRAPH = re.compile("[\u4e00-\u9fff]")
 _QUOTED = re.compile(r'".+"')
@@ -36,6 +38,7 @@ Sentence = list[tuple[int, list[str]]]  # Each word's line and cells.
 class Columns:
     separator: str
     width: int
+    numbered: bool = False  # Whether a line starts with its word's number, and so never with #.
 
     def split(self, line: str) -> list[str]:
         """A word keeps its quotes, unless every cell has them, as R writes a table."""
@@ -50,9 +53,10 @@ class Columns:
             cells = [cell.strip(" ") for cell in line.split("\t")]
             return cells if any(cells[self.width :]) else cells[: self.width]
         # The word may be the separator itself, which a spreadsheet quotes.
-        word, *cells = line.rsplit(self.separator, self.width - 1)
+        *number, line = line.split(self.separator, 1) if self.numbered else [line]
+        word, *cells = line.rsplit(self.separator, self.width - 1 - len(number))
         only_word = not any(map(_QUOTED.fullmatch, cells))
-        return [_unquoted(word) if only_word else word, *map(str.strip, cells)]
+        return [*number, _unquoted(word) if only_word else word, *map(str.strip, cells)]
 
     def sentences(self, lines: Iterable[str]) -> Iterator[Sentence]:
         sentence: Sentence = []
@@ -63,9 +67,15 @@ class Columns:
                 sentence = []
                 continue
             cells = self.split(line)
-            may_comment = line.startswith("#") and not sentence
-            if not (may_comment and (len(cells) != self.width or _COMMENT.match(line))):
+            if sentence or not self._is_comment(line, cells):
                 sentence.append((number, cells))
+
+    def _is_comment(self, line: str, cells: list[str]) -> bool:
+        """A sentence may also start with the word # or with a hashtag."""
+        if not line.startswith("#"):
+            return False
+        is_a_word = len(cells) == self.width and all(cells) and not self.numbered
+        return not is_a_word or _COMMENT.match(line) is not None
 
 
 def _unquoted(cell: str) -> str:
@@ -89,7 +99,9 @@ def _columns(sample: list[str], given: str | None) -> tuple[Columns, float]:
         pattern = "[ \t]+" if separator == " " else re.escape(separator)
         widths = [len(re.split(pattern, line)) for line in words if line.strip(separator)]
         width, count = [*collections.Counter(widths).most_common(1), (1, 0)][0]
-        found.append((Columns(separator, width), count / max(len(widths), 1)))
+        numbers = sum(re.split(pattern, line)[0].isdecimal() for line in words)
+        numbered = width > 2 and numbers > 0.8 * count
+        found.append((Columns(separator, width, numbered), count / max(len(widths), 1)))
     return max(found, key=lambda fit: (fit[0].width > 1) * (fit[1] > 0.8))
 
 
@@ -107,8 +119,10 @@ def is_conll(lines: Lines, request: TableRequest) -> bool:
         return False
     if _is_conllu(columns, words):
         return True
+    if columns.separator != " " and _has_sentence_ids(sample, columns, len(sentences)):
+        return False
     spaced = sum(any(" " in cell for cell in cells) for cells in words) / len(words)
-    if (at := _entity_column(words)) is not None and spaced < 0.3:
+    if (at := entity_column(words)) is not None and spaced < 0.3:
         return bool(expected) or (len(sentences) > 1 and any(cells[at] != "O" for cells in words))
     if spaced > 0.05:
         return False
@@ -121,31 +135,42 @@ def is_conll(lines: Lines, request: TableRequest) -> bool:
     return bool(expected) or (repeats and not _are_texts(words))
 
 
+def _has_sentence_ids(sample: list[str], columns: Columns, sentences: int) -> bool:
+    """Whether a column tells as much as the blank lines do. `word_rows` reads such a table."""
+    records = Dialect(columns.separator).records(sample)
+    rows = [cells for _, cells, _ in records if cells and len(cells) >= columns.width]
+    rows = [cells[: columns.width] for cells in rows if not is_blank(cells)]
+    for at, header in enumerate(rows[:TITLE_ROWS]):
+        ids = word_rows.id_columns(header, rows[at + 1 :])
+        if ids and any(fold_name(name) in WORD_NAMES for name in header):
+            return word_rows.count_sentences(rows[at + 1 :], ids) >= sentences - at
+    return False
+
+
 def _are_texts(words: list[list[str]]) -> bool:
     """Whether the lines are a table's: under a header of its own, or too long for Chinese words."""
     first, *tags = (cells[-1] for cells in words)
-    if first not in tags and not first.isupper() and not _is_header(words[0]):
+    if first not in tags and not first.isupper() and not _is_header(words):
         return True
     ideographs = sum(len(_IDEOGRAPH.findall("".join(cells))) for cells in words)
     return ideographs > LONGEST_WORDS * len(words)
 
 
-def _is_header(cells: list[str]) -> bool:
-    folded = list(map(fold_name, cells))
-    return folded[0] in WORD_NAMES and folded[-1] in TAG_NAMES and cells[-1].islower()
+def _is_header(words: list[list[str]]) -> bool:
+    """Whether the first line names the columns. `text POS` may also be a word and its tag."""
+    first, *others = words
+    if not any(fold_name(cell) in WORD_NAMES for cell in first):
+        return False
+    for at, cell in enumerate(first):
+        if fold_name(cell) in TAG and all(cells[at] != cell for cells in others):
+            return True
+    return False
 
 
 def _is_conllu(columns: Columns, words: list[list[str]]) -> bool:
     ids = (cells[0].isdecimal() or _NOT_A_WORD.fullmatch(cells[0]) for cells in words)
-    return columns == Columns("\t", len(CONLLU)) and all(ids) and words[0][0].split("-")[0] == "1"
-
-
-def _entity_column(words: list[list[str]]) -> int | None:
-    """The last column that holds tags such as B-PER, as CoNLL-2003's does."""
-    for at in reversed(range(len(words[0]))):
-        if sum(bool(_ENTITY_TAG.fullmatch(cells[at])) for cells in words) > 0.8 * len(words):
-            return at
-    return None
+    fits = columns.separator == "\t" and columns.width == len(CONLLU)
+    return fits and all(ids) and words[0][0].split("-")[0] == "1"
 
 
 def read_conll(lines: Lines, request: TableRequest) -> Table:
@@ -158,7 +183,7 @@ def read_conll(lines: Lines, request: TableRequest) -> Table:
         raise UserError(f"{source} has no words. Write one on each line, followed by its tag.")
     header = request.layout.header
     if header is None:
-        header = _is_header(words[0])
+        header = _is_header(words)
     header_line = first[0][0] if header else None
     is_conllu = _is_conllu(columns, words)
     names, label = (list(CONLLU), CONLLU.index("upos")) if is_conllu else _names(words, header)
@@ -191,12 +216,13 @@ def _names(words: list[list[str]], header: bool) -> tuple[list[str], int]:
     """The columns' names, and the likeliest to hold the tags."""
     names = list(words[0]) if header else [""] * len(words[0])
     words = words[header:] or words
-    if (label := _entity_column(words)) is None:
+    if (label := entity_column(words)) is None:
         label = len(names) - 1
     if not header:
         numbered = len(names) > 2 and all(cells[0].isdecimal() for cells in words)
         names[label] = "tags"
         names[1 if numbered or (label == 0 and len(names) > 1) else 0] = "tokens"
-    elif fold_name(names[0]) in WORD_NAMES and "text" not in names:
-        names[0] = "tokens"
+    elif "text" not in names:
+        for at in [at for at, name in enumerate(names) if fold_name(name) in WORD_NAMES][:1]:
+            names[at] = "tokens"
     return names, label

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials.errors import UserError
-from nlptrials.io.tables import limits
+from nlptrials.io.tables import limits, spacy_pairs
 from nlptrials.io.tables.cells import as_text, excerpt, fold_name, listing
 from nlptrials.io.tables.encoding import lines
 from nlptrials.io.tables.header import find_start
 from nlptrials.io.tables.squad import squad_rows
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest, head
+from nlptrials.io.tables.tools.unmarked import settle_unmarked
 
 Values = Iterator[tuple[int, Any]]  # Each with its line, or with its row's number.
 
@@ -40,6 +41,10 @@ def read_json(path: Path, request: TableRequest, encoding: str) -> Table:
     if len(text) > limits.JSON_DOCUMENT_CHARACTERS:
         raise limits.document_too_long(source)
     values = list(_parse(text, source, 1))
+    if len(values) == 1 and (pairs := spacy_pairs.annotator_pairs(values[0][1])):
+        table = _table(lambda: enumerate(pairs, 1), request, "row")
+        entities = [at for at, name in enumerate(table.names) if name == "entities"]
+        return settle_unmarked(table.mapped(list, label_columns=entities), request)
     rows = _listed_rows([value for _, value in values], request)
     if rows is None:  # Objects that follow each other, as jq prints them.
         unit = "line"
@@ -91,12 +96,17 @@ def _check_lengths(values: list[tuple[int, Any]], place: str) -> None:
 def _table(values: Callable[[], Values], request: TableRequest, unit: str) -> Table:
     source, names, notes, start = request.source, None, [], 0
     lists = head((line, value if isinstance(value, list) else []) for line, value in values())
-    if lists and all(cells for _, cells in lists):
+    has_pairs = any(spacy_pairs.is_pair(cells) for _, cells in lists)
+    if has_pairs:
+        notes.append("spaCy's format")
+    elif lists and all(cells for _, cells in lists):
         found = find_start(lists, request, unit)
         names, notes, start = found.header or [""] * len(lists[0][1]), found.notes, found.line
 
     def fields(line: int, value: Any) -> dict[str, Any]:
         place = f"{source}, {unit} {line}"
+        if has_pairs:
+            value = spacy_pairs.as_row(value)
         if isinstance(value, str):
             return {"text": value}
         if not isinstance(value, dict):

@@ -8,6 +8,7 @@ LABELS = 10_000
 LABEL_CELLS = 1_000_000_000  # Rows times labels, for multi-label targets.
 JSON_DEPTH = 32
 JSON_DOCUMENT_CHARACTERS = 256 << 20  # Only JSON Lines are streamed.
+YAML_CHARACTERS = 32 << 20
 FREE_EXPANSION_BYTES = 256 << 20
 EXPANSION_RATIO = 200
 

@@ -20,10 +20,13 @@ SCORE = ("score", "rating", "stars", "similarity")
 OF_ROWS = ("id", "idx", "index", "row", "split")
 NEITHER = (*OF_ROWS, "file", "date", "time", "timestamp", "url")
 
+WORD = ("token", "tokens", "word", "words")
+TAG = ("ner", "nertag", "nertags", "tag", "tags", "label", "labels", "upos", "pos")
+
 QUESTION = ("question", "query")
 CONTEXT = ("context", "passage", "paragraph", "document", "text")
 ANSWER = ("answers.text", "answers", "answer", "answertext")
 ANSWER_START = ("answers.answerstart", "answerstart")
 
 OF_TEXT = frozenset({*TEXT, *HEADINGS, *(name for pair in PAIRS for name in pair)})
-KNOWN = OF_TEXT | {*LABEL, *CATEGORY, *SCORE, *NEITHER, *ANSWER}
+KNOWN = OF_TEXT | {*LABEL, *CATEGORY, *SCORE, *NEITHER, *ANSWER, *WORD}

@@ -10,14 +10,16 @@ from pathlib import Path, PurePath
 from nlptrials.config.data import Layout
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
-from nlptrials.io.tables import archive, saved_dataset
+from nlptrials.io.tables import archive, saved_dataset, unread, word_rows
 from nlptrials.io.tables import encoding as encodings
+from nlptrials.io.tables.brat import is_brat, read_brat
 from nlptrials.io.tables.conll import is_conll, read_conll
 from nlptrials.io.tables.delimited import read_delimited, read_lines
 from nlptrials.io.tables.folders import read_folder, visible_files
 from nlptrials.io.tables.json_rows import read_json
 from nlptrials.io.tables.marked_lines import split_labels
 from nlptrials.io.tables.parquet import read_parquet
+from nlptrials.io.tables.rasa import is_rasa, read_rasa
 from nlptrials.io.tables.sources import display_name, fetch, scratch
 from nlptrials.io.tables.table import Table, TableRequest
 from nlptrials.io.tables.tools import adapted, fasttext
@@ -70,6 +72,7 @@ def open_table(
             name = archive.unpack(packed, paths[0], source)
             request = dataclasses.replace(request, source=f"{source}/{name}")
         table = adapted(_read(paths, request, stack), request)
+        table = word_rows.adapt(table, request) or table
         table.notes = [f"{table.source}: {note}" for note in table.notes]
         yield table
 
@@ -93,6 +96,8 @@ def _read(paths: list[Path], request: TableRequest, stack: contextlib.ExitStack)
         splits = {re.split(r"[-_.\d]", shard.name)[0] for shard in shards}
         if shards and len(splits) == 1 and all(shard.parent == path for shard in shards):
             return read_parquet(shards, source)
+        if is_brat(files):
+            return read_brat(path, files, request)
         return read_folder(path, files, request)
     start = _start(path)
     if start.startswith(b"PAR1\x15") or (start[:4] == b"PAR1" and suffix_of(source) == ".parquet"):
@@ -103,6 +108,7 @@ def _read(paths: list[Path], request: TableRequest, stack: contextlib.ExitStack)
         if archive.is_archive(path):
             raise UserError(f"{source} is a zip archive inside another. Unpack it.")
         return read_workbook(path, request, stack)
+    unread.refuse_doc_bin(start, suffix_of(source), source)
     kinds = [kind for mark, kind in _UNREADABLE.items() if start.startswith(mark)]
     if kinds or start[257:263] in (b"ustar\0", b"ustar "):
         kind = kinds[0] if kinds else "a tar archive"
@@ -123,23 +129,29 @@ def _read_text(path: Path, request: TableRequest, encoding: str) -> Table:
         start = file.read(1 << 16)
     if not start.strip() and not any(line.strip() for line in lines()):
         raise UserError(f"{source} is empty. Export it again.")
+    if not given:
+        if is_rasa(start):
+            return read_rasa(path, source, encoding)
+        unread.refuse_text(start, source)
     if given == "lines":
         return read_lines(lines, request)
     if given in ("label_first", "label_last"):
         first = given == "label_first"
         return split_labels(read_lines(lines, request), first, request.layout.separator)
-    if given == "conll" or (not (given or _JSON.match(start)) and is_conll(lines, request)):
+    body = start
+    if (preamble := _PREAMBLE.match(start)) and not preamble[0].startswith(","):
+        body = start[preamble.end() :]
+    if given == "json" or (not given and _JSON.match(body)):
+        return read_json(path, request, encoding)
+    if given == "conll" or (not given and is_conll(lines, request)):
         return read_conll(lines, request)
-    guessing = not (given or request.layout.separator or _JSON.match(start))
+    guessing = not (given or request.layout.separator)
     if given == "fasttext" or (guessing and fasttext.is_fasttext(start)):
         return fasttext.adapt(read_lines(lines, request), request)
-    if (preamble := _PREAMBLE.match(start)) and not preamble[0].startswith(","):
-        start = start[preamble.end() :]
     named_json = suffix_of(source) in (".json", ".jsonl", ".ndjson")
-    opens_json = re.match(r'\s*([\[{]|"(\\.|[^"\\\n])*" *(\n|$))', start)
-    if given == "json" or (not given and (_JSON.match(start) or (named_json and opens_json))):
+    if not given and named_json and re.match(r'\s*([\[{]|"(\\.|[^"\\\n])*" *(\n|$))', body):
         return read_json(path, request, encoding)
-    if not given and _WEB_PAGE.match(start):
+    if not given and _WEB_PAGE.match(body):
         raise UserError(
             f"{source} is a web page or XML, not a table. Use the link that downloads the file "
             "itself, or save it as CSV. To read it anyway, set data.format."

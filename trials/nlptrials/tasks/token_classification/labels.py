@@ -44,8 +44,9 @@ def read_table(table: Table, keys: Reading, others: dict[str, list[int]]) -> Lab
     if not keys.kind and keys.label is None and _has_class(table, keys, others):
         return None
     extras = read_columns(table, [], others)[2] if others else {}
-    cells = {}
+    cells, every = {}, 0
     for row, (line, own) in enumerate(table.rows()):
+        every += 1
         if as_text(own[label]).strip():
             cells[row] = line, own[text], own[label]
         else:
@@ -77,6 +78,7 @@ def read_table(table: Table, keys: Reading, others: dict[str, list[int]]) -> Lab
         examples.preview(gold.shown for gold in golds),
         table.notes + [f"{table.source}: {note}" for note in notes],
         table.warnings(),
+        has_label=np.isin(np.arange(every), list(rows)),
     )
 
 
@@ -120,7 +122,8 @@ def _find_columns(table: Table, keys: Reading) -> tuple[int, int, bool] | None:
         elif keys.kind and words and label:  # Reading it says what is wrong, and on which line.
             found = words[0], label[0], not _holds_only(table, label[0], "[]")
         classes = set(_named(table, tuple(OF_WHOLE_TEXTS))) - {*spans, *tags}
-        if classes and not (keys.kind or label):  # The spans may be notes on a classified text.
+        stated = found is not None and table.label_columns == [found[1]]
+        if classes and not (keys.kind or label or stated):  # The spans may be notes on a class.
             return None
     if keys.kind and not found:
         raise UserError(

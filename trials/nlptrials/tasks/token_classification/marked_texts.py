@@ -1,97 +1,97 @@
 """Reads rows that are a text and spans of its characters, as labelling tools write them."""
 
-from typing import Any
-
 from nlptrials.config.data import Reading
 from nlptrials.data.user_files.rows import canonical
 from nlptrials.errors import UserError
-from nlptrials.io.tables.cells import as_text, excerpt, tidy
-from nlptrials.io.tables.literals import parsed
+from nlptrials.io.tables.cells import as_text, excerpt
 from nlptrials.io.tables.table import Table
-from nlptrials.io.tables.tools.spans import Span, spans_in
+from nlptrials.io.tables.tools.spans import Span, quoted_spans_in
+from nlptrials.tasks.token_classification import counting
+from nlptrials.tasks.token_classification.counting import COUNTINGS, Placed, Placings
+from nlptrials.tasks.token_classification.spellings import usual_types
 from nlptrials.tasks.token_classification.tagged_words import Cells
 from nlptrials.tasks.token_classification.tags import Tagged
-from nlptrials.tasks.token_classification.words import find_words
-
-
-class _BadSpan(Exception):
-    pass
 
 
 def read_spans(table: Table, cells: Cells, keys: Reading) -> dict[int, Tagged]:
     """The rows that can be used."""
+    placed = _placed_rows(table, cells, keys)
+    uses = [(cells[row][0], span.label) for row, own in placed.items() for span in own.spans]
+    usual = usual_types(table, uses, keys)
     rows = {}
-    for row, (line, cell, label) in cells.items():
-        text = as_text(cell)
-        try:
-            spans = _located(text, label)
-        except _BadSpan as error:
-            if keys.bad_rows != "skip":
-                raise UserError(
-                    f"{table.place(line)}: {error}. Correct it, or set data.bad_rows to skip."
-                ) from None
-            table.remarks.add("has a span that does not fit its text, and is left out.", line)
-            continue
+    for row, own in placed.items():
+        line = cells[row][0]
+        spans = {Span(start, end, usual[label]) for start, end, label in own.spans}
         kept = _without_overlaps(spans)
         if len(kept) < len(spans):
-            table.remarks.add("has spans that overlap. Only the longest of them is kept.", line)
-        rows[row] = _normalised(text, kept)
-        if _cuts_a_word(rows[row]):
+            table.remarks.add(
+                "has spans that overlap. Only the longest is kept, or of equals the first by name.",
+                line,
+            )
+        if own.cuts_a_word:
             table.remarks.add(
                 "has a span that starts or ends inside a word. The model learns the whole word, "
                 "so it cannot get that span right.",
                 line,
             )
+        rows[row] = _normalised(own.text, kept)
     return rows
 
 
-def _located(text: str, cell: Any) -> set[Span]:
-    """Each span in characters, without spaces at its ends."""
-    if (spans := spans_in(cell)) is None:
-        raise _BadSpan(f"{excerpt(as_text(cell))} is not a list of [start, end, label]")
-    quotes = [item.get("text") if isinstance(item, dict) else None for item in parsed(cell)]
-    # Label Studio may count as JavaScript does. It also quotes each span, which settles it.
-    for counted in (spans, [_from_utf16(text, span) for span in spans]):
-        faults = [_fault(text, span, quote) for span, quote in zip(counted, quotes, strict=True)]
-        if not any(faults) and (counted is spans or any(quotes)):
-            return {_stripped(text, span) for span in counted}
-    raise _BadSpan(next(filter(None, map(_fault, [text] * len(spans), spans, quotes))))
+def _placed_rows(table: Table, cells: Cells, keys: Reading) -> dict[int, Placed]:
+    """The rows whose spans fit their texts."""
+    options: dict[int, tuple[Placings, bool]] = {}
+    for row, (_, text, label) in cells.items():
+        quoted = quoted_spans_in(label)
+        if quoted is None:
+            fault = f"{excerpt(as_text(label))} is not a list of [start, end, label]"
+            options[row] = [Placed("", [], fault)] * len(COUNTINGS), False
+        else:
+            is_quoted = any(quote for _, quote in quoted)
+            options[row] = counting.placings(as_text(text), quoted), is_quoted
+    votes = counting.count_votes([placings for placings, _ in options.values()])
+
+    rows, used = {}, set()
+    for row, (placings, is_quoted) in options.items():
+        line, chosen = cells[row][0], counting.choose(placings, votes, is_quoted)
+        placed = placings[chosen]
+        if placed.fault:
+            if keys.bad_rows != "skip":
+                raise UserError(
+                    f"{table.place(line)}: {placed.fault}. Correct it, or set data.bad_rows to "
+                    "skip."
+                )
+            table.remarks.add("has a span that does not fit its text, and is left out.", line)
+            continue
+        if _is_in_doubt(placings, votes, chosen):
+            table.remarks.add(
+                "has spans that also fit if an emoji, an accent or a line end is counted in "
+                'another way. To settle it, write a span as {"start", "end", "label", "text"}.',
+                line,
+            )
+        if placed is not placings[0]:
+            used.add(chosen)
+        rows[row] = placed
+    table.notes += [f"{table.source}: spans count {COUNTINGS[at]}" for at in sorted(used)]
+    return rows
 
 
-def _from_utf16(text: str, span: Span) -> Span:
-    """In UTF-16 an emoji is two units."""
-    if text.isascii():
-        return span
-    units = text.encode("utf-16-le")
-    start, end = (len(units[: 2 * at].decode("utf-16-le", "ignore")) for at in span[:2])
-    return Span(start, end, span.label)
-
-
-def _fault(text: str, span: Span, quote: Any) -> str | None:
-    start, end, label = span
-    held = text[start:end]
-    if not (0 <= start < end <= len(text) and held.strip()):
-        return f"the span from {start} to {end} holds no word of a text of {len(text)} characters"
-    if isinstance(quote, str) and _squeezed(quote) != _squeezed(held):
-        return f"the span from {start} to {end} holds {excerpt(held)}, not {excerpt(quote)}"
-    return None if tidy(label) else f"the span {excerpt(held)} has no label"
-
-
-def _squeezed(text: str) -> str:
-    return "".join(canonical(text).replace("\\n", "").split())  # Label Studio escapes line ends.
-
-
-def _stripped(text: str, span: Span) -> Span:
-    held = text[span.start : span.end]
-    start = span.end - len(held.lstrip())
-    return Span(start, start + len(held.strip()), tidy(span.label))
+def _is_in_doubt(placings: Placings, votes: list[int], chosen: int) -> bool:
+    """Where each character is a word, as in Chinese, a span meets words wherever it is."""
+    placed = placings[chosen]
+    for other, count in zip(placings, votes, strict=True):
+        if other is placed or not other.meets_words or count < votes[chosen]:
+            continue
+        if _normalised(other.text, other.spans) != _normalised(placed.text, placed.spans):
+            return True
+    return False
 
 
 def _without_overlaps(spans: set[Span]) -> list[Span]:
     kept: list[Span] = []
     taken = bytearray(max((span.end for span in spans), default=0))
     for span in sorted(spans, key=lambda span: (span.start - span.end, span)):
-        if not any(taken[span.start : span.end]):
+        if taken.find(1, span.start, span.end) < 0:
             kept.append(span)
             taken[span.start : span.end] = b"\1" * (span.end - span.start)
     return sorted(kept)
@@ -99,15 +99,14 @@ def _without_overlaps(spans: set[Span]) -> list[Span]:
 
 def _normalised(text: str, spans: list[Span]) -> Tagged:
     """Composing accents and line ends shortens a text, so its spans move with it."""
-    if (composed := canonical(text)) != text:
-        spans = [
-            Span(len(canonical(text[:start])), len(canonical(text[:end])), label)
-            for start, end, label in spans
-        ]
-    return Tagged(composed, tuple(spans))
-
-
-def _cuts_a_word(gold: Tagged) -> bool:
-    words = find_words(gold.text)
-    ends = (at for span in gold.spans for at in (span.start, span.end))
-    return any(((words[:, 0] < at) & (at < words[:, 1])).any() for at in ends)
+    composed = canonical(text)
+    if composed == text:
+        return Tagged(text, tuple(spans))
+    moved = {}
+    done = done_composed = 0
+    for at in sorted({at for span in spans for at in (span.start, span.end)}):
+        piece = canonical(text[done:at])
+        moved[at] = done_composed + len(piece)
+        if composed.startswith(piece, done_composed):  # Not so between a letter and its accent.
+            done, done_composed = at, moved[at]
+    return Tagged(composed, tuple(Span(moved[s], moved[e], label) for s, e, label in spans))

@@ -8,10 +8,11 @@ from nlptrials.config.data import Reading
 from nlptrials.data.user_files.label_names import names_of
 from nlptrials.data.user_files.rows import canonical
 from nlptrials.errors import UserError
-from nlptrials.io.tables.cells import as_text, excerpt, tidy
+from nlptrials.io.tables.cells import as_text, excerpt, listing, tidy
 from nlptrials.io.tables.literals import parsed
 from nlptrials.io.tables.table import Table
 from nlptrials.io.tables.tools.spans import Span
+from nlptrials.tasks.token_classification.spellings import standard_tags, usual_types
 from nlptrials.tasks.token_classification.tags import (
     OUTSIDE,
     Tagged,
@@ -22,6 +23,7 @@ from nlptrials.tasks.token_classification.tags import (
 from nlptrials.tasks.token_classification.words import given_words, joined
 
 Cells = dict[int, tuple[int, Any, Any]]  # By row: its line, its text's cell and its label's.
+Sentences = dict[int, tuple[str, list[str]]]  # By row: its words as a text, and their tags.
 
 
 def flat_list(cell: Any) -> list[str] | None:
@@ -39,7 +41,8 @@ def words_in(cell: Any) -> list[str]:
 
 def read_tags(table: Table, cells: Cells, keys: Reading) -> tuple[dict[int, Tagged], bool]:
     """The rows that can be used, and whether their tags are plain."""
-    names, rows = names_of(keys), {}
+    names = names_of(keys)
+    rows: Sentences = {}
     for row, (line, text, label) in cells.items():
         words, tags = words_in(text), [tidy(tag) for tag in words_in(label)]
         if names:
@@ -56,14 +59,45 @@ def read_tags(table: Table, cells: Cells, keys: Reading) -> tuple[dict[int, Tagg
             rows[row] = canonical(joined(words)), tags
     lines = {row: cells[row][0] for row in rows}
     counts = collections.Counter(tag for _, tags in rows.values() for tag in tags)
-    plain = _are_plain(counts, keys.labels)
+    standard = standard_tags(counts, keys.labels)
+    respelled = collections.Counter(map(standard.__getitem__, counts.elements()))
+    plain = _are_plain(respelled, keys.labels)
+    if not plain:
+        counts = respelled
+        rows = _respelled(rows, standard)
+        table.notes += _respelling_notes(table, standard)
     odd = _odd_tags(counts, plain, names)
     for row, (_, tags) in rows.items():
         if tag := next((tag for tag in tags if tag in odd), None):
             raise UserError(f"{table.place(lines[row])}: the tag {excerpt(tag)} {odd[tag]}")
     if not plain:
+        rows = _respelled(rows, _with_usual_types(table, rows, lines, keys))
         _remark_impossible(table, [(lines[row], tags) for row, (_, tags) in rows.items()])
     return {row: _tagged(text, tags, plain) for row, (text, tags) in rows.items()}, plain
+
+
+def _respelled(rows: Sentences, spellings: dict[str, str]) -> Sentences:
+    return {row: (text, [spellings[tag] for tag in tags]) for row, (text, tags) in rows.items()}
+
+
+def _respelling_notes(table: Table, standard: dict[str, str]) -> list[str]:
+    changed = [f"{tag} as {usual}" for tag, usual in standard.items() if tag != usual]
+    if not changed:
+        return []
+    return [f"{table.source}: tags are read as entities, {listing(changed, 4)} (data.labels)"]
+
+
+def _with_usual_types(
+    table: Table, rows: Sentences, lines: dict[int, int], keys: Reading
+) -> dict[str, str]:
+    """Each tag, with its type in the usual spelling."""
+    used = [(lines[row], tag) for row, (_, tags) in rows.items() for tag in tags if tag != OUTSIDE]
+    usual = usual_types(table, [(line, split_tag(tag)[1]) for line, tag in used], keys)
+    spellings = {OUTSIDE: OUTSIDE}
+    for tag in {tag for _, tag in used}:
+        prefix, name = split_tag(tag)
+        spellings[tag] = f"{prefix}-{usual[name]}"
+    return spellings
 
 
 def _are_plain(counts: collections.Counter[str], labels: Sequence[str] | None) -> bool:

@@ -1,7 +1,7 @@
 """Adapters for what labelling tools write.
 
 Each takes a table as it was read, and returns it with its labels in plain columns, or None if
-another tool wrote it. No row is dropped: one with no usable label gets an empty cell.
+another tool wrote it. A text with no usable label keeps its row, and gets an empty cell.
 """
 
 from nlptrials.io.tables.table import Table, TableRequest

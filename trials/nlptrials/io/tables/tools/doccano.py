@@ -6,6 +6,7 @@ from nlptrials.io.tables.cells import as_text
 from nlptrials.io.tables.table import Remarks, Table, TableRequest
 from nlptrials.io.tables.tools.choices import settle_choices
 from nlptrials.io.tables.tools.spans import spans_in
+from nlptrials.io.tables.tools.unmarked import settle_unmarked
 
 NOTE = "Doccano's format"
 
@@ -13,15 +14,25 @@ NOTE = "Doccano's format"
 def adapt(table: Table, request: TableRequest) -> Table | None:
     labels = [at for at in map(table.column, ("label", "cats", "entities")) if at is not None]
     comments = table.column("comments")
-    if request.texts_alone or not labels or comments is None or table.column("id") is None:
+    if request.texts_alone or not labels or table.column("id") is None:
         return None
+    if comments is None:
+        return _without_comments(table, labels, request)
     if table.dialect:
         return _split_at_hashes(table, labels[0], request)
     if not any(all(row[at].startswith("[") for at in (*labels, comments)) for row in table.sample):
         return None
     spans = {at for _, cells in table.read(Remarks()) for at in labels if spans_in(cells[at])}
     found = table.mapped(list, label_columns=labels, note=NOTE)
-    return settle_choices(found, [at for at in labels if at not in spans], request)
+    found = settle_choices(found, [at for at in labels if at not in spans], request)
+    return settle_unmarked(found, request)
+
+
+def _without_comments(table: Table, labels: list[int], request: TableRequest) -> Table | None:
+    """Earlier versions export the id, the text and its spans alone."""
+    if len(table.names) != 3 or not any(spans_in(row[labels[0]]) for row in table.sample):
+        return None
+    return settle_unmarked(table.mapped(list, label_columns=labels), request)
 
 
 def _split_at_hashes(table: Table, at: int, request: TableRequest) -> Table | None:

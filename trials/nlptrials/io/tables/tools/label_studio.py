@@ -97,10 +97,15 @@ def _choices(value: Any) -> list[str]:
 
 def _commonest(votes: list[list[Any]]) -> list[Any] | None:
     """None if there are no votes, or a tie."""
-    ranked = collections.Counter(map(as_text, votes)).most_common(2)
+    ranked = collections.Counter(map(_meaning, votes)).most_common(2)
     if not ranked or (len(ranked) == 2 and ranked[0][1] == ranked[1][1]):
         return None
-    return next(vote for vote in votes if as_text(vote) == ranked[0][0])
+    return next(vote for vote in votes if _meaning(vote) == ranked[0][0])
+
+
+def _meaning(vote: list[Any]) -> frozenset[Any]:
+    """What two annotators must share to agree. The order in which they marked is no part of it."""
+    return frozenset(spans_in(vote) or map(as_text, vote))
 
 
 def adapt_flat(table: Table, request: TableRequest) -> Table | None:
