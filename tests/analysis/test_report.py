@@ -13,6 +13,7 @@ from nlptrials.analysis.report import charts
 from nlptrials.analysis.report.predictions import Confusion, findings
 from nlptrials.data.examples import Schema
 from nlptrials.tasks import task_for
+from support.saved import save
 from support.tiny import sample_rows, write_csv
 from support.training import changed
 
@@ -135,3 +136,41 @@ def test_the_warning_of_one_answer_shows_it_in_its_own_characters(config, tmp_pa
     result = nlptrials.run(changed(config, data, learning_rate=1e-9), out=tmp_path / "run")
     (warning,) = (each for each in result["warnings"] if "the same prediction" in each)
     assert any(label in warning for label in labels)
+
+
+def saved_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.mark.parametrize("data", [{}, {"folds": 2, "validation": None}], ids=["share", "folds"])
+def test_predictions_and_mistakes_point_at_their_rows_of_the_file(config, tmp_path, data):
+    rows = [row | {"note": MARKUP} for row in sample_rows()[:80]]
+    rows[3]["label"] = rows[10]["label"] = ""  # Left out, but they keep their numbers.
+    data = data | {"train": write_csv(tmp_path / "own.csv", rows), "test": 0.4}
+    nlptrials.run(changed(config, data, probe=True, epochs=0), out=tmp_path / "run")
+    tested = saved_lines(tmp_path / "run/test_predictions.jsonl")
+    for line in tested + saved_lines(tmp_path / "run/predictions.jsonl"):
+        own = rows[line["row"]]
+        assert (line["text"], line["gold"]) == (own["text"], own["label"])
+        assert line["columns"] == {"id": own["id"], "note": MARKUP}
+    page = Page(tmp_path / "run/report.html")
+    cells = [text for text in page.text if text.strip()]
+    wrong = max(
+        (line for line in tested if line["label"] != line["gold"]),
+        key=lambda line: max(line["probabilities"].values()),
+    )
+    at = cells.index(wrong["text"])
+    assert cells[at - 1 : at + 2 : 2] == [str(wrong["row"]), f"id: {rows[wrong['row']]['id']}"]
+    assert "script" not in page.tags
+
+
+def test_rows_keep_their_numbers_past_skipped_lines(config, tmp_path, cli):
+    rows = [[n, f"see w{n} now", json.dumps([[0, 3, "X"]])] for n in range(30)]
+    rows[2] += ["one cell", "too many"]
+    file = save(tmp_path, [["id", "text", "spans"], *rows])
+    data = {"train": str(file), "bad_rows": "skip", "validation": 0.5}
+    nlptrials.run(changed(config | {"data": data}), out=tmp_path / "run")
+    predicted = cli("predict", tmp_path / "run", file, "data.bad_rows=skip", "--json").json
+    assert len(predicted) == 29
+    for line in predicted + saved_lines(tmp_path / "run/predictions.jsonl"):
+        assert int(line["columns"]["id"]) == line["row"] and f"w{line['row']} " in line["text"]

@@ -12,7 +12,7 @@ import pytest
 import nlptrials
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import rows
-from nlptrials.inference import predictor, results, streaming
+from nlptrials.inference import predictor, streaming
 from nlptrials.inference.results import Destination
 from nlptrials.io.outputs import Output
 from nlptrials.tasks import task_for
@@ -261,9 +261,11 @@ def test_a_text_given_as_the_file_is_pointed_to_the_flag(predict, text):
 @pytest.mark.parametrize("name", ["c{}", "same"])
 def test_naming_the_other_columns_takes_linear_work(predict, tmp_path, monkeypatch, name):
     folded = []
-    monkeypatch.setattr(results, "fold", lambda text: folded.append(text) or text.lower())
+    monkeypatch.setattr(
+        "nlptrials.io.tables.cells.fold", lambda text: folded.append(text) or text.lower()
+    )
     header = ["text", *(name.format(number) for number in range(500))]
     path = save(tmp_path, [header, ["a text", *range(500)]])
     (row,) = predict(path, "--json").json
     assert list(row["columns"].values()) == list(map(str, range(500)))
-    assert len(folded) < 5 * 500
+    assert len(folded) < 30 * 500  # Trying each number in turn would take 125,000.

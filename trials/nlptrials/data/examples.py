@@ -103,6 +103,8 @@ class Examples:
     # Questions and tags: objects [rows], such as Answers.
     targets: NDArray[Any] | None = None
     groups: Ints | None = None  # [rows] Rows of one number are not independent of each other.
+    numbers: Ints | None = None  # [rows] Of each in the file that it was read from, from 0.
+    columns: pa.Array | None = None  # [rows] That file's other columns, as a JSON object each.
 
     @classmethod
     def of(cls, *columns: Sequence[str], targets: NDArray[Any] | None = None) -> "Examples":
@@ -112,9 +114,16 @@ class Examples:
         return len(self.texts[0])
 
     def take(self, rows: NDArray[np.int64]) -> "Examples":
-        targets = None if self.targets is None else self.targets[rows]
-        groups = None if self.groups is None else self.groups[rows]
-        return Examples(tuple(column.take(rows) for column in self.texts), targets, groups)
+        return Examples(
+            tuple(column.take(rows) for column in self.texts),
+            targets=None if self.targets is None else self.targets[rows],
+            groups=None if self.groups is None else self.groups[rows],
+            numbers=None if self.numbers is None else self.numbers[rows],
+            columns=None if self.columns is None else self.columns.take(rows),
+        )
+
+    def where(self, kept: NDArray[np.bool_]) -> "Examples":
+        return self if kept.all() else self.take(np.flatnonzero(kept))
 
     def head(self, count: int | None) -> "Examples":
         return self.take(np.arange(len(self))[:count])

@@ -3,10 +3,8 @@
 import contextlib
 import dataclasses
 import itertools
-import json
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self, TextIO
@@ -14,11 +12,12 @@ from typing import Any, Self, TextIO
 from nlptrials import console
 from nlptrials.data.examples import named
 from nlptrials.data.user_files.columns import Texts
+from nlptrials.data.user_files.origins import other_columns
 from nlptrials.data.user_files.rows import Chunk
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
 from nlptrials.io.outputs import Kept, Output
-from nlptrials.io.tables.cells import as_text, fold
+from nlptrials.io.tables.cells import json_line, unused_names
 from nlptrials.io.tables.dialect import ONE_COLUMN, Dialect
 from nlptrials.io.tables.opening import suffix_of
 from nlptrials.io.tables.table import Table
@@ -29,8 +28,6 @@ Write = Callable[[Chunk, list[Prediction]], None]
 
 SPREADSHEETS = (".csv", ".tsv", ".xlsx")
 SUFFIXES = (*SPREADSHEETS, ".jsonl", ".ndjson", ".json", ".txt", "")
-# JSON allows these line breaks inside a string, but many readers of lines do not.
-_BREAKS = {ord(c): f"\\u{ord(c):04x}" for c in "\x85\u2028\u2029"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,18 +68,18 @@ def result_writer(
 @contextlib.contextmanager
 def _json(destination: Destination, table: Table, texts: Texts) -> Iterator[Write]:
     whole = {parts[0] for parts in texts if len(parts) == 1}
-    kept = [at for at in range(len(table.names)) if at not in whole]
-    others = dict(zip(unused_names(table.names[at] or str(at) for at in kept), kept, strict=True))
+    others = other_columns(table, whole)
     is_array = destination.suffix == ".json" if destination.output else destination.one_document
     numbers = itertools.count()
 
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
-        for (_, cells), prediction, *own in zip(chunk.rows, predictions, *chunk.texts, strict=True):
+        rows = zip(chunk.rows, predictions, *chunk.texts, strict=True)
+        for (place, cells), prediction, *own in rows:
             number = next(numbers)
-            record = {"row": number, **named(own), **prediction}
+            record = {"row": table.number_of(number, place), **named(own), **prediction}
             if others:
                 record["columns"] = {name: cells[at] for name, at in others.items()}
-            line = _dumped(record, file.encoding)
+            line = json_line(record, (file.encoding or "utf-8").lower() not in ("utf-8", "utf8"))
             file.write(("," if number else "") + "\n" + line if is_array else line + "\n")
         file.flush()
 
@@ -90,28 +87,6 @@ def _json(destination: Destination, table: Table, texts: Texts) -> Iterator[Writ
         file.write("[" * is_array)
         yield write
         file.write("\n]\n" * is_array)
-
-
-def _dumped(record: dict[str, Any], encoding: str | None) -> str:
-    escape = (encoding or "utf-8").lower() not in ("utf-8", "utf8")
-    try:
-        line = json.dumps(record, ensure_ascii=escape, allow_nan=False, default=as_text)
-    except ValueError:  # JSON has no NaN.
-        plain = json.loads(json.dumps(record, default=as_text), parse_constant=lambda _: None)
-        line = json.dumps(plain, ensure_ascii=escape)
-    return line if line.isascii() else line.translate(_BREAKS)
-
-
-def unused_names(names: Iterable[str], taken: Iterable[str] = ()) -> Iterator[str]:
-    """Each name, with a number after it if it is taken or came earlier."""
-    used = set(map(fold, taken))
-    numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(2))
-    for name in names:
-        candidate = name
-        while fold(candidate) in used:
-            candidate = f"{name}_{next(numbers[name])}"
-        used.add(fold(candidate))
-        yield candidate
 
 
 @contextlib.contextmanager

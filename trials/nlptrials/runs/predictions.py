@@ -35,7 +35,10 @@ def write_predictions(
     texts = (row for columns in rows.chunks() for row in zip(*columns, strict=True))
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         for number, (own, answer) in enumerate(zip(texts, scored.answers(), strict=True)):
-            line = {"row": number, **named(own), **answer}
+            in_file = number if rows.numbers is None else int(rows.numbers[number])
+            line = {"row": in_file, **named(own), **answer}
+            if rows.columns is not None:
+                line["columns"] = json.loads(rows.columns[number].as_py())
             if rows.groups is not None and "group" in schema.columns:
                 line["group"] = int(rows.groups[number])
             if fold is not None:
@@ -89,7 +92,7 @@ def read_with_logits(folder: Path, name: str = layout.PREDICTIONS) -> list[Predi
     logits = load_logits(path, "Restore it, or repeat the run in another folder.")
     if len(logits) != len(rows):
         raise ValueError(f"{len(rows)} predictions for {len(logits)} rows of logits")
-    return [row | {"logits": logits[row["row"]]} for row in rows]
+    return [row | {"logits": own} for row, own in zip(rows, logits, strict=True)]
 
 
 def read_logits(folder: Path, task: Task) -> Array:

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nlptrials.analysis.report.charts import Chart, Series, chart, finite, linear, thin
+from nlptrials.io.tables.cells import as_text
 from nlptrials.io.tables.tools.spans import Span
 from nlptrials.tasks import Task
 
 MISTAKES = 15
+SHOWN_COLUMNS = 6
 MATRIX_CLASSES = 16  # With more, the worst confusions take the matrix's place.
 CONFUSIONS = 15
 LISTED_CLASSES = 200
@@ -37,6 +39,12 @@ class Mistake:
     predicted: Any
     size: float  # The model's confidence, or how far a value is off.
     pieces: Sequence[tuple[str, bool]] = ()  # Its text, with whether each piece is wrong.
+
+    @property
+    def columns(self) -> list[tuple[str, str]]:
+        """The first of the row's other cells that are filled in, such as its id."""
+        cells = [(name, as_text(cell)) for name, cell in self.row.get("columns", {}).items()]
+        return [(name, cell) for name, cell in cells if cell][:SHOWN_COLUMNS]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -123,7 +123,7 @@ def _read(edition: Edition, splits: Mapping[str, str], warn: Warn) -> dict[str, 
                 f"{source} has {len(rows):,} {split} rows, and the official {benchmark.title} has "
                 f"{benchmark.rows[split]:,}. Scores from it are not benchmark scores."
             )
-        read[key] = rows
+        read[key] = dataclasses.replace(rows, numbers=np.arange(len(rows)), columns=None)
     return read
 
 

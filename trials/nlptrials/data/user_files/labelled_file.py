@@ -12,6 +12,7 @@ from nlptrials.data.examples import Examples, Hashes, Ints, Schema
 from nlptrials.data.user_files import columns
 from nlptrials.data.user_files.kinds import candidates
 from nlptrials.data.user_files.labelling import LabelCells, spelled
+from nlptrials.data.user_files.origins import with_origins
 from nlptrials.data.user_files.rows import no_rows, read_columns
 from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import UserError
@@ -53,6 +54,19 @@ def _groups(cells: LabelCells) -> Ints:
 
 def read_labelled(
     table: Table, keys: Reading, extras: Mapping[str, Column], pairs: bool | None = None
+) -> LabelledFile:
+    file = _read(table, keys, extras, pairs)
+    used = {
+        columns.find(table, column, key)
+        for key in ("text", "label")
+        for column in columns.flattened(file.schema.columns.get(key))
+    }
+    is_example = np.ones(len(file.examples), np.bool_) if file.has_label is None else file.has_label
+    return dataclasses.replace(file, examples=with_origins(file.examples, table, is_example, used))
+
+
+def _read(
+    table: Table, keys: Reading, extras: Mapping[str, Column], pairs: bool | None
 ) -> LabelledFile:
     if not table.sample:
         raise no_rows(table)

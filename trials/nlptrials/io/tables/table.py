@@ -56,10 +56,16 @@ class Table:
         self.remarks = Remarks()
         return self.read(self.remarks)
 
+    def number_of(self, index: int, line: int) -> int:
+        """The number in the file, from 0, of the row that `rows` gave at that index and line.
+
+        A skipped row takes a number.
+        """
+        return index + bisect.bisect(self.remarks.skipped, line)
+
     def numbered_rows(self) -> Iterator[tuple[int, list[Any]]]:
-        """Each row's number in the file, from 0, and its cells. A skipped row takes a number."""
         for index, (line, cells) in enumerate(self.rows()):
-            yield index + bisect.bisect(self.remarks.skipped, line), cells
+            yield self.number_of(index, line), cells
 
     @cached_property
     def sample(self) -> list[list[str]]:

@@ -10,7 +10,7 @@ from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
 from nlptrials.data.examples import Corpus, Ints, sampled_rows
 from nlptrials.data.user_files.kinds import reader_of
-from nlptrials.data.user_files.loading import in_test_share, open_train, read_train
+from nlptrials.data.user_files.loading import in_test_share, read_train
 from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
@@ -60,10 +60,8 @@ def _of_file(data: DataConfig, cache: Cache) -> AuditRows:
     console.say(*file.notes)
     console.warn(*file.warnings)
     train = file.examples
-    with open_train(data, cache) as table:
-        numbers = np.array([number for number, _ in table.numbered_rows()])
-    if file.has_label is not None:
-        numbers = numbers[file.has_label]
+    numbers = train.numbers
+    assert numbers is not None
     corpus = Corpus(file.schema, reader_of(file.schema.kind).metric(train.gold), train, train)
     return AuditRows(corpus, numbers, file.units(train.text_hashes()), in_test_share(file, data))
 

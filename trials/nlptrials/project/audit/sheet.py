@@ -13,10 +13,10 @@ from nlptrials.data.examples import TEXT_NAMES
 from nlptrials.data.user_files.columns import find_texts
 from nlptrials.data.user_files.loading import open_train
 from nlptrials.errors import UserError
-from nlptrials.inference.results import cell_format, sheet_writer, unused_names
+from nlptrials.inference.results import cell_format, sheet_writer
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Output
-from nlptrials.io.tables.cells import excerpt
+from nlptrials.io.tables.cells import excerpt, unused_names
 from nlptrials.io.tables.dialect import Dialect
 from nlptrials.io.tables.table import Remarks, Row, Table
 from nlptrials.io.tables.writers import could_run

@@ -48,6 +48,7 @@ def read_table(table: Table, keys: Reading, others: dict[str, list[int]]) -> Lab
         table.notes + [f"{table.source}: {note}" for note in notes],
         table.warnings(),
         together=Examples(examples.texts[1:]),
+        has_label=usable,
     )
 
 
