@@ -1,44 +1,202 @@
+"""No score, temperature or threshold rests on a row that the model has trained on."""
+
+import json
+import shutil
+from pathlib import Path
+
 import pytest
 
 import nlptrials
+from nlptrials import UserError
 from support.tiny import sample_rows, write_csv
 from support.training import LSTM, changed
 
 PROBE = {"probe": True, "epochs": 0}
 FOLDS = {"folds": 2, "validation": None}
+ROWS = sample_rows()[:200]
+
+
+def lines_of(run, name="predictions.jsonl"):
+    return [json.loads(line) for line in Path(run, name).read_text().splitlines()]
+
+
+def scored(run):
+    names = [
+        name for name in ("predictions.jsonl", "test_predictions.jsonl") if (run / name).exists()
+    ]
+    return {line["text"] for name in names for line in lines_of(run, name)}
+
+
+def texts(rows):
+    return {row["text"] for row in rows}
 
 
 @pytest.fixture
-def warned(config, tmp_path):
-    def run(name, rows, data=None, **settings):
-        file = write_csv(tmp_path / f"{name}.csv", sample_rows()[rows])
-        experiment = changed(config, {"train": file, "test": 0.2, **(data or {})}, **settings)
-        result = nlptrials.run(experiment, out=tmp_path / name)
-        return "".join(line for line in result["warnings"] if "seems to have trained" in line)
+def run(config, tmp_path):
+    def train(name, rows, data=None, **settings):
+        file = write_csv(tmp_path / f"{name}.csv", rows)
+        return nlptrials.run(
+            changed(config, {"train": file, **(data or {})}, **settings), out=tmp_path / name
+        )
 
-    return run
+    return train
+
+
+def as_released(run):
+    """A released model has no record of its texts."""
+    (run / "model/seen_texts.json").unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("data", [{"test": 0.3}, FOLDS], ids=["shares", "folds"])
+def test_retraining_from_a_copied_model_scores_only_the_new_rows(run, tmp_path, data):
+    run("april", ROWS[:100], FOLDS, **PROBE)
+    copy = shutil.copytree(tmp_path / "april/model", tmp_path / "copy")
+    shutil.rmtree(tmp_path / "april")
+    shouted = [row | {"text": f" {row['text'].upper()}"} for row in ROWS[:100]]
+    result = run("may", shouted + ROWS[100:], data, **PROBE, model_name_or_path=str(copy))
+    assert scored(tmp_path / "may") <= texts(ROWS[100:])
+    held_out = 0 if "folds" in data else len(scored(tmp_path / "may"))
+    assert result["rows"]["train"] == 200 - held_out and result["seen_rows"]["validation"] > 0
+    for page in ("model/README.md", "report.html"):
+        assert "are not scored, as the model has seen" in (tmp_path / "may" / page).read_text()
+
+
+def test_seen_rows_fit_no_temperature_or_threshold(run, tmp_path):
+    run("april", ROWS[:170], FOLDS, **PROBE)
+    settings = PROBE | {"model_name_or_path": str(tmp_path / "april"), "target_precision": 0.3}
+    result = run("may", ROWS, FOLDS, **settings | {"calibrate": True})
+    lines = lines_of(tmp_path / "may")
+    assert texts(lines) == texts(ROWS[170:]) and result["seen_rows"] == {"validation": 170}
+    assert sum(fold["rows"]["validation"] for fold in result["folds"]) == 30
+    assert all(fold["rows"]["train"] >= 170 for fold in result["folds"])
+    assert sum(point["rows"] for point in result["confidence"]["reliability"]) == 30
+
+
+def test_a_model_remembers_what_its_own_start_had_seen(run, tmp_path):
+    run("april", ROWS[:60], FOLDS, **PROBE)
+    run("may", ROWS[60:120], FOLDS, **PROBE, model_name_or_path=str(tmp_path / "april"))
+    shutil.rmtree(tmp_path / "april")
+    run("june", ROWS[:160], FOLDS, **PROBE, model_name_or_path=str(tmp_path / "may"))
+    assert scored(tmp_path / "june") == texts(ROWS[120:160])
 
 
 @pytest.mark.parametrize("data", [{}, FOLDS], ids=["share", "folds"])
-def test_a_grown_file_is_warned_of_and_new_rows_are_not(warned, tmp_path, data):
-    assert not warned("old", slice(60), data, **PROBE)
-    again = PROBE | {"model_name_or_path": str(tmp_path / "old")}
-    assert "other rows in data.test" in warned("grown", slice(100), data, **again)
-    assert not warned("new", slice(60, 120), data, **again)
+def test_too_few_new_rows_are_refused_and_a_fresh_start_works(run, tmp_path, data):
+    run("april", ROWS[:100], FOLDS, **PROBE)
+    with pytest.raises(UserError, match=r"too few.*remove hyperparameters\.model_name_or_path"):
+        run("may", ROWS[:104], data, **PROBE, model_name_or_path=str(tmp_path / "april"))
+    assert run("may", ROWS[:104], data, **PROBE)["status"] == "completed"
 
 
-def test_rows_that_are_divided_as_before_are_fair(warned, tmp_path):
-    warned("old", slice(60), **PROBE)
-    assert not warned("more", slice(60), **PROBE, model_name_or_path=str(tmp_path / "old/model"))
+def test_rows_that_are_divided_as_before_stay_as_they_were(run, tmp_path):
+    run("april", ROWS[:80], {"test": 0.2}, **PROBE)
+    again = run(
+        "may", ROWS[:80], {"test": 0.2}, **PROBE, model_name_or_path=str(tmp_path / "april")
+    )
+    assert scored(tmp_path / "may") == scored(tmp_path / "april") and "seen_rows" not in again
 
 
-def test_a_teacher_with_folds_has_seen_its_students_validation_rows(warned, tmp_path):
-    warned("old", slice(60), FOLDS, **PROBE)
-    found = warned("small", slice(60), teacher=str(tmp_path / "old"), **LSTM)
-    assert "of the validation rows" in found and "Go by the test score" in found
+def test_a_search_of_starting_models_ranks_them_on_rows_that_none_has_seen(config, run, tmp_path):
+    run("april", ROWS[:100], FOLDS, **PROBE)
+    fresh = config["hyperparameters"]["model_name_or_path"]
+    models = {"type": "categorical", "vals": [fresh, str(tmp_path / "april")]}
+    config["searcher"] = {"name": "grid"}
+    run("may", ROWS, FOLDS, **PROBE, model_name_or_path=models)
+    for trial in ("1", "2"):
+        assert scored(tmp_path / "may/trials" / trial) == texts(ROWS[100:])
 
 
-def test_an_earlier_runs_damaged_predictions_fail_nothing(warned, tmp_path):
-    warned("old", slice(60), **PROBE)
-    (tmp_path / "old/predictions.jsonl").write_text("{")
-    assert not warned("grown", slice(100), **PROBE, model_name_or_path=str(tmp_path / "old"))
+def test_a_student_with_folds_is_scored_only_where_its_teacher_held_out(run, tmp_path):
+    run("teacher", ROWS[:100], {"validation": 0.3}, **PROBE)
+    result = run("student", ROWS[:100], FOLDS, teacher=str(tmp_path / "teacher"), **LSTM)
+    held_out = lines_of(tmp_path / "teacher")
+    assert scored(tmp_path / "student") == texts(held_out)
+    right = sum(line["label"] == line["gold"] for line in held_out) / len(held_out)
+    assert result["distillation"]["teacher"]["metrics"]["accuracy"] == pytest.approx(right)
+
+
+def test_a_teacher_that_saw_all_but_its_test_rows_shares_those_out(run, tmp_path, cli):
+    run("teacher", ROWS[:100], FOLDS | {"test": 0.3}, **PROBE)
+    settings = LSTM | {"teacher": str(tmp_path / "teacher")}
+    with pytest.raises(UserError, match="The teacher has trained on 70 of the 70"):
+        run("student", ROWS[:100], FOLDS | {"test": 0.3}, **settings)
+    result = run("student", ROWS[:100], {"test": 0.3, "validation": None}, **settings)
+    tested = texts(lines_of(tmp_path / "teacher", "test_predictions.jsonl"))
+    assert scored(tmp_path / "student") == tested
+    assert (result["rows"]["validation"], result["rows"]["test"]) == (15, 15)
+    compared = cli("compare", tmp_path / "teacher", tmp_path / "student", "--json").json
+    assert (compared["scored_on"], compared["rows"]) == ("test", 15)
+
+
+def test_held_out_files_lose_the_rows_that_the_train_file_has(run, tmp_path):
+    files = {
+        "validation": write_csv(tmp_path / "validation.csv", ROWS[50:90]),
+        "test": write_csv(tmp_path / "test.csv", ROWS[55:65] + ROWS[85:110]),
+    }
+    result = run("run", ROWS[:60], files, **PROBE)
+    assert texts(lines_of(tmp_path / "run")) == texts(ROWS[60:90])
+    assert texts(lines_of(tmp_path / "run", "test_predictions.jsonl")) == texts(ROWS[90:110])
+    assert result["seen_rows"] == {"validation": 10, "test": 15}
+    own = {"validation": str(tmp_path / "run.csv")}
+    with pytest.raises(UserError, match="Every validation row is also in train"):
+        run("same", ROWS[:60], own, **PROBE)
+    purposely = run("same", ROWS[:60], own | {"include_seen": True}, **PROBE)
+    assert purposely["rows"]["validation"] == 60
+
+
+def test_evaluate_on_the_training_file_gives_the_held_out_score(run, tmp_path, cli):
+    result = run("run", ROWS[:100], **PROBE)
+    command = ("evaluate", tmp_path / "run", "--data", tmp_path / "run.csv", "--json")
+    said = cli(*command)
+    assert (said.json["rows"], said.json["seen_rows"]) == (20, 80) and "80 row(s)" in said.err
+    assert said.json["metrics"]["accuracy"] == result["metrics"]["accuracy"]
+    assert cli(*command, "--include-seen").json["rows"] == 100
+
+
+def test_compare_leaves_out_the_rows_that_either_model_has_seen(run, tmp_path, cli):
+    run("one", ROWS[:60], FOLDS, **PROBE)
+    run("other", ROWS[40:100], FOLDS, **PROBE)
+    command = ("compare", tmp_path / "one", tmp_path / "other", "--json", "--data")
+    found = cli(*command, write_csv(tmp_path / "all.csv", ROWS[:130])).json
+    assert (found["rows"], found["seen_rows"]) == (30, 100)
+    refused = cli(*command, tmp_path / "one.csv")
+    assert refused.code == 2 and "--include-seen" in refused.err
+    assert cli(*command, tmp_path / "one.csv", "--include-seen").json["rows"] == 60
+
+
+def test_an_export_knows_its_training_file_and_nothing_of_other_rows(run, tmp_path, cli):
+    run("run", ROWS[:60], FOLDS, **PROBE)
+    export = ("export", tmp_path / "run", "--format", "onnx", "--out", tmp_path / "onnx")
+    moved = (tmp_path / "run.csv").rename(tmp_path / "moved.csv")
+    assert cli(*export, "--data", moved).code == 2 and cli(*export).code == 0
+    refused = cli("evaluate", tmp_path / "onnx", "--data", moved)
+    assert refused.code == 2 and "was trained on" in refused.err
+    other = write_csv(tmp_path / "other.csv", ROWS[50:70])
+    assert cli("evaluate", tmp_path / "onnx", "--data", other, "--json").json["seen_unknown"]
+
+
+@pytest.mark.parametrize("data", [{"test": 0.2}, FOLDS], ids=["shares", "folds"])
+@pytest.mark.parametrize("rows_now", [60, 90], ids=["same file", "grown file"])
+def test_a_released_models_run_folder_tells_what_it_saw(run, tmp_path, cli, data, rows_now):
+    trained = run("april", ROWS[:60], data, **PROBE)["rows"]["train"]
+    as_released(tmp_path / "april")
+    write_csv(tmp_path / "april.csv", ROWS[:rows_now])
+    file = write_csv(tmp_path / "all.csv", ROWS[:100])
+    found = cli("evaluate", tmp_path / "april", "--data", file, "--json").json
+    assert found["seen_rows"] == trained and "seen_unknown" not in found
+
+
+def test_a_released_model_without_its_run_is_said_to_be_unknown(run, tmp_path, cli):
+    run("april", ROWS[:60], **PROBE)
+    as_released(tmp_path / "april")
+    copy = shutil.copytree(tmp_path / "april/model", tmp_path / "copy")
+    (tmp_path / "april.csv").unlink()
+    file = write_csv(tmp_path / "all.csv", ROWS[:100])
+    for model in (copy, tmp_path / "april"):
+        said = cli("evaluate", model, "--data", file, "--json")
+        assert said.json["seen_unknown"] and "it is unknown" in said.err
+    result = run("may", ROWS[:100], **PROBE, model_name_or_path=str(copy))
+    assert result["seen_unknown"] and any("it is unknown" in line for line in result["warnings"])
+    assert "it is unknown" in (tmp_path / "may/model/README.md").read_text()
+    later = cli("evaluate", tmp_path / "may", "--data", file, "--json").json
+    assert later["seen_unknown"] and later["seen_rows"] == 80

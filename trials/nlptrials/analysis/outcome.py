@@ -9,7 +9,6 @@ from typing import Any
 from nlptrials import console
 from nlptrials.analysis.baselines import score_baselines
 from nlptrials.analysis.intervals import intervals
-from nlptrials.analysis.seen_rows import seen_rows_warnings
 from nlptrials.analysis.teacher import side_by_side
 from nlptrials.analysis.trust import confidence_figures, trust_warnings
 from nlptrials.config.searcher import beats
@@ -68,7 +67,6 @@ def add_extras(
         *_one_answer(folder.predictions, plan.task, result),
         *_unbeaten(result),
         *trust_warnings(result.confidence, result.headline_split),
-        *seen_rows_warnings(plan),
     ]
     return replace(result, warnings=warnings)
 

@@ -39,6 +39,7 @@ def command(
     data: options.Data = None,
     margin: Margin = None,
     split: Split = None,
+    include_seen: options.IncludeSeen = False,
     device: options.Device = "auto",
     trust: options.Trust = False,
     plugin: options.Plugins = None,
@@ -58,10 +59,12 @@ def command(
     else:
         from nlptrials.analysis.compare.models import score_models
         from nlptrials.inference.predictor import load
+        from nlptrials.runs.seen import seen_for_scoring
 
         keys = options.data_keys(overrides)
         models = [(name, load(name, device, trust=trust)) for name in names]
-        comparison = score_models(models, data, keys, metric)
+        seen = {} if include_seen else seen_for_scoring(names, data)
+        comparison = score_models(models, data, keys, metric, seen)
     found = compare(comparison, metric, margin)
     if as_json:
         print_json(found)

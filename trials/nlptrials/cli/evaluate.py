@@ -2,7 +2,7 @@
 
 import functools
 
-from nlptrials import plugins
+from nlptrials import console, plugins
 from nlptrials.cli import options
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import UserError
@@ -15,6 +15,7 @@ def command(
     task: options.Task = None,
     data: options.Data = None,
     limit: options.Limit = None,
+    include_seen: options.IncludeSeen = False,
     device: options.Device = "auto",
     precision: options.Precision = None,
     trust: options.Trust = False,
@@ -29,10 +30,13 @@ def command(
     from nlptrials.analysis.trust import evaluate
     from nlptrials.inference.evaluation import read_evaluation_set
     from nlptrials.inference.predictor import load
+    from nlptrials.runs.seen import seen_for_scoring
 
     predictor = functools.cache(lambda: load(model, device, precision=precision, trust=trust))
-    evaluation = read_evaluation_set(task, data, settings, limit, predictor)
-    found = evaluate(predictor(), evaluation)
+    seen = {} if include_seen else seen_for_scoring([model], data)
+    evaluation = read_evaluation_set(task, data, settings, limit, predictor, seen)
+    found = evaluate(predictor(), evaluation) | evaluation.seen.to_json()
+    console.warn(*evaluation.seen.warnings())
     if json:
         print_json(found)
         return

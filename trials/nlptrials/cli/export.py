@@ -6,8 +6,18 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from nlptrials import plugins
-from nlptrials.cli.options import Data, Json, Limit, Model, Overrides, Plugins, Task, data_keys
+from nlptrials import console, plugins
+from nlptrials.cli.options import (
+    Data,
+    IncludeSeen,
+    Json,
+    Limit,
+    Model,
+    Overrides,
+    Plugins,
+    Task,
+    data_keys,
+)
 from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import UserError
 
@@ -29,6 +39,7 @@ def command(
     task: Task = None,
     data: Data = None,
     limit: Limit = None,
+    include_seen: IncludeSeen = False,
     device: Annotated[str, Option(metavar="D", help="Where a torch format will run.")] = "cpu",
     plugin: Plugins = None,
     json: Json = False,
@@ -41,11 +52,16 @@ def command(
     plugins.load(plugin or ())
     from nlptrials.inference.evaluation import read_evaluation_set
     from nlptrials.inference.export import ExportRequest, export
+    from nlptrials.runs.seen import seen_for_scoring
 
     request = ExportRequest(model, form, out, precision, remove_padding, device)
     request.check()
     source = functools.cache(request.open)
-    evaluation = read_evaluation_set(task, data, settings, limit, source) if scored else None
+    evaluation = None
+    if scored:
+        seen = {} if include_seen else seen_for_scoring([model], data)
+        evaluation = read_evaluation_set(task, data, settings, limit, source, seen)
+        console.warn(*evaluation.seen.warnings())
     (print_json if json else _show)(export(request, source(), evaluation))
 
 

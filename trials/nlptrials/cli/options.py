@@ -31,6 +31,9 @@ Limit = Annotated[
 Trust = Annotated[
     bool, Option("--trust", help="Open a TorchScript or pt2 export, which is a program.")
 ]
+IncludeSeen = Annotated[
+    bool, Option("--include-seen", help="Also score the rows that a model has trained on.")
+]
 Plugins = Annotated[
     list[str] | None,
     Option("--plugin", metavar="FILE", help="A plug-in's .py file or module. Repeat it for more."),

@@ -132,6 +132,7 @@ class DataConfig(Reading):
     time_format: str | None = None
 
     folds: Annotated[int, Field(ge=2)] | Literal["auto", False] | None = None
+    include_seen: bool | None = None
 
     unlabeled: str | None = None
     unlabeled_sentences: bool | None = None

@@ -53,6 +53,8 @@ class Experiment:
     document: Document  # As written, with overrides applied and paths resolved.
     objects: tuple[Any, ...] = ()  # The classes and functions that it held in place of names.
     searched: frozenset[str] = frozenset()  # The names of the ranges. A trial keeps them.
+    # The choices of those that name models. A trial keeps these too.
+    searched_models: Mapping[str, list[Any]] = dataclasses.field(default_factory=dict)
 
     def trial(self, values: Mapping[str, Any]) -> "Experiment":
         """One trial of a search. It keeps the searcher, whose length and rungs still apply."""
@@ -151,6 +153,7 @@ def parse_experiment(
         harness=_harness(document),
         document={**document, "data": data, "hyperparameters": settings},
         searched=frozenset(space),
+        searched_models=_models_in(settings),
     )
 
 
@@ -159,7 +162,14 @@ def parse_trial(config: Mapping[str, Any], values: Mapping[str, Any]) -> Experim
     written = _section(config, "hyperparameters")
     ranges = {name for name, setting in written.items() if _is_range(setting)}
     experiment = parse_experiment({**config, "hyperparameters": values}, one_trial=True)
-    return dataclasses.replace(experiment, searched=frozenset(ranges))
+    return dataclasses.replace(
+        experiment, searched=frozenset(ranges), searched_models=_models_in(written)
+    )
+
+
+def _models_in(settings: Document) -> dict[str, list[Any]]:
+    ranges = {key: settings[key] for key in MODEL_KEYS if _is_range(settings.get(key))}
+    return {key: list(setting.get("vals") or ()) for key, setting in ranges.items()}
 
 
 def _is_range(setting: Any) -> bool:

@@ -3,12 +3,16 @@
 import dataclasses
 from collections.abc import Callable
 
+import numpy as np
+
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks.load import divide_benchmark, read_benchmark
 from nlptrials.data.benchmarks.sources import edition_of
 from nlptrials.data.examples import Corpus, Examples, Schema, sampled_rows
-from nlptrials.data.plugged import as_files
+from nlptrials.data.plugged import as_files, is_plugged
+from nlptrials.data.seen import Seen
 from nlptrials.data.unlabeled import load_unlabeled
+from nlptrials.data.unseen import Earlier, without_seen
 from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.data.user_files.labelled_file import LabelledFile
 from nlptrials.data.user_files.loading import read_train, split_corpus
@@ -22,11 +26,23 @@ class Dataset:
     schema: Schema
     metric: str
     rows: Examples
-    divide: Callable[[DataConfig], Corpus]
+    divide: Callable[[DataConfig, Earlier], Corpus]
 
 
 def load_corpus(data: DataConfig, cache: Cache) -> Corpus:
-    return read_dataset(data, cache).divide(data)
+    return read_dataset(data, cache).divide(data, Earlier())
+
+
+def trained_texts(corpus: Corpus, data: DataConfig) -> Seen:
+    """A benchmark's dev set repeats a few. It is scored whole, as published scores are."""
+    hashes = corpus.train.text_hashes()
+    if corpus.unlabeled is not None:
+        hashes = np.concatenate([hashes, corpus.unlabeled.text_hashes()])
+    if data.task and not is_plugged(data.task):
+        held_out = [rows for name, rows in corpus.splits().items() if name != "train"]
+        for rows in (*held_out, *corpus.also_validation.values(), *corpus.also_test.values()):
+            hashes = np.setdiff1d(hashes, rows.text_hashes())
+    return Seen(hashes)
 
 
 def read_dataset(data: DataConfig, cache: Cache) -> Dataset:
@@ -36,23 +52,24 @@ def read_dataset(data: DataConfig, cache: Cache) -> Dataset:
     edition = edition_of(data, cache)
     whole = read_benchmark(edition)
 
-    def divide(data: DataConfig) -> Corpus:
-        return _completed(divide_benchmark(edition, whole, data), data, cache)
+    def divide(data: DataConfig, earlier: Earlier) -> Corpus:
+        return _completed(divide_benchmark(edition, whole, data, earlier), data, cache, earlier)
 
     return Dataset(whole.schema, whole.metric, whole.train, divide)
 
 
 def dataset_of(file: LabelledFile, cache: Cache) -> Dataset:
-    def divide(data: DataConfig) -> Corpus:
+    def divide(data: DataConfig, earlier: Earlier) -> Corpus:
         data = as_files(data)
-        return _completed(split_corpus(file, data, cache), data, cache)
+        return _completed(split_corpus(file, data, cache, earlier), data, cache, earlier)
 
     metric = reader_of(file.schema.kind).metric(file.examples.gold)
     return Dataset(file.schema, metric, file.examples, divide)
 
 
-def _completed(corpus: Corpus, data: DataConfig, cache: Cache) -> Corpus:
-    """With the unlabelled rows, and no more of the others than the limits allow."""
+def _completed(corpus: Corpus, data: DataConfig, cache: Cache, earlier: Earlier) -> Corpus:
+    """With the unlabelled rows, and of the others only those that may be used."""
+    corpus = without_seen(corpus, earlier)
     if data.unlabeled:
         unlabeled, notes = load_unlabeled(data, corpus, cache)
         corpus = dataclasses.replace(corpus, unlabeled=unlabeled, notes=[*corpus.notes, *notes])

@@ -224,6 +224,8 @@ class Corpus:
     warnings: Sequence[str] = ()
     # With folds, `validation` is not held out: it is the training rows that some fold scores.
     folds: Folds | None = None
+    # By split, how many rows are not scored because this model, or an earlier one, trains on them.
+    seen_rows: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def say_remarks(self) -> None:
         console.say(*self.notes)

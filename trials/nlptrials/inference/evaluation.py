@@ -1,8 +1,13 @@
 """Scores a model on a benchmark's dev set or on the user's labelled file."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from nlptrials.config.data import DataConfig, Reading, read_as
 from nlptrials.data.benchmarks import load_dev
@@ -10,6 +15,7 @@ from nlptrials.data.corpus import load_corpus
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import match_labels
 from nlptrials.data.plugged import is_plugged
+from nlptrials.data.seen import Seen, unknown_line
 from nlptrials.data.user_files import load_scored
 from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
 from nlptrials.errors import UserError
@@ -19,12 +25,44 @@ from nlptrials.tasks.base import joined_metrics
 
 
 @dataclasses.dataclass(frozen=True)
+class SeenRows:
+    """The rows that were left out of a score, as a model has trained on them."""
+
+    count: int = 0
+    unknown: Sequence[str] = ()  # The models that may have seen others.
+
+    @classmethod
+    def of(cls, is_seen: NDArray[np.bool_], models: Mapping[str, Seen]) -> Self:
+        """`is_seen` has an entry for each row. It is an error if none is left."""
+        if is_seen.all():
+            raise UserError(
+                f"{' or '.join(models)} has trained on every one of these rows, so a score would "
+                "flatter it. Name a file of other rows. To score them on purpose, add "
+                "--include-seen."
+            )
+        return cls(int(is_seen.sum()), [name for name in models if not models[name].complete])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"seen_rows": self.count, **({"seen_unknown": True} if self.unknown else {})}
+
+    def warnings(self) -> list[str]:
+        lines = [unknown_line(model) for model in self.unknown]
+        if self.count:
+            lines.append(
+                f"{self.count:,} row(s) are left out, as they were trained on. To score them on "
+                "purpose, add --include-seen."
+            )
+        return lines
+
+
+@dataclasses.dataclass(frozen=True)
 class EvaluationSet:
     """Labelled rows. The main split has the key ""."""
 
     schema: Schema
     splits: Mapping[str, Examples]
     out_of_scope: Examples | None = None
+    seen: SeenRows = dataclasses.field(default_factory=SeenRows)
 
     def metrics(self, predictor: Predictor) -> dict[str, float]:
         scored = {name: predictor.score(rows, self.schema) for name, rows in self.splits.items()}
@@ -37,8 +75,12 @@ def read_evaluation_set(
     settings: Mapping[str, Any],
     limit: int | None,
     model: Callable[[], Predictor],
+    seen_by: Mapping[str, Seen],
 ) -> EvaluationSet:
-    """`settings` are `data` keys. Only a file needs the model, which remembers its columns."""
+    """`settings` are `data` keys. Only a file needs the model, which remembers its columns.
+
+    `seen_by` gives, by the model's name, the texts to leave out.
+    """
     cache, outside = Cache.open(), None
     if file is not None:
         schema, examples = load_scored(file, model().schema, cache, settings)
@@ -55,8 +97,12 @@ def read_evaluation_set(
         schema, splits = corpus.schema, {"": corpus.validation}
     else:
         schema, splits = load_dev(DataConfig.parse("data", {**settings, "task": task}), cache)
-    splits = {name: rows.head(limit) for name, rows in splits.items()}
-    return EvaluationSet(schema, splits, outside and outside.head(limit))
+    seen = functools.reduce(operator.or_, seen_by.values(), Seen())
+    is_seen = {name: seen.among(rows) for name, rows in splits.items()}
+    left_out = SeenRows.of(is_seen[""], seen_by)
+    splits = {name: rows.where(~is_seen[name]).head(limit) for name, rows in splits.items()}
+    splits = {name: rows for name, rows in splits.items() if len(rows)}
+    return EvaluationSet(schema, splits, outside and outside.head(limit), left_out)
 
 
 def _check_labels(model: Schema, file: Schema) -> None:

@@ -1,8 +1,10 @@
 """A model folder's README. It gives only code that works for that kind of model."""
 
 import json
+import re
 import textwrap
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from nlptrials.config.hyperparameters import Hyperparameters
@@ -30,13 +32,25 @@ def model_card(
         "Hyperparameters": _json(settings.model_dump(exclude_none=True)),
     }
     head = f"---\n{tag}\n---\n\n# A model trained with nlptrials\n"
-    return head + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())
+    card = head + "".join(f"\n## {title}\n\n{text}\n" for title, text in sections.items())
+    return without_paths(card)
+
+
+def without_paths(card: str) -> str:
+    """A card is shared, so each path among its hyperparameters is cut to its last name."""
+    section = card.partition("\n## Hyperparameters\n")[2].partition("\n## ")[0]
+    for quoted in re.findall(r'"/(?:[^"\\]|\\.)+"', section):
+        path = json.loads(quoted)
+        name = PurePath(path).name
+        card = card.replace(quoted, json.dumps(name, ensure_ascii=False))
+        card = card.replace(repr(path), repr(name))
+    return card
 
 
 def _code(schema: Schema, settings: Hyperparameters) -> str:
     lines = ["import nlptrials", ""]
     if settings.plugins:
-        lines.append(f"plugins = {settings.plugins!r}  # As they were named in training.")
+        lines.append(f"plugins = {settings.plugins!r}  # Copy any of these files here.")
     lines.append(f'model = nlptrials.load("."{", plugins=plugins" if settings.plugins else ""})')
     lines.append(f"print(model.predict({PAIRS if schema.pairs else TEXTS}))")
     return "\n".join(lines)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from nlptrials import plugins
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Schema
+from nlptrials.data.seen import SEEN_FILE
 from nlptrials.errors import UserError
 from nlptrials.files import naming, read_record, write_record
 from nlptrials.io.cache import Cache
@@ -83,6 +84,7 @@ def files_of(folder: Path, weights: bool = True) -> list[Path]:
     names = [
         *model_files(folder, weights),
         RECORD,
+        SEEN_FILE,
         *[HEAD_FILE, MANIFEST, *FILES.values()] * weights,
     ]
     return [folder / name for name in names if (folder / name).is_file()]

@@ -53,7 +53,7 @@ def check(experiment: Experiment) -> dict[str, Any]:
         "empty_texts": sum(int(rows.blank().sum()) for rows in splits.values()),
         "duplicates": found.duplicates,
         "conflicts": found.conflicts,
-        "overlap": found.overlap,
+        "overlap": found.overlap + sum(corpus.seen_rows.values()),
         "preview": list(corpus.preview),
         "notes": [*corpus.notes, *plan.notes],
         "warnings": warnings + _token_warnings(plan, lengths, truncated),

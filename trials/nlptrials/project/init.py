@@ -25,6 +25,7 @@ from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.sources import STDIN, display_name
 from nlptrials.project.commented import commented
+from nlptrials.recipe.earlier import earlier_models
 from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.resolve import resolve
 from nlptrials.recipe.split import divide
@@ -182,7 +183,9 @@ def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) 
         console.say(*recipe.notes)
         console.warn(*recipe.warnings)
     if dataset and experiment.data.train:
-        divided, corpus = divide(experiment, dataset, folds)
+        weights = None if start.family.new else start.name
+        earlier = earlier_models(experiment, weights, Cache.open(experiment.data.cache))
+        divided, corpus = divide(experiment, dataset, folds, earlier)
         corpus.say_remarks()
         key = "folds" if corpus.folds else "validation"
         if f"data.{key}" not in draft.settings:

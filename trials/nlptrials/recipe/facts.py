@@ -23,8 +23,6 @@ from nlptrials.models.spec import FamilySpec, family_of
 from nlptrials.models.words import read_tokenizer
 from nlptrials.recipe.language import is_english
 from nlptrials.recipe.lengths import count_tokens, sample_texts
-from nlptrials.runs.folder import RunFolder
-from nlptrials.runs.layout import run_of
 from nlptrials.tasks import Task, task_for
 
 
@@ -38,7 +36,6 @@ class DataFacts:
     imbalanced: bool
     texts: list[tuple[str, ...]]  # A sample. Empty for a benchmark.
     is_benchmark: bool = False
-    teacher_had_folds: bool | None = None  # None unless the teacher is a run.
 
     @classmethod
     def of(cls, dataset: Dataset, experiment: Experiment) -> Self:
@@ -66,7 +63,6 @@ class DataFacts:
             imbalanced=metric == "f1_macro",
             texts=[] if data.task else texts,
             is_benchmark=data.task is not None,
-            teacher_had_folds=_had_folds(experiment.hyperparameters.teacher),
         )
 
     @functools.cached_property
@@ -78,12 +74,6 @@ class DataFacts:
 def _rows_in(split: float | str | None, total: int) -> int:
     """How many of the train file's rows a split takes. A file of its own takes none."""
     return round(split * total) if isinstance(split, float) else 0
-
-
-def _had_folds(teacher: str | None) -> bool | None:
-    run = run_of(teacher) if teacher else None
-    result = RunFolder(run).result() if run else None
-    return bool(result.folds) if result else None
 
 
 @dataclasses.dataclass(frozen=True)

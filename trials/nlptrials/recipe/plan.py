@@ -8,14 +8,17 @@ from collections.abc import Callable, Mapping
 from nlptrials import console, plugins
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.corpus import Dataset, read_dataset
+from nlptrials.data.corpus import Dataset, read_dataset, trained_texts
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.seen import Seen
 from nlptrials.distillation.setup import Distillation
+from nlptrials.inference.protected import DataFile, describe_data
 from nlptrials.io.cache import Cache
 from nlptrials.models.folder import digest_of, find_tokenizer
 from nlptrials.models.source import NewModel, Source
 from nlptrials.recipe.checks import check_settings, load_plugins
+from nlptrials.recipe.earlier import earlier_models, inherited
 from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.metric import choose_metric
 from nlptrials.recipe.resolve import resolve
@@ -62,6 +65,21 @@ class Plan:
         if self.settings.plugged_trial or self.settings.lora_rank:
             return False
         return self.schedule.schedule_steps == 0 and self.picks_step and bool(self.validation)
+
+    @functools.cached_property
+    def inherited(self) -> Seen:
+        """The texts that its starting model and its teacher have seen."""
+        start = None if self.start.is_new(self.named) else self.start.name
+        return inherited(start, self.settings.teacher, self.cache)
+
+    @functools.cached_property
+    def seen(self) -> Seen:
+        """The texts that its model has seen, once it is trained."""
+        return self.inherited | trained_texts(self.corpus, self.experiment.data)
+
+    @functools.cached_property
+    def data_files(self) -> list[DataFile]:
+        return describe_data(self.experiment.data)
 
     def say_remarks(self) -> None:
         """Of the settings. The corpus has remarks of its own."""
@@ -115,7 +133,8 @@ def prepare(
 
     recipe = resolve(experiment, model, data, one_model)
     settled = dataclasses.replace(experiment, hyperparameters=recipe.settings)
-    settled, corpus = divide(settled, dataset, recipe.folds)
+    earlier = earlier_models(experiment, None if start.is_new(named) else start.name, cache)
+    settled, corpus = divide(settled, dataset, recipe.folds, earlier)
     if named and not start.is_new(named) and recipe.settings.prefix is not None:
         named.set_prefix(recipe.settings.prefix)
     plan = _plan(settled, _with_task_settings(corpus, recipe.settings), start, named, cache)

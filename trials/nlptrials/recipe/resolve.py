@@ -359,10 +359,9 @@ def _choose_folds(
     wants_validation = keys.validation or keys.holdout or keys.max_validation_rows
     if wants_validation or one_model or experiment.searcher.name == "adaptive_asha":
         return 0
-    # A student is scored as its teacher was. Any other rows are ones that the teacher trained on.
-    if data.teacher_had_folds is False:
+    if settings.teacher:  # It has seen the training rows, so folds would have few to score.
         return 0
-    needs_every_row = data.teacher_had_folds or (settings.probe and _has_scarce_labels(data))
+    needs_every_row = settings.probe and _has_scarce_labels(data)
     if keys.folds == "auto" or (needs_every_row and keys.train is not None):
         return TRAINED_FOLDS if fine_tunes else PROBE_FOLDS
     return 0

@@ -41,7 +41,7 @@ class Identity:
 def defaulted_keys(experiment: Experiment) -> tuple[str, ...]:
     given = experiment.hyperparameters.given()
     keys = [f"hyperparameters.{key}" for key in Hyperparameters.model_fields if key not in given]
-    for key in ("folds", "validation"):
+    for key in ("folds", "validation", "include_seen"):
         if getattr(experiment.data, key) in (None, "auto"):
             keys.append(f"data.{key}")
     return tuple(keys)

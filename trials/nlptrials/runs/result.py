@@ -29,6 +29,8 @@ class Result:
     metrics: dict[str, float] = field(default_factory=dict)
     history: list[dict[str, Any]] | None = None
     rows: dict[str, int] = field(default_factory=dict)
+    seen_rows: dict[str, int] | None = None
+    seen_unknown: bool | None = None
     hyperparameters: dict[str, Any] = field(default_factory=dict)
     train_seconds: float = 0.0
     rows_per_second: float | None = None

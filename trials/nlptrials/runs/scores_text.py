@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from nlptrials.data.seen import unknown_line
 from nlptrials.files import write_text
 from nlptrials.runs.result import Result
 
@@ -14,6 +15,22 @@ CARD_HEADING = "\n## How far to trust it\n"
 
 def interval_text(ends: Sequence[float] | None) -> str | None:
     return " to ".join(f"{x:.4f}" if abs(x) < 1e4 else f"{x:.4g}" for x in ends) if ends else None
+
+
+def seen_rows_line(counts: Mapping[str, int], has_folds: bool) -> str:
+    """`counts` are result.json's `seen_rows`."""
+    names = {"validation": "training"} if has_folds else {}
+    parts = [f"{count:,} {names.get(split, split)}" for split, count in counts.items()]
+    return f"{' and '.join(parts)} row(s) are not scored, as the model has seen their texts."
+
+
+def seen_lines(result: Result) -> list[str]:
+    lines = []
+    if result.seen_rows:
+        lines.append(seen_rows_line(result.seen_rows, bool(result.folds)))
+    if result.seen_unknown:
+        lines.append(unknown_line("A model that this one started from, or learnt from,"))
+    return lines
 
 
 def confidence_lines(figures: Mapping[str, Any] | None, split: str) -> list[str]:
@@ -75,6 +92,7 @@ def add_to_card(model: Path, result: Result) -> None:
             _block("\n".join(table)),
         ]
     parts += confidence_lines(result.confidence, result.headline_split)
+    parts += seen_lines(result)
     before = card.read_text(encoding="utf-8").partition(CARD_HEADING)[0]
     write_text(card, before + CARD_HEADING + "".join(f"\n{part}\n" for part in parts))
 

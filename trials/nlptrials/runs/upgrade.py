@@ -13,7 +13,7 @@ from nlptrials.runs import layout
 
 # An earlier run began when these had other defaults.
 FORMERLY_DEFAULTED = (
-    *("data.folds", "data.validation"),
+    *("data.folds", "data.validation", "data.include_seen"),
     *(
         f"hyperparameters.{key}"
         for key in (
@@ -46,7 +46,7 @@ def upgrade(mark: Mapping[str, Any], experiment: Document) -> tuple[list[str], D
 
 def upgrade_experiment(experiment: Document) -> Document:
     """An earlier release wrote out every default but those that were off."""
-    data = {"folds": False} | _without_nulls(experiment.get("data"))
+    data = {"folds": False, "include_seen": True} | _without_nulls(experiment.get("data"))
     if "train" in data and not data["folds"]:
         data.setdefault("validation", FORMER_VALIDATION)
     settings = upgrade_settings(_without_nulls(experiment.get("hyperparameters")))

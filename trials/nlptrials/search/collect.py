@@ -138,7 +138,11 @@ def _plan(experiment: Experiment, checkpoint: Path) -> Plan:
     saved = saved_config(checkpoint)
     if "folds" not in saved["data"]:  # Today's trials write that they have none.
         saved = upgrade_experiment(saved)
-    chosen = ("data.validation", *(f"hyperparameters.{key}" for key in CHOSEN_KEYS))
+    chosen = (
+        "data.validation",
+        "data.include_seen",
+        *(f"hyperparameters.{key}" for key in CHOSEN_KEYS),
+    )
     stored = Identity(parse_stored(saved, experiment), {}, chosen)
     try:
         return prepare(with_earlier_defaults(experiment, stored), one_model=True)
@@ -166,6 +170,8 @@ def _unpack(job: Job, plan: Plan, trial: Trial, checkpoint: Path, keep_model: bo
         replace(
             result,
             rows=plan.corpus.rows(),
+            seen_rows=dict(plan.corpus.seen_rows) or None,
+            seen_unknown=None if plan.inherited.complete else True,
             hyperparameters=plan.settings.model_dump(exclude_none=True),
             schema=plan.corpus.schema.to_json(),
             digests=ours,

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from nlptrials import console
 from nlptrials.data.decision import Decision
+from nlptrials.data.seen import SEEN_FILE
 from nlptrials.errors import UserError
 from nlptrials.files import link_or_copy, replacing
-from nlptrials.inference.protected import data_files, save_data_files
+from nlptrials.inference.protected import DATA_FILES, save_data_files
 from nlptrials.models.base import TextModel
 from nlptrials.models.folder import save_model
 from nlptrials.recipe.plan import Plan
@@ -29,7 +30,8 @@ def save_trained(
     schema = plan.task.with_decision(decision).schema
     base_digest = plan.digests().get("starting model") if plan.settings.lora_rank else None
     save_model(folder, model, schema, plan.settings, metrics, base_digest)
-    save_data_files(folder, data_files(plan.experiment.data))
+    save_data_files(folder, plan.data_files)
+    plan.seen.write(folder)
 
 
 def publish_model(checkpoint: Path, folder: RunFolder, plan: Plan) -> None:
@@ -39,6 +41,9 @@ def publish_model(checkpoint: Path, folder: RunFolder, plan: Plan) -> None:
             from nlptrials.models.merge import merge
 
             merge(saved, draft, plan.cache)
+            for name in (DATA_FILES, SEEN_FILE):
+                if (saved / name).is_file():
+                    shutil.copy(saved / name, draft)
         else:
             shutil.copytree(saved, draft, copy_function=_link_weights)
 

@@ -28,6 +28,8 @@ def summarise(plan: Plan, history: History, compute: dict[str, Any] | None = Non
         metrics=history.metrics_at(history.best_step),
         history=history.validations,
         rows=plan.corpus.rows(),
+        seen_rows=dict(plan.corpus.seen_rows) or None,
+        seen_unknown=None if plan.inherited.complete else True,
         hyperparameters=plan.settings.model_dump(exclude_none=True),
         train_seconds=history.seconds,
         rows_per_second=history.rows / history.step_seconds if history.steps else None,

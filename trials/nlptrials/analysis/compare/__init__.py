@@ -57,6 +57,7 @@ def compare(
     return {
         "metric": metric,
         "rows": len(rows),
+        **(comparison.seen.to_json() if comparison.seen else {}),
         "scored_on": comparison.scored_on,
         **({"out_of_fold": True} if comparison.out_of_fold else {}),
         **({"groups": len(units)} if len(units) < len(rows) else {}),

@@ -11,11 +11,13 @@ from nlptrials.analysis.compare.scored import Comparison, Run
 from nlptrials.config.data import Reading, read_as
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import find_label, match_labels, relabel
+from nlptrials.data.seen import Seen
 from nlptrials.data.user_files import load_scored
 from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
+from nlptrials.inference.evaluation import SeenRows
 from nlptrials.inference.predictor import Predictor
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.cells import listing
@@ -28,9 +30,16 @@ OF_PROBABILITIES = ("loss", "perplexity")
 
 
 def score_models(
-    models: Sequence[tuple[str, Predictor]], file: str, keys: Mapping[str, Any], metric: str | None
+    models: Sequence[tuple[str, Predictor]],
+    file: str,
+    keys: Mapping[str, Any],
+    metric: str | None,
+    seen_by: Mapping[str, Seen],
 ) -> Comparison:
-    """`keys` are `data` keys. The labels are read as the last model's training file was."""
+    """`keys` are `data` keys. The labels are read as the last model's training file was.
+
+    A row that any model of `seen_by` has seen is left out for all.
+    """
     _check_one_kind(models)
     first, last, cache = models[0][1].schema, models[-1][1].schema, Cache.open()
     data, rows = _read(file, last, keys, cache)
@@ -39,6 +48,13 @@ def score_models(
     if not models[0][1].task.labels_whole_texts:
         wanted = []
     positive = data.positive_label if "positive_label" in keys else first.positive_label
+    own_rows, is_seen = {}, np.zeros(len(rows), np.bool_)
+    for name, model in models:
+        own_rows[name] = rows
+        if "text" not in keys and model.schema.columns.get("text") != last.columns.get("text"):
+            own_rows[name] = _with_own_texts(file, model.schema, last, keys, cache)
+        is_seen |= seen_by.get(name, Seen()).among(own_rows[name])
+    seen = SeenRows.of(is_seen, seen_by)
     scored, caveats = [], []
     for name, model in models:
         schema = _widened(name, model, data, wanted)
@@ -46,9 +62,7 @@ def score_models(
             label for label in data.labels if wanted and find_label(model.schema, label) is None
         ]:
             caveats.append(f"{name} lacks {listing(lacks)}, and so misses every row of them.")
-        own = rows
-        if "text" not in keys and model.schema.columns.get("text") != last.columns.get("text"):
-            own = _with_own_texts(file, model.schema, last, keys, cache)
+        own = own_rows[name].where(~is_seen)
         truncated = int(model.tokens(own).truncated.sum())
         for warning in model.truncation_warnings(truncated, len(own)):
             console.warn(f"{name}: {warning}")
@@ -57,7 +71,7 @@ def score_models(
     if metric in OF_PROBABILITIES and caveats:
         raise UserError(f"{caveats[0]} Its {metric} is infinite. Pass another --metric.")
     runs = [Run(name, metric, [each]) for (name, _), each in zip(models, scored, strict=True)]
-    return Comparison(runs, "data", caveats=caveats)
+    return Comparison(runs, "data", caveats=caveats + seen.warnings(), seen=seen)
 
 
 def _read(

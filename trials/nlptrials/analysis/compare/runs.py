@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,17 @@ ON_A_FILE = "score both on one file with --data FILE"
 
 @dataclasses.dataclass(frozen=True)
 class Saved(Scored):
-    rows_hash: int  # Of texts and label names, so that the order of the classes does not count.
+    # Of each row's texts and label names, so that the order of the classes does not count.
+    identities: list[int]
+
+    def among(self, shared: Counter[int]) -> Scored:
+        """The rows are sorted, so those that are kept still pair up with another run's."""
+        left, kept = shared.copy(), []
+        for row, identity in enumerate(self.identities):
+            if left[identity] > 0:
+                left[identity] -= 1
+                kept.append(row)
+        return self.take(np.array(kept))
 
 
 class DifferentRows(UserError):
@@ -68,21 +79,25 @@ def _read_result(folder: Path) -> Result:
 
 
 def _on_split(folders: Sequence[Path], results: Sequence[Result], split: str) -> Comparison:
-    runs, caveats, reference, validating = [], [], None, split == "validation"
+    saved, caveats, validating = [], [], split == "validation"
     for folder, result in zip(folders, results, strict=True):
         with _explaining_damage(folder, split):
             numbers = (result.seeds or {}).get("trials", ()) if validating else ()
             trials = [layout.trial_folder(folder, number) for number in numbers] or [folder]
             seeds = [_read_saved(trial, split) for trial in trials]
-            runs.append(Run(str(folder), result.metric, seeds))
+            saved.append(seeds)
             tried = len(result.trials or ()) // len(seeds)
-        reference = reference or seeds[0]
-        for seed in seeds:
-            _check_same_rows(reference, seed, f"{folders[0]} and {folder}")
         if validating and tried > 1:
             caveats.append(
                 f"{folder} is the best of {tried} settings on these rows, which flatters it."
             )
+    shared = _shared_rows(folders, saved, any(result.seen_rows for result in results))
+    runs = [
+        Run(str(folder), result.metric, [seed.among(shared) for seed in seeds])
+        for folder, result, seeds in zip(folders, results, saved, strict=True)
+    ]
+    if any(len(seeds[0].rows) > shared.total() for seeds in saved):
+        caveats.append(f"Only the {shared.total():,} rows that every run scored are compared.")
     if single := [run.name for run in runs if len(run.seeds) == 1]:
         caveats.append(
             f"One seed only for {', '.join(single)}: the interval leaves out the luck of the "
@@ -121,7 +136,7 @@ def _read_saved(folder: Path, split: str) -> Saved:
         task if split == "test" else task.tuned(logits, targets),
         logits,
         dataclasses.replace(Examples.of(*texts, targets=targets), groups=groups),
-        hash(tuple(map(_identity, lines))),
+        [hash(_identity(line)) for line in lines],
     )
 
 
@@ -130,12 +145,23 @@ def _identity(line: dict[str, Any]) -> str:
     return json.dumps([line["text"], line.get("pair"), gold])
 
 
-def _check_same_rows(one: Saved, other: Saved, names: str) -> None:
-    if one.rows_hash != other.rows_hash:
-        sizes = len(one.rows), len(other.rows)
-        how = "{:,} and {:,} rows".format(*sizes)
-        raise DifferentRows(
-            f"{names} were scored on different rows "
-            f"({'their texts or labels differ' if sizes[0] == sizes[1] else how}), so their scores "
-            f"cannot be compared. Train both with the same `data` section, or {ON_A_FILE}."
-        )
+def _shared_rows(
+    folders: Sequence[Path], saved: Sequence[Sequence[Saved]], left_some_out: bool
+) -> Counter[int]:
+    """The runs' rows must be the same, unless one has left out those that its model had seen."""
+    first = saved[0][0]
+    shared = Counter(first.identities)
+    for folder, seeds in zip(folders, saved, strict=True):
+        for seed in seeds:
+            shared &= Counter(seed.identities)
+            sizes = len(first.rows), len(seed.rows)
+            if shared.total() < (min(sizes) / 2 if left_some_out else max(sizes)):
+                how = "{:,} and {:,} rows".format(*sizes)
+                if sizes[0] == sizes[1]:
+                    how = "their texts or labels differ"
+                raise DifferentRows(
+                    f"{folders[0]} and {folder} were scored on different rows ({how}), so their "
+                    f"scores cannot be compared. Train both with the same `data` section, or "
+                    f"{ON_A_FILE}."
+                )
+    return shared

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from nlptrials.inference.evaluation import SeenRows
 from nlptrials.tasks.held_out import Scored
 
 
@@ -19,3 +20,4 @@ class Comparison:
     scored_on: str  # validation, test or data
     out_of_fold: bool = False
     caveats: Sequence[str] = ()
+    seen: SeenRows | None = None  # Of a file.

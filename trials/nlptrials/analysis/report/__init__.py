@@ -13,7 +13,7 @@ from nlptrials.files import write_text
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_predictions
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import confidence_lines, interval_text
+from nlptrials.runs.scores_text import confidence_lines, interval_text, seen_rows_line
 from nlptrials.tasks import task_for
 
 
@@ -33,6 +33,7 @@ def write_report(out: Path) -> None:
         folds=result.folds,
         scored_on=result.scored_on,
         rows=_rows(result),
+        seen_rows=result.seen_rows and seen_rows_line(result.seen_rows, bool(result.folds)),
         labels=(result.schema or {}).get("labels", ()),
         search=result.search,
         seeds=result.seeds,

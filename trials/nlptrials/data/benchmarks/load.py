@@ -15,6 +15,8 @@ from nlptrials.data.benchmarks.diagnostic import Diagnostic
 from nlptrials.data.benchmarks.edition import Edition, Warn
 from nlptrials.data.benchmarks.sources import edition_of, locate
 from nlptrials.data.examples import Corpus, Examples, Schema
+from nlptrials.data.seen import Seen
+from nlptrials.data.unseen import Earlier
 from nlptrials.data.user_files.folds import with_folds
 from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import RunFailed, UserError
@@ -23,7 +25,7 @@ from nlptrials.io.cache import Cache
 
 def load_benchmark(data: DataConfig, cache: Cache) -> Corpus:
     edition = edition_of(data, cache)
-    return divide_benchmark(edition, read_benchmark(edition), data)
+    return divide_benchmark(edition, read_benchmark(edition), data, Earlier())
 
 
 def read_benchmark(edition: Edition) -> Corpus:
@@ -44,17 +46,24 @@ def read_benchmark(edition: Edition) -> Corpus:
     )
 
 
-def divide_benchmark(edition: Edition, corpus: Corpus, data: DataConfig) -> Corpus:
+def divide_benchmark(
+    edition: Edition, corpus: Corpus, data: DataConfig, earlier: Earlier
+) -> Corpus:
     """With folds or a holdout, the dev set becomes the test set."""
     benchmark, train = edition.benchmark, corpus.train
     tested = dataclasses.replace(
         corpus, test=corpus.validation, also_validation={}, also_test=corpus.also_validation
     )
     if data.fold_count:
-        return with_folds(tested, data, units_of(edition.together(train).text_hashes(), None))
+        units = units_of(edition.together(train).text_hashes(), None)
+        return with_folds(tested, data, units, earlier)
     if data.holdout is not None:
         rest, held = _hold_out(edition, train, data.holdout, data.split_seed)
-        return dataclasses.replace(tested, train=rest, validation=held)
+        new = held if data.include_seen else held.where(~Seen(rest.text_hashes()).among(held))
+        if not len(new):
+            raise UserError("Every row of data.holdout repeats a training row. Raise that share.")
+        seen_rows = {"validation": len(held) - len(new)}
+        return dataclasses.replace(tested, train=rest, validation=new, seen_rows=seen_rows)
     if benchmark.dev[""] != "test":
         return corpus
     warning = (

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from nlptrials.config.data import DataConfig
 from nlptrials.data.examples import Corpus, Folds, Hashes, Ints, sampled_rows
+from nlptrials.data.unseen import Earlier, too_few
 from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.data.user_files.splits import shuffled_units
 from nlptrials.errors import UserError
@@ -15,20 +16,30 @@ from nlptrials.io.tables.cells import listing
 Times = NDArray[np.float64]
 
 
-def with_folds(corpus: Corpus, data: DataConfig, units: Ints, times: Times | None = None) -> Corpus:
+def with_folds(
+    corpus: Corpus, data: DataConfig, units: Ints, earlier: Earlier, times: Times | None = None
+) -> Corpus:
     """The corpus with its folds. `units` and `times` have an entry for each training row."""
     assert data.fold_count
     kept = sampled_rows(len(corpus.train), data.max_train_rows, data.split_seed)
     train, units = corpus.train.take(kept), np.unique(units[kept], return_inverse=True)[1]
-    classes = reader_of(corpus.schema.kind).classes(train.gold)
+    classes_of = reader_of(corpus.schema.kind).classes
+    # A seen row is in no fold: it trains them all, and none scores it.
+    unseen = ~earlier.in_units(train, units)
+    new, numbers = train.where(unseen), np.zeros(len(train), np.int64)
+    if too_few(len(new), len(train)):
+        raise earlier.refusal(len(new), len(train), "training")
+    new_units = np.unique(units[unseen], return_inverse=True)[1]
     if times is None:
-        numbers = by_class(units, train.text_hashes(), classes, data.fold_count, data.split_seed)
+        hashes, classes = new.text_hashes(), classes_of(new.gold)
+        numbers[unseen] = by_class(new_units, hashes, classes, data.fold_count, data.split_seed)
     else:
-        numbers = by_time(units, times[kept], data.fold_count)
+        numbers[unseen] = by_time(new_units, times[kept][unseen], data.fold_count)
     folds = Folds(data.fold_count, numbers, forward=times is not None)
-    warnings = _size_warnings(folds) + _class_warnings(corpus, folds, classes)
+    warnings = _size_warnings(folds) + _class_warnings(corpus, folds, classes_of(train.gold))
     if times is not None:
-        warnings += _time_warnings(folds, times[kept])
+        of_new = dataclasses.replace(folds, of_rows=numbers[unseen])
+        warnings += _time_warnings(of_new, times[kept][unseen])
     unused = [key for key in ("validation", "holdout") if getattr(data, key)]
     notes = [f"the folds take the place of data.{key}, which is not used" for key in unused]
     return dataclasses.replace(
@@ -36,6 +47,7 @@ def with_folds(corpus: Corpus, data: DataConfig, units: Ints, times: Times | Non
         train=train,
         validation=train.take(np.flatnonzero(numbers)),
         folds=folds,
+        seen_rows={**corpus.seen_rows, "validation": len(train) - len(new)},
         notes=[*corpus.notes, *notes],
         warnings=[*corpus.warnings, *warnings],
     )

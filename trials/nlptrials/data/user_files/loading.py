@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from nlptrials.config.data import DataConfig, Reading
 from nlptrials.data.examples import Corpus, Hashes, Ints, Schema
+from nlptrials.data.unseen import Earlier
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.columns import wanted_names
 from nlptrials.data.user_files.folds import with_folds
@@ -17,6 +18,7 @@ from nlptrials.data.user_files.leaks import audit
 from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
 from nlptrials.data.user_files.remembered import group_in, open_like
 from nlptrials.data.user_files.times import read_times
+from nlptrials.data.user_files.unseen_shares import unseen_shares
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.cells import listing
@@ -52,7 +54,7 @@ def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
     return train
 
 
-def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
+def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: Earlier) -> Corpus:
     default = held_out_share(len(train.examples))
     # Test rows are drawn first, so that they stay the same when the validation share changes.
     sources = {"test": data.test, "validation": data.validation or default}
@@ -64,7 +66,14 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
         notes.append(f"{default * 100:g}% of the rows are for validation (data.validation)")
     every = train.examples.text_hashes()
     sides = _sides(train, every, shares, data, notes, warnings)
-    side_of = {"train": splits.TRAIN} | {name: side for side, name in enumerate(shares)}
+    side_of = {name: side for side, name in enumerate(shares)}
+    seen_rows: dict[str, int] = {}
+    if len(earlier.seen.hashes):
+        units = train.units(every)
+        unseen = unseen_shares(train.examples, units, sides, side_of, earlier, data.split_seed)
+        sides, seen_rows = unseen.sides, unseen.seen_rows
+        notes += unseen.notes
+    side_of["train"] = splits.TRAIN
     rows, hashes, examples, outside = {}, {}, train.grouped(), None
     for name in ("train", "validation", "test"):
         if isinstance(path := sources.get(name), str):
@@ -77,9 +86,13 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
             hashes[name] = rows[name].text_hashes()
             notes += other.notes
             warnings += other.warnings
-        elif name in side_of:
+        elif name in side_of and side_of[name] in sides:
             own = np.flatnonzero(sides == side_of[name])
             rows[name], hashes[name] = examples.take(own), every[own]
+    if not data.include_seen:
+        for name, repeated in _repeated(hashes).items():
+            seen_rows[name] = seen_rows.get(name, 0) + int(repeated.sum())
+            rows[name], hashes[name] = rows[name].where(~repeated), hashes[name][~repeated]
     corpus = Corpus(
         _remembering_group(train.schema, data),
         reader_of(train.schema.kind).metric(train.examples.gold),
@@ -90,6 +103,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
         preview=train.preview,
         notes=list(dict.fromkeys(notes)),
         warnings=warnings + audit(train.schema, rows, hashes).warnings,
+        seen_rows=seen_rows,
     )
     if not data.fold_count:
         return corpus
@@ -98,7 +112,22 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache) -> Corpus:
         times, form = read_times(train.extras["time"], data.time_format)
         times, said = times[own], [*corpus.notes, *_time_notes(form, data)]
         corpus = dataclasses.replace(corpus, notes=list(dict.fromkeys(said)))
-    return with_folds(corpus, data, train.units(every)[own], times)
+    return with_folds(corpus, data, train.units(every)[own], earlier, times)
+
+
+def _repeated(hashes: dict[str, Hashes]) -> dict[str, NDArray[np.bool_]]:
+    """For each held-out split, its rows whose text is in an earlier split."""
+    found, names = {}, list(hashes)
+    for place, name in enumerate(names[1:], 1):
+        before = names[:place]
+        found[name] = np.isin(hashes[name], np.concatenate([hashes[each] for each in before]))
+        if found[name].all():
+            raise UserError(
+                f"Every {name} row is also in {' or '.join(before)}, so none can be scored. Name "
+                f"a file of other rows in data.{name}, or remove that key. To score them on "
+                "purpose, set data.include_seen=true."
+            )
+    return found
 
 
 def _remembering_group(schema: Schema, data: DataConfig) -> Schema:

@@ -18,6 +18,7 @@ from nlptrials.inference.predictor import Predictor, open_predictor
 from nlptrials.inference.protected import model_data_files, save_data_files
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Output
+from nlptrials.models.card import without_paths
 from nlptrials.models.exported import FILES, INPUTS, MANIFEST, Manifest
 from nlptrials.models.exported_model import ExportedModel
 from nlptrials.models.folder import READING_KEYS, RECORD, Record, find_model
@@ -91,9 +92,10 @@ def _write_plain(request: ExportRequest, source: Predictor, folder: Path) -> Non
     model.write(folder, model.saved_weights(), source.encoder.max_length)
     original = find_model(request.model, Cache.open())
     if (original / RECORD).is_file():
-        for name in (RECORD, "README.md"):
-            if (original / name).is_file():
-                shutil.copyfile(original / name, folder / name)
+        shutil.copyfile(original / RECORD, folder / RECORD)
+        if (original / "README.md").is_file():  # An earlier release's holds paths.
+            card = (original / "README.md").read_text(encoding="utf-8", errors="replace")
+            (folder / "README.md").write_text(without_paths(card), encoding="utf-8")
 
 
 def _write_graph(request: ExportRequest, source: Predictor, folder: Path) -> None:

@@ -39,7 +39,7 @@ class AuditProbe(Probe):
 def probe_plan(experiment: Experiment, corpus: Corpus) -> Plan:
     """With the experiment's model if that is an untrained sentence encoder, or the recipe's."""
     asked = experiment.hyperparameters
-    dataset = Dataset(corpus.schema, corpus.metric, corpus.train, lambda _: corpus)
+    dataset = Dataset(corpus.schema, corpus.metric, corpus.train, lambda *_: corpus)
     if asked.model_name_or_path is None and asked.model_type is None:
         return _plan(experiment, dataset, OF_ANY_PROBE | {"prefix", "max_seq_length"})
     data = DataFacts.of(dataset, experiment)

@@ -1,0 +1,124 @@
+"""Finds which texts a model has seen: from its own record, or from its run if it has none."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from nlptrials import console
+from nlptrials.config.data import DataConfig
+from nlptrials.config.paths import resolve
+from nlptrials.data.corpus import load_corpus, trained_texts
+from nlptrials.data.examples import TEXT_NAMES, Examples
+from nlptrials.data.seen import SEEN_FILE, UNKNOWN, Seen
+from nlptrials.data.user_files.loading import read_train
+from nlptrials.errors import UserError
+from nlptrials.files import expanded
+from nlptrials.inference.protected import is_training_file, own_folder
+from nlptrials.io.cache import Cache
+from nlptrials.models.folder import RECORD
+from nlptrials.runs import layout
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.predictions import read_predictions
+from nlptrials.runs.upgrade import upgrade_experiment
+
+
+def is_ours(model: str) -> bool:
+    """Whether nlptrials trained it. Any other model to start from counts as only pretrained."""
+    return os.path.isfile(own_folder(model) / RECORD)
+
+
+def seen_by(model: str, cache: Cache) -> Seen:
+    """`model` is any name that `load` takes."""
+    return _seen_by(model, cache, frozenset())
+
+
+def seen_for_scoring(models: Iterable[str], file: str | None) -> dict[str, Seen]:
+    """An export has no record of its texts, but it knows its training file."""
+    found = {model: seen_by(model, Cache.open()) for model in models}
+    for model, seen in found.items():
+        if file and not len(seen.hashes) and is_training_file(model, expanded(file)):
+            raise UserError(
+                f"{model} was trained on {file}, and has no record of which rows. Name the run "
+                "that it was made from, or a file of other rows. To score them on purpose, add "
+                "--include-seen."
+            )
+    return found
+
+
+def _seen_by(model: str, cache: Cache, later: frozenset[Path]) -> Seen:
+    """`later` are the models that led here. One of them may since have taken this one's place."""
+    folder = own_folder(model)
+    if os.path.isfile(folder / SEEN_FILE):
+        return Seen.read(folder)
+    # The model of a run, or of one of its checkpoints.
+    runs = [run for run in folder.parents[:3:2] if os.path.isfile(run / layout.MARK)]
+    if folder.name != layout.MODEL or not runs or folder in later:
+        return UNKNOWN
+    try:
+        return _seen_in_run(RunFolder(runs[0]), cache, later | {folder})
+    except (UserError, LookupError):  # Its model is of use without the rest.
+        return UNKNOWN
+
+
+def _seen_in_run(run: RunFolder, cache: Cache, later: frozenset[Path]) -> Seen:
+    result, document = run.result(), upgrade_experiment(run.experiment() or {})
+    if result is None:
+        return UNKNOWN
+    keys = document["data"] | {"download_data": False}
+    for key in keys.keys() & {"train", "validation", "test", "unlabeled"}:
+        keys[key] = resolve(keys[key], run.path)
+    with console.muted():
+        seen = _training_texts(run, DataConfig.parse("data", keys), cache)
+    start, teacher = map(result.hyperparameters.get, ("model_name_or_path", "teacher"))
+    if start and (is_ours(start) or (os.path.isabs(start) and not os.path.exists(start))):
+        seen |= _seen_by(start, cache, later)
+    if teacher:
+        seen |= _seen_by(teacher, cache, later)
+    return seen
+
+
+def _training_texts(run: RunFolder, data: DataConfig, cache: Cache) -> Seen:
+    result = run.result()
+    assert result
+    scored = _scored_texts(run.predictions) if result.folds else Seen()
+    if (
+        result.folds
+        and result.scored_rows("validation") == result.rows["train"]
+        and not data.unlabeled
+    ):
+        return scored
+    files = [data.train, data.validation, data.test, data.unlabeled]
+    if not any(isinstance(file, str) and "://" in file for file in files):  # Nothing is fetched.
+        with contextlib.suppress(UserError):
+            corpus = load_corpus(data, cache)
+            if corpus.digests() == result.digests:
+                return trained_texts(corpus, data)
+        if data.train and not data.unlabeled and not data.max_train_rows:
+            with contextlib.suppress(UserError):
+                return _before_it_grew(run, data, cache)
+    return scored | UNKNOWN
+
+
+def _before_it_grew(run: RunFolder, data: DataConfig, cache: Cache) -> Seen:
+    """The file's first rows are the run's, if its held-out rows are among them as they were."""
+    result = run.result()
+    assert result
+    shares = {"validation": run.predictions, "test": run.test_predictions}
+    shares = {name: file for name, file in shares.items() if isinstance(getattr(data, name), float)}
+    if result.folds:
+        shares.pop("validation", None)
+    held_out = Seen()
+    for file in shares.values():
+        held_out |= _scored_texts(file)
+    trained = result.rows["train"]
+    total = trained + sum(result.rows[name] for name in shares)
+    rows = read_train(data, cache).examples.head(total)
+    rows = rows.where(~held_out.among(rows))
+    return Seen(rows.text_hashes(), complete=bool(shares) and len(rows) == trained)
+
+
+def _scored_texts(predictions: Path) -> Seen:
+    lines = read_predictions(predictions.parent, predictions.name)
+    columns = [[line[name] for line in lines] for name in TEXT_NAMES if name in lines[0]]
+    return Seen(Examples.of(*columns).text_hashes())
