@@ -165,7 +165,10 @@ def test_predictions_and_mistakes_point_at_their_rows_of_the_file(config, tmp_pa
 
 
 def test_rows_keep_their_numbers_past_skipped_lines(config, tmp_path, cli):
-    rows = [[n, f"see w{n} now", json.dumps([[0, 3, "XY"[n % 2]]])] for n in range(30)]
+    rows = [
+        [n, f"see w{n} now" + " now" * (n % 4), json.dumps([[0, 3, "XY"[n % 2]]])]
+        for n in range(30)
+    ]
     rows[2] += ["one cell", "too many"]
     file = save(tmp_path, [["id", "text", "spans"], *rows])
     data = {"train": str(file), "bad_rows": "skip", "validation": 0.5}

@@ -69,7 +69,7 @@ def test_seen_rows_fit_no_temperature_or_threshold(run, tmp_path):
     assert texts(lines) == texts(ROWS[170:]) and result["seen_rows"] == {"validation": 170}
     assert sum(fold["rows"]["validation"] for fold in result["folds"]) == 30
     assert all(fold["rows"]["train"] >= 170 for fold in result["folds"])
-    assert sum(point["rows"] for point in result["confidence"]["reliability"]) == 30
+    assert sum(point["count"] for point in result["confidence"]["reliability"]) == 30
 
 
 def test_a_model_remembers_what_its_own_start_had_seen(run, tmp_path):

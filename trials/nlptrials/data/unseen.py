@@ -10,7 +10,7 @@ from nlptrials.data.examples import Corpus, Examples, Ints
 from nlptrials.data.seen import Seen
 from nlptrials.errors import UserError
 
-FEWEST_SCORED = 20
+FEWEST_SCORED = 10
 
 
 @dataclasses.dataclass(frozen=True)

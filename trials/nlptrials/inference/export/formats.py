@@ -1,11 +1,11 @@
 """Traces a model into TorchScript, ONNX or torch.export, and says what each format can hold."""
 
-import contextlib
 import io
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -81,24 +81,24 @@ def write(model: TextModel, inputs: Sequence[Tensor], manifest: Manifest, file: 
         ) from error
 
 
-@contextlib.contextmanager
-def _through_memory(file: Path) -> Iterator[io.BytesIO]:
-    """torch's own writer aborts the process when the disk is full."""
-    buffer = io.BytesIO()
-    yield buffer
-    file.write_bytes(buffer.getbuffer())
-
-
 def _torchscript(module: nn.Module, inputs: tuple[Tensor, ...], _: Manifest, file: Path) -> None:
-    with _through_memory(file) as buffer:
-        torch.jit.save(torch.jit.trace(module, inputs, check_trace=False), buffer)
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.trace(module, inputs, check_trace=False), saved)
+    with zipfile.ZipFile(saved) as whole, zipfile.ZipFile(file, "w") as archive:
+        for name in whole.namelist():
+            if not name.endswith(".debug_pkl"):  # It holds the paths of the traced source files.
+                archive.writestr(name, whole.read(name))
 
 
 def _pt2(module: nn.Module, inputs: tuple[Tensor, ...], _: Manifest, file: Path) -> None:
     free = {0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}
     program = torch.export.export(module, inputs, dynamic_shapes=[free] * len(inputs), strict=False)
-    with _through_memory(file) as buffer:
-        torch.export.save(program, buffer)
+    for part in program.graph_module.modules():
+        for node in part.graph.nodes if isinstance(part, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # It holds the paths of the traced source files.
+    saved = io.BytesIO()  # torch's own writer aborts the process when the disk is full.
+    torch.export.save(program, saved)
+    file.write_bytes(saved.getbuffer())
 
 
 def _onnx(module: _Traced, inputs: tuple[Tensor, ...], manifest: Manifest, file: Path) -> None:
