@@ -214,7 +214,7 @@ def test_cut_logits_are_named_and_the_advice_works(cli, home, keep):
     "command",
     [
         "predict ~/run ~/new.csv --out ~/made",
-        "init ~/own.csv hyperparameters.model_name_or_path=~/run --out ~/made",
+        "init ~/held.csv hyperparameters.model_name_or_path=~/run --out ~/made",
         "export ~/run --format transformers --data ~/held.csv --out ~/made",
         "compare ~/run ~/run --plugin ~/plugin.py",
         "run ~/own.yaml data.train=~/own.csv --out ~/made",

@@ -127,7 +127,9 @@ def test_mnli_takes_the_gold_label_and_scores_both_dev_sets(tmp_path, cold_cache
     corpus = load_benchmark(settings("mnli", tmp_path), cold_cache)
     assert corpus.preview[0] == {"text": "a", "pair": "b", "label": "contradiction"}
     assert corpus.rows() == {"train": 4, "validation": 4, "validation_mismatched": 4}
-    held = load_benchmark(settings("mnli", tmp_path, holdout=0.25), cold_cache)
+    with pytest.raises(UserError, match="repeats a training row"):  # The four rows are alike.
+        load_benchmark(settings("mnli", tmp_path, holdout=0.25), cold_cache)
+    held = load_benchmark(settings("mnli", tmp_path, holdout=0.25, include_seen=True), cold_cache)
     assert held.rows() == {"train": 3, "validation": 1, "test": 4, "test_mismatched": 4}
 
 

@@ -86,9 +86,11 @@ def test_a_class_with_one_row_warns_and_stays_in_train(tmp_path):
         assert corpus.warnings == ["Classes with one row, which stays in train: zebra."]
 
 
-def test_files_that_share_rows_or_lack_a_class_warn(tmp_path):
+def test_seen_rows_that_are_scored_on_purpose_and_missing_classes_warn(tmp_path):
     other = save(tmp_path, labelled("ab"), "other.csv")
-    warnings = load(save(tmp_path, labelled("abc" * 3)), validation=str(other)).warnings
+    warnings = load(
+        save(tmp_path, labelled("abc" * 3)), validation=str(other), include_seen=True
+    ).warnings
     assert warnings[0].startswith("2 validation row(s) are also in train")
     assert warnings[1] == "Classes with no validation rows: c."
 

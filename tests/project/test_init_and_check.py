@@ -52,7 +52,7 @@ def test_init_then_run_works_unedited_and_later_files_need_no_flags(
     assert (result["schema"]["kind"], result["schema"]["labels"]) == (kind, CLASSES)
     assert result["rows"] == {"train": 51, "test": 9}
     assert "test_metrics" in result
-    assert cli("evaluate", "run", "--data", "my reviews.csv", "--json").json["rows"] == 60
+    assert cli("evaluate", "run", "--data", "my reviews.csv", "--json").json["rows"] == 9
     predictions = cli("predict", "run", "my reviews.csv", "--json").json
     assert [row["text"] for row in predictions] == [row["text"] for row in sample_rows()[:60]]
     assert answer in predictions[0]
@@ -139,15 +139,15 @@ def test_check_counts_what_is_wrong_with_the_data(cli, tmp_path, tiny):
     save(tmp_path, [["text", "label"], ["d", "z"], ["e", "x"], ["f", "y"]], "dev.csv")
     config = experiment(tmp_path, tiny, train="train.csv", validation="dev.csv")
     found = cli("check", config, "--json").json
-    assert found["rows"] == {"train": 5, "validation": 3}
-    assert found["labels"] == {"x": 3, "y": 2, "z": 3}
+    assert found["rows"] == {"train": 5, "validation": 2}
+    assert found["labels"] == {"x": 3, "y": 2, "z": 2}
     assert [found[key] for key in ("empty_texts", "duplicates", "conflicts", "overlap")] == [
         1,
-        2,
+        1,
         1,
         1,
     ]
-    assert (found["lengths"]["max"], found["lengths"]["truncated"]) == (10, 1 / 8)
+    assert (found["lengths"]["max"], found["lengths"]["truncated"]) == (10, 1 / 7)
     assert [row["text"] for row in found["preview"]] == [text for text, _ in rows[:5]]
     shown = cli("check", config)
     assert "Duplicates: 2" in shown.out

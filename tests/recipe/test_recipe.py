@@ -191,11 +191,13 @@ def test_a_search_of_the_batch_size_fine_tunes_the_probe(bare):
     ]
 
 
-@pytest.mark.parametrize(("model", "folds"), [(E5, 3), (DISTILBERT, 0)])
-def test_a_student_has_folds_only_if_its_teacher_had(bare, model, folds):
+def test_a_student_is_scored_on_the_rows_that_its_teacher_held_out(bare):
     few = bare(topics(3, 10))
-    nlptrials.run(few, {"hyperparameters.model_name_or_path": model}, out="big")
-    assert folds_of(planned(few, teacher="big", **LSTM)) == folds
+    nlptrials.run(few, {"hyperparameters.model_name_or_path": E5}, out="folded")
+    with pytest.raises(nlptrials.UserError, match=r"train the teacher with data\.folds=false"):
+        planned(few, teacher="folded", **LSTM)
+    nlptrials.run(few, {"hyperparameters.model_name_or_path": E5, "data.folds": False}, out="big")
+    assert folds_of(planned(few, teacher="big", **LSTM)) == 0
 
 
 def test_a_paused_run_keeps_the_defaults_that_it_began_with(bare, monkeypatch):

@@ -70,7 +70,7 @@ def test_each_row_is_scored_by_a_model_of_the_other_folds_at_one_shared_step(fol
 
     def plain_run(name, train, scored):
         """An ordinary run that is stopped at the chosen step."""
-        data = {"folds": None}
+        data = {"folds": None, "include_seen": True}
         for key, some in (("train", train), ("validation", scored)):
             pairs = [(row["text"], row["gold"]) for row in some]
             data[key] = write_rows(tmp_path / f"{name}-{key}.jsonl", pairs)
@@ -205,16 +205,6 @@ def test_the_probe_alone_scores_the_folds_as_step_zero_of_fine_tuning_does(folde
     assert alone["metrics"] == pytest.approx(tuned["baselines"]["probe"]["metrics"], abs=0.01)
     assert alone["metrics"]["accuracy"] > 0.9
     torch.testing.assert_close(weights(tmp_path / "alone"), weights(tmp_path / "tuned"))
-
-
-def test_a_teacher_with_folds_of_its_own_is_scored_out_of_fold(folded, tmp_path):
-    teacher = nlptrials.run(folded, out=tmp_path / "teacher")
-    student = changed(folded, {"folds": 2}, teacher=str(tmp_path / "teacher"), augment=1, **LSTM)
-    result = nlptrials.run(student, out=tmp_path / "student")
-    compared = result["distillation"]
-    assert compared["teacher"]["metrics"] == pytest.approx(teacher["metrics"])
-    assert compared["student"]["metrics"] == pytest.approx(result["metrics"])
-    assert compared["transfer_rows"] > 36 and "If the teacher trained" in result["warnings"][-1]
 
 
 ASHA = {"name": "adaptive_asha", "max_trials": 4, "max_time": 8, "time_metric": "batches"}
