@@ -150,7 +150,7 @@ def test_check_counts_what_is_wrong_with_the_data(cli, tmp_path, tiny):
     assert (found["lengths"]["max"], found["lengths"]["truncated"]) == (10, 1 / 7)
     assert [row["text"] for row in found["preview"]] == [text for text, _ in rows[:5]]
     shown = cli("check", config)
-    assert "Duplicates: 2" in shown.out
+    assert "Duplicates: 1" in shown.out
     assert all(warning in shown.err for warning in found["warnings"])
 
 

@@ -48,5 +48,5 @@ def _show(found: dict[str, Any]) -> None:
     )
     print(
         f"Empty texts: {found['empty_texts']:,}. Duplicates: {found['duplicates']:,}. "
-        f"Conflicting labels: {found['conflicts']:,}. In two splits: {found['overlap']:,}."
+        f"Conflicting labels: {found['conflicts']:,}. Held out, but seen: {found['overlap']:,}."
     )
