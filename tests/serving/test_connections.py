@@ -74,10 +74,11 @@ def test_an_answer_that_is_not_taken_is_dropped(tiny):
     with running(classifier(tiny, ("a" * 20_000, "b" * 20_000)), body_seconds=0.3) as server:
         connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
         connection.request("POST", "/", b'{"inputs": [%b"a"]}' % (b'"a",' * 255))
-        answer = connection.getresponse()
-        until(lambda: not server.connections)
-        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
-            answer.read()
+        with contextlib.closing(connection):
+            answer = connection.getresponse()
+            until(lambda: not server.connections)
+            with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+                answer.read()
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_inference_client_tags(tmp_path):
         found = client(server).token_classification(CONTEXT, aggregation_strategy="simple")
         fewer = client(server).token_classification(CONTEXT, ignore_labels=["place"])
         batch = server.post("/", ["", CONTEXT]).json()
+        jsonschema.validate(batch, answer_schema(server, "/"))
         with pytest.raises(HfHubHTTPError, match="aggregation_strategy: Input should be 'simple'"):
             client(server).token_classification(CONTEXT, aggregation_strategy="none")
     assert {entity["label"] for entity in expected} == {"place", "product"}
@@ -166,6 +167,36 @@ def test_only_a_prediction_that_is_sure_enough_is_accepted(tiny):
     with running(predictor) as server:
         found = [client(server).text_classification(text)[0]["accepted"] for text in TEXTS]
     assert found == [each > decision.min_confidence for each in sure]
+
+
+def answer_schema(server, path):
+    route = server.get("/openapi.json").json()["paths"][path]["post"]
+    return route["responses"]["200"]["content"]["application/json"]["schema"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"problem_type": "multi_label_classification"}, {"labels": ("stars",)}]
+)
+def test_the_first_label_says_if_its_text_was_truncated(tiny, settings):
+    long = "card " * 600
+    with running(classifier(tiny, **settings)) as server:
+        assert client(server).text_classification(long)[0]["truncated"] is True
+        for path in ("/", "/predict"):
+            short, cut = server.post(path, [["card"], [long]]).json()
+            assert ["truncated" in each for each in short + cut].count(True) == 1
+            assert cut[0]["truncated"] is True
+            schema = jsonschema.Draft202012Validator(answer_schema(server, path))
+            assert schema.is_valid([short, cut]) and schema.is_valid(cut)
+            assert not schema.is_valid([cut[0] | {"truncated": "yes"}])
+
+
+def test_an_answer_says_if_its_question_was_truncated(tiny):
+    long = "what " * 600
+    with running(tiny("bert", answers=True)) as server:
+        assert client(server).question_answering(long, CONTEXT)["truncated"] is True
+        short, cut = server.post("/predict", [["what?", CONTEXT], [long, CONTEXT]]).json()
+        jsonschema.validate([short, cut], answer_schema(server, "/predict"))
+    assert "truncated" not in short and cut["truncated"] is True
 
 
 def test_a_plug_in_with_predictions_of_its_own_is_served_as_it_predicts(tiny):
