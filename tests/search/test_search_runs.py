@@ -17,6 +17,7 @@ from nlptrials.config.experiment import load_experiment
 from nlptrials.engines import local
 from nlptrials.search.job import Job
 from nlptrials.search.workers import share_devices
+from support.full_disk import no_file_over
 
 LOSS = {"metric": "loss", "smaller_is_better": True}
 WEIGHTS = "model/model.safetensors"
@@ -197,6 +198,24 @@ def test_a_search_that_stops_before_it_records_a_trial_does_not_train_it_again(
     result = nlptrials.run(search, out=tmp_path)
     assert [trial["status"] for trial in result["trials"]] == ["completed"] * 3
     assert before == [(tmp_path / f"trials/{number}/result.json").read_text() for number in (1, 2)]
+
+
+def test_a_disk_that_is_full_for_one_trial_costs_the_search_no_trial(
+    config, tmp_path, monkeypatch, cli
+):
+    train = local.train
+
+    def full_for_the_second(plan, folder, **options):
+        with no_file_over(50_000 if folder.name == "2" else 10**9):
+            return train(plan, folder, **options)
+
+    search = saved(tmp_path, grid(config, seed=choices(0, 1), num_training_steps=2))
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "train", full_for_the_second)
+        full = cli("run", search, "--out", tmp_path / "out")
+    assert full.code == 1 and "If the disk is full, free some space" in full.err
+    result = cli("run", search, "--out", tmp_path / "out", "--json").json
+    assert [trial["status"] for trial in result["trials"]] == ["completed"] * 2
 
 
 def test_data_that_changes_under_a_search_stops_it(config, tmp_path, monkeypatch):

@@ -20,6 +20,10 @@ class RunFailed(RuntimeError):
     """A run ended early for a reason that its message explains in full. Exit code 1."""
 
 
+class CheckpointNotWritten(RunFailed, OSError):
+    """The fault is the disk's, so a search stops, and does not go on without that trial."""
+
+
 class Diverged(RunFailed):
     """The loss stopped being finite. The best model so far is kept."""
 

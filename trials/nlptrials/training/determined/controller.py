@@ -17,7 +17,7 @@ from determined import pytorch
 from safetensors import SafetensorError
 from torch.utils._pytree import tree_map_only
 
-from nlptrials.errors import RunFailed, UserError, first_line
+from nlptrials.errors import CheckpointNotWritten, UserError, first_line
 
 # A checkpoint holds NumPy's RNG state, and Determined reads it with a bare `torch.load`.
 # NumPy 1 and 2 name one function differently, and a run may resume under either.
@@ -121,7 +121,7 @@ def explaining_write(checkpoint: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError, SafetensorError) as error:  # torch reports no errno.
-        raise RunFailed(
+        raise CheckpointNotWritten(
             f"Could not write a checkpoint in {checkpoint.parent}: {error}. If the disk is full, "
             "free some space. The same command goes on from the last whole checkpoint."
         ) from error
