@@ -155,6 +155,7 @@ def test_pairs_are_read_by_name_and_a_kept_run_gives_a_frame(tiny, tmp_path):
         (["a", "b"], np.eye(2), "one label for each text"),
         (["a", "b", "c"], np.linspace(0, 1, 3), "y is continuous: row 1 is 0.5"),
         (["a", "b"], pd.Series([2.5, 7.25], dtype="float32"), "continuous.*kind: regression"),
+        (TEXTS, np.arange(36) ** 2, "continuous: its 36 rows have 36 different numbers"),
         (["a", "b"], [0, 0], "at least two"),
         (["a", "b"], [0, 1, 0], "2 texts have 3 labels"),
     ],

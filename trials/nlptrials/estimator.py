@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import numbers
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from nlptrials.training.callbacks import Callback
 
 COLUMNS = ("text", "pair")
+FEW_ROWS = 20  # Too few to tell whole numbers that are classes from those that are amounts.
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -90,7 +92,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
         Args:
             X: Texts: a list, or one column. Two columns are pairs.
-            y: One label for each row, of any hashable type. Floats must be whole numbers.
+            y: One label for each row, of any hashable type. Continuous numbers are refused.
             out: A run folder to keep, which can be exported, served or resumed. Without it,
                 nothing of the run or its rows stays on the disk.
         """
@@ -231,11 +233,11 @@ def _classes(y: Any) -> tuple[NDArray[Any], list[int]]:
             raise UserError(f"Row {row} of y is {label!r}. For several labels, use nlptrials.run.")
         if label is None or (not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT")):
             raise UserError(f"Row {row} of y is {label!r}. Give it a label, or drop the row.")
-        if isinstance(label, float | np.floating) and not float(label).is_integer():
-            raise UserError(
-                f"y is continuous: row {row} is {label}. To predict a number, use nlptrials.run "
-                "with data.kind: regression. If these are classes, give them as strings."
-            )
+    if sign := _sign_of_a_quantity(labels):
+        raise UserError(
+            f"y is continuous: {sign}. To predict a number, use nlptrials.run with "
+            "data.kind: regression. If these are classes, give them as strings."
+        )
     distinct = list(dict.fromkeys(labels))
     if len(distinct) < 2:
         raise UserError(f"y has {len(distinct)} class(es). Give rows of at least two.")
@@ -247,6 +249,20 @@ def _classes(y: Any) -> tuple[NDArray[Any], list[int]]:
         classes = np.array(distinct)
     places = {label: place for place, label in enumerate(distinct)}
     return classes, [places[label] for label in labels]
+
+
+def _sign_of_a_quantity(labels: list[Any]) -> str | None:
+    """What shows that numbers are no classes, by the two signs that scikit-learn goes by."""
+    if not all(isinstance(label, numbers.Real) for label in labels):
+        return None
+    for row, label in enumerate(labels):
+        if label % 1:
+            return f"row {row} is {label}"
+    values = set(labels)
+    are_codes = values == set(range(len(values)))  # Each class may have just one row.
+    if len(labels) > FEW_ROWS and len(values) > len(labels) / 2 and not are_codes:
+        return f"its {len(labels):,} rows have {len(values):,} different numbers"
+    return None
 
 
 def _names(classes: NDArray[Any]) -> list[str]:

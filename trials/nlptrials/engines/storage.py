@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from nlptrials.errors import UserError
-from nlptrials.files import write_text
+from nlptrials.files import remove_drafts_under, write_text
 
 ENGINE = ".engine"  # In the run folder.
 SECONDS_BETWEEN_BEATS = 1.0
@@ -28,6 +28,7 @@ def mark_folder(out: Path) -> str:
     file = out / ENGINE / "name"
     if not file.exists():
         file.parent.mkdir(exist_ok=True)
+        remove_drafts_under(file.parent)
         write_text(file, f"nlptrials-{uuid.uuid4().hex[:12]}")
     return file.read_text(encoding="utf-8")
 
