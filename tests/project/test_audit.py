@@ -6,14 +6,15 @@ import zlib
 
 import numpy as np
 import pytest
-from openpyxl import load_workbook
+from openpyxl import Workbook, load_workbook
 
 from nlptrials.config.experiment import load_experiment
 from nlptrials.data.corpus import load_corpus
 from nlptrials.io.cache import Cache
 from nlptrials.probe.model import Probe
 from nlptrials.recipe import resolve
-from support.tiny import write_csv
+from support.saved import rows_of, save
+from support.tiny import sample_rows, write_csv
 from support.training import LSTM, changed, write_config
 
 TOPICS = ("card", "parcel", "login")
@@ -88,17 +89,18 @@ def test_rows_that_were_left_out_keep_their_numbers(audit, tmp_path):
 def test_no_probe_learns_from_a_test_row_a_duplicate_or_a_row_of_the_same_group(audit, monkeypatch):
     rows = [row | {"user": f"u{n // 2}"} for n, row in enumerate(topical())]
     rows += [row | {"user": ""} for row in rows[:20]]
-    unit, fits, fit, predict = np.r_[0:90, 0:20] // 2, [], Probe.fit, Probe.fold_logits
+    user = {(row["text"],): row["user"] for row in rows[:90]}
+    fitted, predict = set(), Probe.fold_logits
 
     def checked(self, train, held_out):
-        assert not set(unit[train]) & set(unit[held_out])
+        users = np.array([user[texts] for texts in self.train.tuples()])
+        assert not set(users[train]) & set(users[held_out])
+        fitted.update(self.train.tuples())
         return predict(self, train, held_out)
 
     monkeypatch.setattr(Probe, "fold_logits", checked)
-    monkeypatch.setattr(Probe, "fit", lambda self, own: fits.append(own) or fit(self, own))
     assert audit(rows, group="user", test=0.2, text="text", label="label").code == 0
     tested = load_corpus(load_experiment("a.yaml").data, Cache.open()).test.tuples()
-    fitted = {(rows[row]["text"],) for row in np.concatenate(fits)}
     assert tested and fitted == {(row["text"],) for row in rows} - set(tested)
 
 
@@ -204,11 +206,148 @@ def test_a_benchmark_becomes_a_sheet_of_its_training_rows(cli, benchmarks, tiny,
     assert cli("check", *shlex.split(done.err.partition("nlptrials run")[2])).code == 0
 
 
-def test_a_sheet_never_renames_a_label_that_looks_like_a_formula(audit, tmp_path):
-    rows = [row | {"label": row["label"].replace("card", "@card")} for row in topical()]
-    refused = audit(rows, "--out", "out.csv")
-    assert refused.code == 2 and "--out out.xlsx" in refused.err
+def trained_on(*overrides):
+    """Each split's texts and labels, in the order in which a run gets them."""
+    corpus = load_corpus(load_experiment("a.yaml", overrides).data, Cache.open())
+    labels = corpus.schema.labels
+    return {
+        name: [(*texts, labels[at]) for texts, at in zip(rows.tuples(), rows.gold, strict=True)]
+        for name, rows in corpus.splits().items()
+    }
+
+
+def formulas(card="card"):
+    """Texts and groups that start as a formula does, or as a guarded one."""
+    starts = ["@shop ", "- ", "=1+1 ", "", "'@home' ", "''- ", "'tis ", " +"]
+    return [
+        {
+            "text": starts[n % 8] + row["text"],
+            "label": row["label"].replace("card", card),
+            "@user": f"@u{n // 2}",
+        }
+        for n, row in enumerate(topical(w3="login", w50="card"))
+    ]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.xlsx"])
+@pytest.mark.parametrize(
+    ("card", "keys"),
+    [("card", {"test": 0.15}), ("@card", {"group": "@user", "max_train_rows": 40})],
+)
+def test_the_sheet_trains_exactly_as_the_file_did(audit, name, card, keys):
+    rows = formulas(card)
+    assert audit(rows, "--out", name, text="text", label="label", **keys).code == 0
+    from_file = trained_on()
+    assert set(from_file["train"]) <= {(row["text"], row["label"]) for row in rows}
+    assert trained_on(f"data.train={name}") == from_file
+
+
+def test_a_sheet_runs_no_formula_and_trains_the_same_once_sorted_and_saved_as_xlsx(audit):
+    audit(formulas(), "--out", "out.csv", text="text", label="label")
+    lines = sorted(read("out.csv"), key=lambda line: line["label"])
+    book, header = Workbook(), [name.title() for name in lines[0]]
+    for cells in [header, *(list(line.values()) for line in lines)]:
+        assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
+        book.active.append(cells[::-1])
+    book.save("saved.xlsx")
+    assert trained_on("data.train=saved.xlsx") == trained_on()
+
+
+def test_a_sheet_with_no_header_and_a_sheet_of_a_sheet_train_the_same(audit, tmp_path):
+    save(tmp_path, [[row["text"], row["label"]] for row in formulas()], "rows.csv")
+    audit("rows.csv", "--out", "bare.csv", text=0, label=1, header=False)
+    assert trained_on("data.train=bare.csv") == trained_on()
+    audit(formulas(), "--out", "first.csv", text="text", label="label")
+    from_file = trained_on()
+    suspects = audit("first.csv", "--json", "--out", "second.csv", text="text", label="label").json
+    assert trained_on("data.train=second.csv") == from_file
+    lines = read("first.csv")
+    assert {lines[each["row"]]["row"] for each in suspects["suspects"]} >= {"3", "50"}
+
+
+def test_a_file_that_predict_wrote_is_read_without_its_guards(cli, tiny, tmp_path):
+    rows = [["text", "label"], ["@shop hello", "a"], ["'- so' she said", "b"], ["- one", "b"]]
+    path, out = save(tmp_path, rows), tmp_path / "out.csv"
+    assert cli("predict", tiny("bert", ("a", "b")), path, "--out", out).code == 0
+    assert rows_of(out) == rows_of(path) == [tuple(row) for row in rows[1:]]
+
+
+def meanwhile(monkeypatch, act):
+    """The user does something while the probe is fitted."""
+    fit, pending = Probe.fit, [act]
+
+    def interrupted(self, *rows):
+        if pending:
+            pending.pop()()
+        return fit(self, *rows)
+
+    monkeypatch.setattr(Probe, "fit", interrupted)
+
+
+@pytest.mark.parametrize("arguments", [["--out", "out.csv"], ["--json"]])
+@pytest.mark.parametrize("change", [lambda rows: rows[1:], lambda rows: rows[::-1]])
+def test_a_file_that_changes_during_the_audit_is_refused(
+    audit, monkeypatch, tmp_path, change, arguments
+):
+    rows = topical(w3="login")
+    meanwhile(monkeypatch, lambda: write_csv("rows.csv", change(rows)))
+    done = audit(rows, *arguments)
+    assert (done.code, done.out) == (2, "") and "rows.csv changed while" in done.err
     assert not (tmp_path / "out.csv").exists()
-    assert audit(rows, "--out", "out.xlsx").code == 0
-    data = load_experiment(tmp_path / "a.yaml", ["data.train=out.xlsx"]).data
-    assert list(load_corpus(data, Cache.open()).schema.labels) == ["@card", "login", "parcel"]
+
+
+def test_a_sheet_that_appears_during_the_audit_is_kept(audit, monkeypatch, tmp_path):
+    meanwhile(monkeypatch, lambda: (tmp_path / "out.csv").write_text("my corrections"))
+    done = audit(topical(), "--out", "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "my corrections"
+    assert done.code == 2 and "appeared while" in done.err
+
+
+@pytest.mark.parametrize(
+    ("count", "keys", "settings"),
+    [
+        (40, {}, {"names_as_rows": True, "class_weights": "balanced"}),
+        (400, {"max_train_rows": 210}, {}),  # Too many for the recipe to use the names.
+    ],
+)
+def test_the_audits_score_is_that_of_the_probe_that_a_run_fits(
+    cli, tiny, tmp_path, count, keys, settings
+):
+    train = write_csv(tmp_path / "rows.csv", sample_rows()[:count])
+    config = {
+        "data": {"train": str(train), "test": 0.2, "folds": 5, **keys},
+        "hyperparameters": {
+            "model_name_or_path": tiny("bert"),
+            "probe": True,
+            "epochs": 0,
+            "calibrate": False,
+            **settings,
+        },
+        "searcher": {"name": "single", "metric": "loss"},
+    }
+    path = write_config(tmp_path / "a.yaml", config)
+    ran = cli("run", path, "--out", tmp_path / "run", "--json").json["metrics"]["loss"]
+    audited = cli("audit", path, "--json").json["learning_curve"][-1]["score"]
+    assert audited == pytest.approx(ran, abs=1e-4)
+
+
+def test_rows_of_a_tiny_class_are_too_rare_to_judge_and_are_no_suspects(audit):
+    rows = topical(w3="login")
+    rows += [{"text": "x1 any jobs", "label": "careers"}] * 6  # Duplicates teach nothing more.
+    rows += [{"text": f"y{n} an interview", "label": "press"} for n in range(2)]
+    rows += [{"text": "z1 my parcel", "label": "parcle"}]
+    found = audit(rows, "--json", "--out", "out.csv").json
+    assert [suspect["row"] for suspect in found["suspects"]] == [3]
+    too_rare = {each["row"]: each["suggested"] for each in found["too_rare"]}
+    assert sorted(too_rare) == list(range(90, 99)) and too_rare[98] == "parcel"
+    assert [line["audit"] for line in read("out.csv")[:11]] == ["suspect", *["too rare"] * 9, ""]
+    assert "Too rare to judge" in audit(rows).out
+
+
+def test_beside_a_rare_label_a_rows_other_labels_are_still_judged(audit):
+    rows = topical(120, w0="card;press", w3="login;press")
+    found = audit(rows, "--json", kind="multi_label").json
+    assert [(each["row"], each["suggested"]) for each in found["suspects"]] == [
+        (3, ["card", "press"])
+    ]
+    assert [each["row"] for each in found["too_rare"]] == [0]

@@ -77,7 +77,7 @@ def test_init_keeps_the_keys_that_settle_a_file(cli, tmp_path):
 @pytest.mark.parametrize("labels", [[f"topic {c}" for c in "abcdefghijklmno"], CLASSES * 4])
 def test_init_holds_out_no_test_rows_if_it_is_asked_for_none(cli, tmp_path, labels):
     done = cli("init", save(tmp_path, labelled(labels[:15])), "data.test=null", "--out", "a.yaml")
-    assert done.code == 0 and "test" not in done.err.replace(str(tmp_path), "")
+    assert done.code == 0 and "test" not in done.err
     assert cli("check", "a.yaml", "--json").json["rows"] == {"train": 15}
 
 

@@ -44,7 +44,7 @@ def command(
     from nlptrials.io.outputs import Output
     from nlptrials.project.audit import audit
     from nlptrials.project.audit.rows import read_rows
-    from nlptrials.project.audit.sheet import check_labels_survive, write_sheet
+    from nlptrials.project.audit.sheet import write_sheet
     from nlptrials.runs.configs import open_config
 
     experiment = open_config(config, overrides)
@@ -53,8 +53,6 @@ def command(
     output = Output.new_file(out) if out else None  # An earlier one may hold corrections.
     data, cache = as_files(experiment.data), Cache.open(experiment.data.cache)
     rows = read_rows(data, cache)
-    if out:
-        check_labels_survive(out, rows)
     found = audit(dataclasses.replace(experiment, data=data), rows, device, to_label)
     keys = write_sheet(output, found, rows, data, cache) if output else None
     if as_json:
@@ -87,6 +85,7 @@ def _show(found: dict[str, Any]) -> None:
         "text",
         "pair",
     )
+    _table("Too rare to judge", found["too_rare"], "row", "label", "suggested", "text", "pair")
     _table("Confused classes", found["confusions"], "label", "predicted", "rows", "share")
     _table(
         f"Out-of-fold {found['metric']}, by training rows", found["learning_curve"], "rows", "score"

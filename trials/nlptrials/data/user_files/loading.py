@@ -15,6 +15,7 @@ from nlptrials.data.user_files.folds import with_folds
 from nlptrials.data.user_files.kinds import allows_several, reader_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
 from nlptrials.data.user_files.leaks import audit
+from nlptrials.data.user_files.order import in_audited_order
 from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
 from nlptrials.data.user_files.remembered import group_in, open_like
 from nlptrials.data.user_files.times import read_times
@@ -44,7 +45,7 @@ def open_train(data: DataConfig, cache: Cache) -> AbstractContextManager[Table]:
 def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
     extras = data.model_dump(include={"group", "time"}, exclude_none=True)
     with open_train(data, cache) as table:
-        train = read_labelled(table, data, extras)
+        train = in_audited_order(read_labelled(table, data, extras), table)
     targets = train.examples.gold
     if (targets == targets[0]).all():
         raise UserError(

@@ -11,6 +11,7 @@ from nlptrials.io.tables import marked_lines
 from nlptrials.io.tables.cells import excerpt, is_blank
 from nlptrials.io.tables.dialect import ONE_COLUMN, Dialect, is_quoted, unquoted
 from nlptrials.io.tables.header import Start, data_rows, find_start
+from nlptrials.io.tables.own_sheets import without_guards
 from nlptrials.io.tables.sniffing import Lines, best_fit, settle_quote
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest, head
 
@@ -91,7 +92,8 @@ def read_delimited(
         quote_all=all(map(is_quoted, dialect.split(sample[0]))),
     )
     names = start.header or [""] * body.width
-    return Table(request.source, names, body.rows, dialect=dialect, notes=notes + start.notes)
+    table = Table(request.source, names, body.rows, dialect=dialect, notes=notes + start.notes)
+    return without_guards(table)
 
 
 def _first_rows(lines: Lines, dialect: Dialect, source: str) -> list[Row]:

@@ -12,6 +12,7 @@ from nlptrials.errors import UserError
 from nlptrials.io.tables import limits, names
 from nlptrials.io.tables.cells import fold, fold_name, is_blank, listing
 from nlptrials.io.tables.header import TITLE_ROWS, data_rows, find_start
+from nlptrials.io.tables.own_sheets import without_guards
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest, head
 
 SHEET_ROWS = 1_048_576
@@ -50,7 +51,8 @@ def read_workbook(path: Path, request: TableRequest, stack: contextlib.ExitStack
     def read(remarks: Remarks) -> Iterator[Row]:
         return data_rows(padded(remarks), header, remarks)
 
-    return Table(source, header or [""] * width, read, "row", notes=notes + start.notes)
+    table = Table(source, header or [""] * width, read, "row", notes=notes + start.notes)
+    return without_guards(table)  # A spreadsheet keeps them when it saves a CSV as a workbook.
 
 
 def _choose_sheet(sheets: list[Any], request: TableRequest) -> tuple[Any, list[str]]:

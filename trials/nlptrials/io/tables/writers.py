@@ -14,26 +14,21 @@ from typing import Any
 
 from nlptrials import console
 from nlptrials.errors import UserError
-from nlptrials.io.tables.cells import NUMBER, as_text
+from nlptrials.io.tables.cells import as_text
 from nlptrials.io.tables.dialect import Dialect
+from nlptrials.io.tables.guards import guarded
 from nlptrials.io.tables.workbook import SHEET_ROWS
 
 Write = Callable[[list[Any]], None]
 
 CELL_CHARACTERS = 32_767
-_FORMULA = re.compile(r"[\t\r]|[\s\0]*[=+\-@＝＋－＠]")
 _NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
-
-
-def could_run(text: str) -> bool:
-    """Whether a spreadsheet could run this cell of a CSV as a formula."""
-    return bool(_FORMULA.match(text)) and not NUMBER.fullmatch(text)
 
 
 @contextlib.contextmanager
 def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
     """Always uses double quotes. A spreadsheet knows no others, and could run part of a cell."""
-    guarded = 0
+    guards = 0
 
     # csv keeps its default line end, CR LF, so that it quotes a cell that holds either character.
     formatter = csv.writer(
@@ -43,11 +38,10 @@ def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
     )
 
     def inert(text: str) -> str:
-        nonlocal guarded
-        if not could_run(text):
-            return text
-        guarded += 1
-        return "'" + text
+        nonlocal guards
+        safe = guarded(text)
+        guards += safe != text
+        return safe
 
     def write(cells: list[Any]) -> None:
         line = formatter.writerow([inert(as_text(cell)) for cell in cells])
@@ -55,10 +49,10 @@ def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
 
     with path.open("w", encoding=dialect.encoding, newline="") as file:
         yield write
-    if guarded:
+    if guards:
         console.say(
-            f"Put ' before {guarded:,} cell(s) that a spreadsheet could run as a formula. "
-            "Output to .xlsx or .jsonl keeps them as they are."
+            f"Put ' before {guards:,} cell(s) that a spreadsheet could run as a formula. nlptrials "
+            "knows this file by its added columns, and reads those cells without it."
         )
 
 

@@ -8,6 +8,7 @@ from nlptrials import console
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.searcher import beats
 from nlptrials.data.unlabeled import load_unlabeled
+from nlptrials.data.user_files.loading import open_train
 from nlptrials.io.cache import Cache
 from nlptrials.models.devices import choose_device
 from nlptrials.project.audit.out_of_fold import OutOfFold, check_enough
@@ -15,6 +16,7 @@ from nlptrials.project.audit.probe import AuditProbe, probe_plan
 from nlptrials.project.audit.rows import AuditRows
 from nlptrials.project.audit.suspects import confusions, suspects
 from nlptrials.project.audit.to_label import to_label
+from nlptrials.project.audit.train_file import check_unchanged
 
 ONLY_A_SUSPECT = (
     "A suspect is only a suspect: in a published study, about half were real. Read each before "
@@ -29,20 +31,28 @@ def audit(experiment: Experiment, rows: AuditRows, device: str, count: int) -> d
     if data.unlabeled:
         unlabeled, notes = load_unlabeled(data, rows.corpus, Cache.open(data.cache))
         console.say(*notes)
-    plan = probe_plan(experiment, rows.corpus)
-    train, chosen = rows.corpus.train, choose_device(device)
+    plan = probe_plan(experiment, rows)
+    train, chosen = plan.corpus.train, choose_device(device)
     probe = AuditProbe(plan.source, plan.task, plan.settings, train, plan.cache, chosen)
     judged = OutOfFold(probe, rows, plan.metric, data.split_seed)
     curve, more_labels = judged.learning_curve()
+    suspected, too_rare = suspects(judged, rows)
+    picked = {}
+    if unlabeled is not None:
+        picked["to_label"] = to_label(judged, rows.corpus.train, unlabeled, count)
+    if rows.digest:
+        with open_train(data, Cache.open(data.cache)) as table:
+            check_unchanged(table, table.numbered_rows(), rows.digest)
     return {
         "encoder": plan.settings.model_name_or_path,
         "rows": len(rows.numbers),
         "metric": plan.metric,
-        "suspects": suspects(judged, rows),
+        "suspects": suspected,
+        "too_rare": too_rare,
         "confusions": confusions(judged),
         "learning_curve": curve,
         "more_labels": more_labels,
-        **({} if unlabeled is None else {"to_label": to_label(judged, unlabeled, count)}),
+        **picked,
         "warnings": [ONLY_A_SUSPECT, *_warnings(judged, rows, curve[-1]["score"])],
     }
 

@@ -32,17 +32,21 @@ def check_enough(rows: AuditRows) -> None:
 
 
 class OutOfFold:
-    """Out-of-fold logits. Test rows are predicted, but nothing is fitted or scored on them."""
+    """Out-of-fold logits. Test rows are predicted, but nothing is fitted or scored on them.
+
+    The probe's own rows are the others, as they are in a run.
+    """
 
     def __init__(self, probe: Probe, rows: AuditRows, metric: str, seed: int) -> None:
         self.metric = metric
-        self.probe, self.fitted = probe, np.flatnonzero(~rows.in_test)
+        self.probe, self.fitted = probe, rows.fitted
         self.units = np.unique(rows.units[self.fitted], return_inverse=True)[1]
-        self.examples = rows.corpus.train.take(self.fitted)
+        self.examples = probe.train
         self.folds = Folds(PROBE_FOLDS, self._divided(PROBE_FOLDS, seed))
         self.parts = self._divided(PARTS, seed + 1)
-        self.head = probe.fit(self.fitted)
-        self.logits = self.head.logits(probe.embeddings)
+        self.head = probe.fit()
+        self.embeddings = probe.embed(rows.corpus.train)  # These and the logits are of all rows.
+        self.logits = self.head.logits(self.embeddings)
         self.logits[self.fitted], self.trained_rows = self._out_of_fold(PARTS)
         self.task = probe.task.tuned(self.logits[self.fitted], self.examples.gold)
 
@@ -64,9 +68,8 @@ class OutOfFold:
         with console.progress("Fitting", self.folds.count, "folds") as progress:
 
             def fit(trained: Ints, scored: Ints) -> Array:
-                some = self._share(trained, parts)
                 progress.update()
-                return self.probe.fold_logits(self.fitted[some], self.fitted[scored])
+                return self.probe.fold_logits(self._share(trained, parts), scored)
 
             logits = cross_validate(fit, self.examples, self.folds).logits
         return logits, round(float(np.mean(self._sizes(parts))))

@@ -10,9 +10,10 @@ from nlptrials.config.experiment import Experiment, Harness
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.searcher import Searcher
 from nlptrials.data.corpus import Dataset
-from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.examples import Examples
 from nlptrials.io.cache import Cache
 from nlptrials.probe.model import Probe
+from nlptrials.project.audit.rows import AuditRows
 from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.plan import Plan, prepare
 from nlptrials.recipe.start import Start
@@ -36,12 +37,13 @@ class AuditProbe(Probe):
         return distances
 
 
-def probe_plan(experiment: Experiment, corpus: Corpus) -> Plan:
+def probe_plan(experiment: Experiment, rows: AuditRows) -> Plan:
     """With the experiment's model if that is an untrained sentence encoder, or the recipe's."""
     asked = experiment.hyperparameters
-    dataset = Dataset(corpus.schema, corpus.metric, corpus.train, lambda *_: corpus)
+    corpus = rows.take(rows.fitted).corpus
+    dataset = Dataset(corpus.schema, corpus.metric, rows.unsampled, lambda *_: corpus)
     if asked.model_name_or_path is None and asked.model_type is None:
-        return _plan(experiment, dataset, OF_ANY_PROBE | {"prefix", "max_seq_length"})
+        return _plan(experiment, dataset, OF_ANY_PROBE | (OF_THE_ENCODER - {"tokenizer_name"}))
     data = DataFacts.of(dataset, experiment)
     model = Start.of(asked, data).facts(asked, data, Cache.open(experiment.data.cache))
     why = "The experiment's model is no sentence encoder"

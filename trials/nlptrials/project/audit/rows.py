@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from nlptrials import console
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
-from nlptrials.data.examples import Corpus, Ints, sampled_rows
+from nlptrials.data.examples import Corpus, Examples, Ints, sampled_rows
 from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.data.user_files.loading import in_test_share, read_train
 from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.sources import STDIN
+from nlptrials.project.audit.train_file import digest_of_train
 from nlptrials.tasks import task_class
 from nlptrials.tasks.head import TaskHead
 
@@ -25,21 +26,33 @@ class AuditRows:
     numbers: Ints  # In the train file, from 0.
     units: Ints  # Duplicates, and the rows of one group, share a number.
     in_test: NDArray[np.bool_]  # Those of a `data.test` share, which nothing is fitted on.
+    unsampled: Examples  # Before `data.max_train_rows`. The recipe goes by these.
+    digest: str | None = None  # Of the train file as it was read. A benchmark has none.
+
+    @property
+    def fitted(self) -> Ints:
+        return np.flatnonzero(~self.in_test)
 
     def take(self, rows: Ints) -> "AuditRows":
         train = self.corpus.train.take(rows)
         corpus = dataclasses.replace(self.corpus, train=train, validation=train)
-        return AuditRows(corpus, self.numbers[rows], self.units[rows], self.in_test[rows])
+        return dataclasses.replace(
+            self,
+            corpus=corpus,
+            numbers=self.numbers[rows],
+            units=self.units[rows],
+            in_test=self.in_test[rows],
+        )
 
 
 def read_rows(data: DataConfig, cache: Cache) -> AuditRows:
     rows = _of_benchmark(data, cache) if data.task else _of_file(data, cache)
-    count = len(rows.numbers)
-    if data.max_train_rows and data.max_train_rows < count:
+    count, fitted = len(rows.numbers), rows.fitted
+    if data.max_train_rows and data.max_train_rows < len(fitted):
         console.say(
             f"Only {data.max_train_rows:,} of {count:,} rows are checked (data.max_train_rows)."
         )
-        return rows.take(sampled_rows(count, data.max_train_rows, data.split_seed))
+        return rows.take(fitted[sampled_rows(len(fitted), data.max_train_rows, data.split_seed)])
     return rows
 
 
@@ -49,12 +62,13 @@ def _of_benchmark(data: DataConfig, cache: Cache) -> AuditRows:
     train = whole.train
     corpus = Corpus(whole.schema, whole.metric, train, train)
     units = units_of(train.text_hashes(), None)
-    return AuditRows(corpus, np.arange(len(train)), units, np.zeros(len(train), bool))
+    return AuditRows(corpus, np.arange(len(train)), units, np.zeros(len(train), bool), train)
 
 
 def _of_file(data: DataConfig, cache: Cache) -> AuditRows:
     if data.train == STDIN:
         raise UserError("audit reads data.train more than once. Save it, and name the file.")
+    digest = digest_of_train(data, cache)
     file = read_train(data, cache)
     _check_kind(file.schema.kind)
     console.say(*file.notes)
@@ -63,7 +77,8 @@ def _of_file(data: DataConfig, cache: Cache) -> AuditRows:
     numbers = train.numbers
     assert numbers is not None
     corpus = Corpus(file.schema, reader_of(file.schema.kind).metric(train.gold), train, train)
-    return AuditRows(corpus, numbers, file.units(train.text_hashes()), in_test_share(file, data))
+    units = file.units(train.text_hashes())
+    return AuditRows(corpus, numbers, units, in_test_share(file, data), train, digest)
 
 
 def _check_kind(kind: str) -> None:

@@ -2,38 +2,26 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from nlptrials.config.data import DataConfig, Layout
 from nlptrials.data.examples import TEXT_NAMES
-from nlptrials.data.user_files.columns import find_texts
+from nlptrials.data.user_files.columns import Texts, find_texts
 from nlptrials.data.user_files.loading import open_train
-from nlptrials.errors import UserError
 from nlptrials.inference.results import cell_format, sheet_writer
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Output
-from nlptrials.io.tables.cells import excerpt, unused_names
+from nlptrials.io.tables.cells import unused_names
 from nlptrials.io.tables.dialect import Dialect
+from nlptrials.io.tables.guards import guarded, looks_guarded
+from nlptrials.io.tables.own_sheets import AUDIT_COLUMNS, SUSPECT, TEST_SUSPECT, TO_LABEL, TOO_RARE
 from nlptrials.io.tables.table import Remarks, Row, Table
-from nlptrials.io.tables.writers import could_run
 from nlptrials.project.audit.rows import AuditRows
+from nlptrials.project.audit.train_file import check_unchanged
 from nlptrials.tasks import task_for
-
-ADDED = ("suggested", "score", "audit", "row")
-
-
-def check_labels_survive(path: Path, rows: AuditRows) -> None:
-    """Training on the sheet would take the `'` that guards a label for a part of its name."""
-    guarded = next(filter(could_run, rows.corpus.schema.labels), None)
-    if guarded and path.suffix.lower() != ".xlsx":
-        raise UserError(
-            f"A spreadsheet could run the label {excerpt(guarded)} as a formula, and a ' before "
-            f"it would rename it. Use --out {path.with_suffix('.xlsx')}."
-        )
 
 
 def write_sheet(
@@ -42,28 +30,16 @@ def write_sheet(
     """Returns the `data` keys that have to change for the experiment to train on the sheet."""
     schema, task = rows.corpus.schema, task_for(rows.corpus.schema)
     columns = dict(schema.columns) or {"text": list(TEXT_NAMES[: 1 + bool(schema.pairs)])}
-    with contextlib.ExitStack() as stack:
-        table = stack.enter_context(_source(rows, data, cache))
+    with _source(rows, data, cache) as table:
+        cells = dict(table.numbered_rows())
+        if rows.digest:
+            check_unchanged(table, cells.items(), rows.digest)
         if table.dialect and found.get("to_label"):  # The file's encoding may not spell those.
             table.dialect = dataclasses.replace(table.dialect, encoding=Dialect.encoding)
-        write = stack.enter_context(sheet_writer(output, table, task))
-        shown = cell_format(output, table, task)
-        if any(table.names):
-            write([*table.names, *unused_names(ADDED, table.names)])
-        suspects = {suspect["row"]: suspect for suspect in found["suspects"]}
-        cells = {number: own for number, own in table.numbered_rows() if number in suspects}
-        for number, suspect in suspects.items():
-            note = "suspect (test)" if "split" in suspect else "suspect"
-            suggested = shown(suspect["suggested"] if suspect["suggested"] != [] else "[]")
-            write([*cells[number], suggested, shown(suspect["score"]), note, number])
-        for row in found.get("to_label", ()):  # Training leaves a row out until it has a label.
-            empty: list[Any] = [None] * len(table.names)
-            for name, parts in zip(TEXT_NAMES, find_texts(table, columns["text"]), strict=False):
-                empty[parts[0]] = row[name]
-            write([*empty, shown(row["suggested"]), None, "to label", None])
-        for number, own in table.numbered_rows():
-            if number not in suspects:
-                write([*own, None, None, None, number])
+        shown, is_workbook = cell_format(output, table, task), _is_workbook(output)
+        with sheet_writer(output, table, task) as write:
+            for line in _lines(table, cells, found, find_texts(table, columns["text"]), shown):
+                write(list(map(_for_a_workbook, line)) if is_workbook else line)
         has_header = any(table.names)
     if data.task:
         gone = data.model_dump(include={"task", "holdout", "path_to_mrpc"}, exclude_none=True)
@@ -79,10 +55,45 @@ def write_sheet(
     }
 
 
+def _lines(
+    table: Table,
+    cells: dict[int, list[Any]],
+    found: dict[str, Any],
+    texts: Texts,
+    shown: Callable[[Any], Any],
+) -> Iterator[list[Any]]:
+    """`cells` are each row's, by its number."""
+    if any(table.names):
+        yield [*table.names, *unused_names(AUDIT_COLUMNS, table.names)]
+    marked = [(each, TEST_SUSPECT if "split" in each else SUSPECT) for each in found["suspects"]]
+    marked += [(each, TOO_RARE) for each in found["too_rare"]]
+    for finding, mark in marked:
+        number = finding["row"]
+        suggested = shown(finding["suggested"] if finding["suggested"] != [] else "[]")
+        yield [*cells[number], suggested, shown(finding["score"]), mark, number]
+    for row in found.get("to_label", ()):  # Training leaves a row out until it has a label.
+        empty: list[Any] = [None] * len(table.names)
+        for name, parts in zip(TEXT_NAMES, texts, strict=False):
+            empty[parts[0]] = row[name]
+        yield [*empty, shown(row["suggested"]), None, TO_LABEL, None]
+    written = {finding["row"] for finding, _ in marked}
+    for number, own in cells.items():
+        if number not in written:
+            yield [*own, None, None, None, number]
+
+
+def _is_workbook(output: Output) -> bool:
+    return output.path.suffix.lower() == ".xlsx"
+
+
+def _for_a_workbook(cell: Any) -> Any:
+    """It needs no guards. But reading drops them, as a sheet in CSV may be saved as a workbook."""
+    return guarded(cell) if isinstance(cell, str) and looks_guarded(cell) else cell
+
+
 def _stale_layout(data: DataConfig, table: Table, output: Output) -> dict[str, None]:
     keys = set(Layout.model_fields) - {"bad_rows", "header"}
-    is_workbook = output.path.suffix.lower() == ".xlsx"
-    if table.dialect and table.dialect.encoding != Dialect.encoding and not is_workbook:
+    if table.dialect and table.dialect.encoding != Dialect.encoding and not _is_workbook(output):
         keys.remove("encoding")  # The sheet keeps it, and it may be one that cannot be guessed.
     return dict.fromkeys(data.model_dump(include=keys, exclude_none=True))
 

@@ -11,17 +11,19 @@ from nlptrials.tasks.base import Array
 NEAR_DUPLICATE = 0.9  # The cosine of two centred embeddings.
 
 
-def to_label(judged: OutOfFold, unlabeled: Examples, count: int) -> list[dict[str, Any]]:
+def to_label(
+    judged: OutOfFold, labelled: Examples, unlabeled: Examples, count: int
+) -> list[dict[str, Any]]:
     probe, task = judged.probe, judged.task
-    known = np.isin(unlabeled.text_hashes(), probe.train.text_hashes())
+    known = np.isin(unlabeled.text_hashes(), labelled.text_hashes())
     firsts = np.sort(np.unique(unlabeled.text_hashes(), return_index=True)[1])
     pool = unlabeled.take(firsts[~(known | unlabeled.blank())[firsts]])
     if not len(pool):
         return []
     features = probe.embed(pool)
-    logits, centre = judged.head.logits(features), probe.embeddings.mean(0)
+    logits, centre = judged.head.logits(features), judged.embeddings.mean(0)
     order = np.argsort(_certainty(judged, features, logits), kind="stable")
-    rows = _distinct(order, _unit(features - centre), _unit(probe.embeddings - centre), count)
+    rows = _distinct(order, _unit(features - centre), _unit(judged.embeddings - centre), count)
     picked = pool.take(rows)
     return [
         {**named(texts), "suggested": task.answer_of(prediction)}
@@ -40,7 +42,7 @@ def _certainty(judged: OutOfFold, features: Array, logits: Array) -> Array:
         certainty = np.ptp(np.partition(logits, -2, axis=1)[:, -2:], axis=1)
     else:  # A value has no probability, but the folds' probes can disagree about it.
         splits = map(judged.folds.split, judged.folds.numbers)
-        heads = [probe.fit(judged.fitted[trained]) for trained, _ in splits]
+        heads = [probe.fit(trained) for trained, _ in splits]
         certainty = -np.std([head.logits(features)[:, 0] for head in heads], axis=0)
     return np.asarray(certainty)
 

@@ -1,0 +1,54 @@
+"""Reads back the sheets that `audit` and `predict` write. The columns that they add mark them."""
+
+import dataclasses
+import re
+from typing import Any
+
+from nlptrials.io.tables.cells import fold
+from nlptrials.io.tables.guards import unguarded
+from nlptrials.io.tables.table import Table
+
+AUDIT_COLUMNS = ("suggested", "score", "audit", "row")
+SUSPECT, TEST_SUSPECT, TOO_RARE, TO_LABEL = "suspect", "suspect (test)", "too rare", "to label"
+_NUMBERED = re.compile(r"_\d+$")  # An added name that the user's file had taken.
+
+
+def without_guards(table: Table) -> Table:
+    """In any other file, a leading `'` is a part of the user's text."""
+    is_predicted = table.dialect is not None and "prediction" in _plain_names(table)
+    if not is_predicted and row_column(table) is None:
+        return table
+
+    def as_given(cells: list[Any]) -> list[Any]:
+        return [unguarded(cell) if isinstance(cell, str) else cell for cell in cells]
+
+    return dataclasses.replace(table.mapped(as_given), names=as_given(table.names))
+
+
+def row_column(table: Table) -> int | None:
+    """In a sheet of `audit`, the column that says where each row was in the audited file."""
+    if not any(table.names):
+        return len(table.names) - 1 if _ends_as_audit(table) else None
+    names = _plain_names(table)
+    if not {"suggested", "audit", "row"} <= set(names):
+        return None
+    mark = names.index("audit")
+    if "row" in names[mark:]:  # One before it may be the user's own.
+        return names.index("row", mark)
+    return names.index("row")
+
+
+def _plain_names(table: Table) -> list[str]:
+    return [_NUMBERED.sub("", fold(name)) for name in table.names]
+
+
+def _ends_as_audit(table: Table) -> bool:
+    """A file with no header gives a sheet with none."""
+    if len(table.names) <= len(AUDIT_COLUMNS):
+        return False
+    for *_, suggested, score, mark, row in table.sample:
+        is_marked = mark in (SUSPECT, TEST_SUSPECT, TOO_RARE, TO_LABEL)
+        is_plain = not (suggested or score or mark) and (row.isdecimal() or not row)
+        if not (is_marked or is_plain):
+            return False
+    return any(row[-1] for row in table.sample)
