@@ -160,8 +160,8 @@ def test_one_row_with_no_1_or_with_two_makes_the_columns_multi_label(tmp_path):
     ("lines", "expected"),
     [
         (
-            ["__label__good , it works", "__label__bad , it broke"],
-            [("it works", "good"), ("it broke", "bad")],
+            ["__label__good , it works very well", "__label__bad , it broke in a day"],
+            [("it works very well", "good"), ("it broke in a day", "bad")],
         ),
         (
             ["__label__1 , abbott , a firm , in surrey", "__label__2 , a school"],
@@ -172,12 +172,16 @@ def test_one_row_with_no_1_or_with_two_makes_the_columns_multi_label(tmp_path):
             [("both", ["a", "b"]), ("two", ["a", "c"]), ("one", ["b"])],
         ),
         (
+            [*["__label__good , it works"] * 10, "__label__bad it broke"],
+            [*[("it works", "good")] * 10, ("it broke", "bad")],
+        ),
+        (
             ["__label__good , but slow", "__label__bad it broke"],
             [(", but slow", "good"), ("it broke", "bad")],
         ),
     ],
 )
-def test_a_comma_after_every_fasttext_label_is_neither_label_nor_text(tmp_path, lines, expected):
+def test_a_comma_after_each_fasttext_label_is_neither_label_nor_text(tmp_path, lines, expected):
     assert rows_of(save(tmp_path, "\n".join(lines * 3), "train.txt")) == expected * 3
 
 

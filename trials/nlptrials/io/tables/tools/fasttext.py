@@ -27,9 +27,10 @@ def is_fasttext(start: str) -> bool:
 
 
 def adapt(lines: Table, request: TableRequest) -> Table:
-    # One text may start with a comma of its own, so the whole sample has to show them.
+    # One text may start with a comma of its own, so nearly all lines have to show them.
     labelled = [unquoted(line) for (line,) in lines.sample if "__label__" in line]
-    has_commas = bool(labelled) and all(map(_COMMA_FOLLOWS.match, labelled))
+    with_comma = list(filter(_COMMA_FOLLOWS.match, labelled))
+    has_commas = len(with_comma) > 0.9 * len(labelled)
     label = _LABEL_AND_COMMA if has_commas else _LABEL
     # With commas the file looks like a table, so positions count as they would in one.
     names = ["label", "text"] if has_commas else ["text", "label"]
