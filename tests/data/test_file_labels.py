@@ -185,6 +185,12 @@ def test_a_comma_after_each_fasttext_label_is_neither_label_nor_text(tmp_path, l
     assert rows_of(save(tmp_path, "\n".join(lines * 3), "train.txt")) == expected * 3
 
 
+def test_a_model_whose_labels_have_fasttexts_prefix_is_scored_on_such_a_file(cli, tiny, tmp_path):
+    path = save(tmp_path, "__label__good , it works\n__label__bad , it broke\n")
+    model = tiny("bert", ("__label__bad", "__label__good"))
+    assert cli("evaluate", model, "--data", path, "--json").json["rows"] == 2
+
+
 def test_positions_in_a_fasttext_file_with_commas_count_as_in_a_table(tmp_path):
     path = save(tmp_path, "__label__good , it works\n__label__bad , it broke\n")
     assert rows_of(path, text=1, label=0) == [("it works", "good"), ("it broke", "bad")]

@@ -12,9 +12,9 @@ from nlptrials.io.tables.cells import listing
 
 
 def _plain(name: str) -> str:
-    """`NOT ENTAILMENT` is `not_entailment`, and transformers' `LABEL_0` is `0`."""
+    """`NOT ENTAILMENT` is `not_entailment`, `LABEL_0` is `0`, and `__label__good` is `good`."""
     words = re.sub(r"(?<=\w)[\s-]+(?=\w)", "_", name.strip().casefold())
-    return re.sub(r"^label_(?=\d+$)", "", words)
+    return re.sub(r"^label_(?=\d+$)|^__label__", "", words)
 
 
 def find_label(schema: Schema, name: str) -> int | None:
