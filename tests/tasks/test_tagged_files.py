@@ -661,3 +661,18 @@ def test_wnut17_has_its_sentences_and_entities():
     assert corpus.rows() == {"train": 3394, "validation": 1009, "test": 1287}
     entities = [sum(len(gold.spans) for gold in rows.gold) for rows in corpus.splits().values()]
     assert (entities, corpus.warnings) == ([1975, 836, 1079], [])
+
+
+def test_texts_of_one_length_are_not_the_words_of_one_sentence(read, tmp_path):
+    lines = [f"fly from Oslo to {city}" for city in ("Rome", "Lima", "Baku", "Doha")]
+    (tmp_path / "new.txt").write_text("\n".join(lines))
+    with open_texts(str(tmp_path / "new.txt"), read(KAGGLE).schema, Cache.open(), {}) as opened:
+        assert [cells for _, cells in opened[0].rows()] == [[line] for line in lines]
+
+
+def test_a_skipped_sentence_and_a_repeated_header_keep_their_numbers(tmp_path):
+    words = "Ann B-PER\nleft O\n\nBo B-PER\nran\n\nCy B-PER\nsat O\n\nDi B-PER\nhid O\n"
+    (tmp_path / "a.conll").write_text(words)
+    assert read_path(tmp_path / "a.conll", bad_rows="skip").examples.numbers.tolist() == [0, 2, 3]
+    (tmp_path / "a.csv").write_text("text,label\nit came,a\ntext,label\nit broke,b\n")
+    assert read_path(tmp_path / "a.csv").examples.numbers.tolist() == [0, 2]

@@ -126,6 +126,8 @@ def is_conll(lines: Lines, request: TableRequest) -> bool:
         return bool(expected) or (len(sentences) > 1 and any(cells[at] != "O" for cells in words))
     if spaced > 0.05:
         return False
+    if len(sentences) == 1:  # With no blank line, these are texts of one length.
+        return False
     varied = sum(len({cells[-1] for cells in each}) > 1 for each in sentences)
     if varied * 2 <= len(sentences) or len(words) > LONGEST_SENTENCES * len(sentences):
         return False
@@ -200,6 +202,7 @@ def read_conll(lines: Lines, request: TableRequest) -> Table:
                         "Correct it, or set data.bad_rows to skip."
                     )
                 remarks.add("has the wrong number of columns, so its sentence is left out.", line)
+                remarks.skipped.append(line)
                 continue
             kept = [c for _, c in sentence if not (is_conllu and _NOT_A_WORD.fullmatch(c[0]))]
             if kept:

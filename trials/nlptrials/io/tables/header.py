@@ -139,6 +139,7 @@ def data_rows(rows: Iterable[Row], header: list[str] | None, remarks: Remarks) -
     for row in rows:
         if header and len(header) > 1 and row[1][1] == header[1] and _tidied(row) == repeated:
             remarks.add("repeats the header, and is left out.", row[0])
+            remarks.skipped.append(row[0])
             continue
         if last:
             yield last

@@ -34,7 +34,7 @@ class Remarks:
 
     def __init__(self) -> None:
         self.causes: dict[str, tuple[int, int]] = {}
-        self.skipped: list[int] = []  # The lines of the rows that data.bad_rows left out.
+        self.skipped: list[int] = []  # The lines of the rows that were left out.
 
     def add(self, cause: str, line: int, rows: int = 1) -> None:
         count, first = self.causes.get(cause, (0, line))
