@@ -9,12 +9,14 @@ import pytest
 ROWS = 400
 
 
-def write_run(folder, right, labels=("no", "yes"), text="row"):
-    """A run that is right on the rows where `right` is true. Even rows are `no`."""
+def write_run(folder, right, labels=("no", "yes"), text="row", positives=None):
+    """A run that is right on the rows where `right` is true. By default, odd rows are `yes`."""
+    if positives is None:
+        positives = np.arange(len(right)) % 2
     folder.mkdir(parents=True)
     with (folder / "predictions.jsonl").open("w") as file:
         for row, is_right in enumerate(right):
-            gold, other = ("no", "yes") if row % 2 == 0 else ("yes", "no")
+            gold, other = ("yes", "no") if positives[row] else ("no", "yes")
             logits = [float(name == (gold if is_right else other)) for name in labels]
             print(json.dumps({"text": f"{text} {row}", "gold": gold, "logits": logits}), file=file)
     schema = {"kind": "classification", "labels": labels, "positive_label": "yes"}
@@ -113,12 +115,23 @@ def test_too_few_rows_do_not_pass_a_margin(tmp_path, cli):
     # A model that is worse on 1 row in 200 agrees on all of 400 rows once in seven times.
     a, b = write_run(tmp_path / "a", first(300)), write_run(tmp_path / "b", first(330))
     agreeing = cli("compare", a, a, "--margin", 0.005)
-    assert agreeing.code == 3 and "400 independent rows can hide" in agreeing.err
+    assert agreeing.code == 3 and "can hide a further fall of 0.0075" in agreeing.err
     assert cli("compare", a, a, "--margin", 0.01).code == 0
     # A clear gain leaves room for those rows, and a loss is no share of the rows.
     for other, metric in ((b, "accuracy"), (a, "loss")):
         passed = cli("compare", a, other, "--margin", 0.005, "--metric", metric)
         assert passed.code == 0 and "can hide" not in passed.err
+
+
+@pytest.mark.parametrize(
+    ("metric", "positives", "code"),
+    [("f1", 3, 3), ("f1_macro", 20, 3), ("mcc", 20, 3), ("accuracy", 3, 0), ("f1", 310, 0)],
+)
+def test_a_margin_needs_enough_of_the_rows_that_the_metric_rests_on(
+    tmp_path, cli, metric, positives, code
+):
+    run = write_run(tmp_path / "a", np.ones(320, bool), positives=np.arange(320) < positives)
+    assert cli("compare", run, run, "--margin", 0.01, "--metric", metric).code == code
 
 
 def test_the_classes_that_got_worse_are_listed(tmp_path, cli):

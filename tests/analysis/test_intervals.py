@@ -6,7 +6,10 @@ from scipy import stats
 
 from nlptrials.analysis.intervals import Units, interval, intervals
 from nlptrials.data.examples import Schema
+from nlptrials.io.tables.tools.spans import Span
 from nlptrials.tasks import Classification, task_for
+from nlptrials.tasks.outputs import ragged
+from nlptrials.tasks.token_classification.tags import Tagged
 
 BINARY = task_for(Schema("classification", ["no", "yes"]))
 
@@ -35,6 +38,25 @@ def test_a_perfect_f1_rests_on_its_positives_alone():
     targets = (np.arange(400) < 12).astype(int)
     found = intervals(BINARY, np.eye(2)[targets], targets)
     assert found["accuracy"][0] > 0.98 and found["f1"][0] < 0.8 and found["f1"][1] == 1
+
+
+@pytest.mark.parametrize(("entities", "in_a_row"), [(66, 1), (20, 2)])
+def test_a_recall_of_zero_rests_on_the_gold_entities(entities, in_a_row):
+    task = task_for(Schema("token_classification", ["O", "B-X", "I-X"], options={"scheme": "IOB2"}))
+    spans = (Span(0, 1, "X"), Span(2, 3, "X"))[:in_a_row]
+    golds = [Tagged("a b", spans if row < entities / in_a_row else ()) for row in range(1200)]
+    nothing = ragged([np.array([[0, 1, 9, 0, 0], [2, 3, 9, 0, 0]], np.float32)] * 1200)
+    found = intervals(task, nothing, np.array(golds, object))
+    expected = stats.binomtest(0, entities).proportion_ci(method="wilson")
+    assert found["recall_X"] == pytest.approx(expected, abs=0.001)
+    assert found["precision_X"] == pytest.approx([0, 1])  # Nothing was predicted.
+
+
+def test_an_f1_of_zero_rests_on_its_positives_and_on_their_groups():
+    targets = (np.arange(400) < 12).astype(int)
+    never = np.eye(2)[np.zeros(400, int)]
+    by_row = intervals(BINARY, never, targets)["f1"][1]
+    assert 0.24 < by_row < intervals(BINARY, never, targets, np.arange(400) // 4)["f1"][1]
 
 
 def test_a_correlation_gets_about_fishers_interval():

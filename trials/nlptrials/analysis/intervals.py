@@ -34,6 +34,10 @@ class Units:
         rows: Ints = self.rows[places]
         return rows
 
+    def worth(self, support: Array) -> float:
+        """How many independent trials a `Task.supports` comes to. A group counts as one row."""
+        return float(np.maximum.reduceat(support[self.rows], self.ends - self.sizes).sum())
+
     def resamples(self, size: int) -> Iterator[Ints]:
         random = np.random.default_rng(0)
         return (self.rows_of(random.integers(len(self), size=size)) for _ in range(RESAMPLES))
@@ -44,13 +48,20 @@ def intervals(
 ) -> dict[str, list[float]]:
     """For each of the task's metrics. One row, or one group, shows no spread and gets none."""
     units = Units(len(targets), groups)
-    scorers = task.scorers(logits, targets) if len(units) > 1 else {}
-    found = {name: interval(scorers[name], units, task.metric_range(name)) for name in scorers}
+    if len(units) < 2:
+        return {}
+    supports = task.supports(logits, targets)
+    found = {
+        name: interval(scorer, units, task.metric_range(name), supports.get(name))
+        for name, scorer in task.scorers(logits, targets).items()
+    }
     return {name: ends for name, ends in found.items() if np.isfinite(ends).all()}
 
 
 @np.errstate(all="ignore")
-def interval(scorer: Scorer, units: Units, limits: tuple[float, float]) -> list[float]:
+def interval(
+    scorer: Scorer, units: Units, limits: tuple[float, float], support: Array | None = None
+) -> list[float]:
     """The bootstrap gives the score's spread, and the score's limits give the interval's shape.
 
     The bootstrap's own percentiles are too narrow near a limit, where few rows are wrong.
@@ -67,6 +78,8 @@ def interval(scorer: Scorer, units: Units, limits: tuple[float, float]) -> list[
         )
         if 0 < share < 1 and variance > 1e-20:
             trials = share * (1 - share) / variance
+        elif support is not None:
+            trials = units.worth(support)
         else:
             trials = _telling_units(scorer, units, score)
         low, high = (least + end * (most - least) for end in _wilson(share, trials, t))
@@ -86,7 +99,7 @@ def _wilson(share: float, trials: float, t: float) -> tuple[float, float]:
 
 
 def _telling_units(scorer: Scorer, units: Units, score: float) -> float:
-    """How many units a score with no spread rests on. For a perfect F1, only the positives."""
+    """How many units a score with no spread rests on, if the task does not say."""
     tried = np.random.default_rng(0).permutation(len(units))[:MOST_TRIED_ALONE, None]
     share = np.mean([scorer(units.rows_of(unit)) == score for unit in tried])
     return float(len(units) * (share or 1))

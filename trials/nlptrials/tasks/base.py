@@ -155,6 +155,14 @@ class Task(plugins.Plugin, abc.ABC):
     def scorers(self, logits: Array, targets: Array) -> dict[str, Scorer]:
         return {name: self.scorer(name, logits, targets) for name in self.metric_names}
 
+    def supports(self, logits: Array, targets: Array) -> dict[str, Array]:
+        """For the metrics that rest on only some rows, how much each row counts: [rows].
+
+        A recall rests on the gold entities, for example. It matters where all of those are right,
+        or all wrong, as resampling then finds no spread.
+        """
+        return {}
+
     def metric_range(self, name: str) -> tuple[float, float]:
         """The least and the most that a metric can be. Its interval stays between them."""
         return metric_range(name)

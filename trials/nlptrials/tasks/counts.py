@@ -4,6 +4,7 @@ Its own functions check their input for a millisecond a call, and a bootstrap ma
 """
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -34,3 +35,10 @@ class Counts:
         rows = actual.sum()
         spread = (rows**2 - predicted @ predicted) * (rows**2 - actual @ actual)
         return float((self.hits.sum() * rows - predicted @ actual) / spread**0.5) if spread else 0.0
+
+
+def macro_support(actual: Array, holds: Callable[[int], Array]) -> Array:
+    """A mean over labels rests on the rarest. `holds` says which rows have a label."""
+    present = np.flatnonzero(actual)
+    rarest = int(present[actual[present].argmin()]) if len(present) else 0
+    return holds(rarest) * len(present)

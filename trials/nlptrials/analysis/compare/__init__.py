@@ -16,7 +16,7 @@ from nlptrials.config.section import suggest
 from nlptrials.console import progress
 from nlptrials.data.labels import find_label
 from nlptrials.errors import UserError
-from nlptrials.tasks import Task
+from nlptrials.tasks.held_out import Scored
 
 RESAMPLES = 2000
 ERROR_RATE = 0.05  # The chance that any line of the table calls noise a difference.
@@ -35,7 +35,7 @@ def compare(
     units = Units(len(rows), next((each for each in groups if each is not None), None))
     lines, resampled = [_line(run, metric) for run in runs], _bootstrap(runs, metric, units)
     tail, warnings = ERROR_RATE / (len(runs) - 1) / 2, list(comparison.caveats)
-    unseen = _unseen_fall(runs[0].seeds[0].task, metric, units)
+    unseen = _unseen_fall(runs[0].seeds[0], metric, units)
     for line, draws in zip(lines[1:], resampled[1:], strict=True):
         low, high = np.quantile(draws - resampled[0], [tail, 1 - tail]).tolist()
         least_gain = -high if smaller_is_better(metric) else low
@@ -47,9 +47,9 @@ def compare(
             line["no_worse"] = least_gain >= -margin and not too_few
             if too_few:
                 warnings.append(
-                    f"{len(units):,} independent rows can hide a further fall of {unseen:.2g} by "
-                    f"chance, which the interval of {line['run']} does not show. Add rows, or "
-                    "widen the margin."
+                    f"{metric} rests on too few rows. They can hide a further fall of {unseen:.2g} "
+                    f"by chance, which the interval of {line['run']} does not show. Add rows, "
+                    "most of all for any rare label, or widen the margin."
                 )
     if runs[0].seeds[0].task.schema.labels:
         for line, classes in zip(lines[1:], worse_classes(runs[0], runs[1:], units), strict=True):
@@ -111,7 +111,12 @@ def _bootstrap(runs: Sequence[Run], metric: str, units: Units) -> NDArray[np.flo
     return means
 
 
-def _unseen_fall(task: Task, metric: str, units: Units) -> float:
+def _unseen_fall(reference: Scored, metric: str, units: Units) -> float:
     """For a score of right and wrong answers. Where two runs agree, resampling finds no spread."""
-    counts_answers = not task.gives_value and math.isfinite(task.metric_range(metric)[1])
-    return UNSEEN_ROWS / len(units) if counts_answers else 0.0
+    task, trials = reference.task, float(len(units))
+    if task.gives_value or not math.isfinite(task.metric_range(metric)[1]):
+        return 0.0
+    supports = task.supports(reference.logits, reference.rows.gold)
+    if metric in supports:
+        trials = min(units.worth(supports[metric]), trials)
+    return UNSEEN_ROWS / max(trials, UNSEEN_ROWS)

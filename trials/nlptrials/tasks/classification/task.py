@@ -13,7 +13,7 @@ from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Prediction, Scorer, Task
 from nlptrials.tasks.classification.labels import READER
 from nlptrials.tasks.confident import ConfidentTask
-from nlptrials.tasks.counts import Counts
+from nlptrials.tasks.counts import Counts, macro_support
 from nlptrials.tasks.response import LabelScores
 
 if TYPE_CHECKING:
@@ -70,6 +70,17 @@ for row in logits:
         chosen = logits.argmax(1)
         return lambda rows: _of_choices(self, name, chosen[rows], targets[rows])
 
+    def supports(self, logits: Array, targets: Array) -> dict[str, Array]:
+        actual = np.bincount(targets)
+        found = {
+            "f1_macro": macro_support(actual, lambda label: targets == label),
+            "mcc": targets != actual.argmax(),
+        }
+        if self.outputs == 2:
+            positive = _positive(self)
+            found["f1"] = np.mean([logits.argmax(1) == positive, targets == positive], axis=0)
+        return found
+
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         labels = self.schema.labels
         odds = np.exp(logits.astype(float) - logits.max(1, keepdims=True))
@@ -122,14 +133,18 @@ for row in logits:
         return weights
 
 
+def _positive(task: Task) -> int:
+    labels = list(task.schema.labels)
+    return labels.index(task.schema.positive_label or labels[1])
+
+
 def _of_choices(task: Task, name: str, chosen: Array, targets: Array) -> float:
     if name == "accuracy":
         return float((chosen == targets).mean())
     columns = (targets[chosen == targets], chosen, targets)
     table = np.stack([np.bincount(column, minlength=task.outputs) for column in columns])
     if name == "f1":
-        labels = list(task.schema.labels)
-        return float(Counts(*table).f1()[labels.index(task.schema.positive_label or labels[1])])
+        return float(Counts(*table).f1()[_positive(task)])
     counts = Counts(*table[:, table.any(0)])  # A class that never occurs has no F1 to average.
     return counts.mcc() if name == "mcc" else counts.average_f1(name.removeprefix("f1_"))
 

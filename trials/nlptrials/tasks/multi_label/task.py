@@ -14,7 +14,7 @@ from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, ClassWeights, Prediction, Scorer, Task
 from nlptrials.tasks.confidence import Graded
 from nlptrials.tasks.confident import ConfidentTask
-from nlptrials.tasks.counts import Counts
+from nlptrials.tasks.counts import Counts, macro_support
 from nlptrials.tasks.multi_label.labels import READER
 from nlptrials.tasks.multi_label.response import ChosenLabels
 
@@ -102,6 +102,13 @@ for row in logits:
             return Counts(*(table @ times for table in tables)).average_f1(name.removeprefix("f1_"))
 
         return f1
+
+    def supports(self, logits: Array, targets: Array) -> dict[str, Array]:
+        return {
+            "f1_micro": np.mean([self._chosen(logits).any(1), targets.any(1)], axis=0),
+            "f1_macro": macro_support(targets.sum(0), lambda label: targets[:, label]),
+            "f1_weighted": targets.any(1),
+        }
 
     def confidences(self, logits: Array) -> Array:
         signed = np.where(self._chosen(logits), logits, -logits)

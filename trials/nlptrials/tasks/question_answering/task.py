@@ -187,6 +187,10 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
         )
         return lambda rows: float(scores[rows] @ counts[rows] / max(counts[rows].sum(), 1))
 
+    def supports(self, logits: Array, targets: Array) -> dict[str, Array]:
+        answerable = np.array([bool(gold.texts) for gold in targets])
+        return {"f1_answerable": answerable, "f1_unanswerable": ~answerable}
+
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         found = []
         for row, context in zip(logits, rows.texts[1].to_pylist(), strict=True):

@@ -44,8 +44,8 @@ class Matches:
             for rows in (hits, self.predicted, self.gold)
         ]
 
-    def scorer(self, measure: Measure) -> Callable[[Array], float]:
-        """The score on any choice of the rows."""
+    def counts(self, measure: Measure) -> tuple[Array, Array]:
+        """Each row's hits, and the spans that they are a share of."""
         hits, predicted, gold = (
             np.bincount(
                 rows if measure.label is None else rows[labels == measure.label],
@@ -53,5 +53,9 @@ class Matches:
             )
             for rows, labels in self._spans
         )
-        totals = np.dot(_MIXES[measure.score], [predicted, gold])
+        return hits, np.dot(_MIXES[measure.score], [predicted, gold])
+
+    def scorer(self, measure: Measure) -> Callable[[Array], float]:
+        """The score on any choice of the rows."""
+        hits, totals = self.counts(measure)
         return lambda rows: float(hits[rows].sum() / (totals[rows].sum() or 1))

@@ -152,6 +152,12 @@ class TokenClassification(Task):
         matches = self._matches(logits, targets)
         return {name: matches.scorer(measure) for name, measure in self._measures.items()}
 
+    def supports(self, logits: Array, targets: Array) -> dict[str, Array]:
+        if self.is_plain:
+            return {}
+        matches = self._matches(logits, targets)
+        return {name: matches.counts(measure)[1] for name, measure in self._measures.items()}
+
     def metrics(self, logits: Array, targets: Array) -> dict[str, float]:
         rows = np.arange(len(targets))
         return {name: scorer(rows) for name, scorer in self.scorers(logits, targets).items()}
