@@ -88,7 +88,8 @@ def test_every_output_accepts_the_same_rows(config, tmp_path, cli, capsys, monke
     right = [row.get("label", row.get("labels")) == row["gold"] for row in saved if row["accepted"]]
     assert result["confidence"]["precision"] == np.mean(right)
 
-    file = write_csv(tmp_path / "new.csv", [{"text": text} for text in texts])
+    texts, accepted = [*texts, "", " ", "🙂"], [*accepted, False, False, False]
+    file = write_csv(tmp_path / "new.csv", [{"id": 1, "text": text} for text in texts])
     assert cli("predict", out, file, "--out", tmp_path / "sheet.csv").code == 0
     with (tmp_path / "sheet.csv").open(encoding="utf-8-sig", newline="") as sheet:
         assert [row["accepted"].lower() == "true" for row in csv.DictReader(sheet)] == accepted

@@ -23,8 +23,12 @@ def calibrated(kind, rows):
     return logits, (logits + random.gumbel(size=logits.shape)).argmax(1)
 
 
+def worded(logits):
+    return Examples.of(["a"] * len(logits))
+
+
 def held_out(kind, logits, targets, **settings):
-    rows = Examples.of([""] * len(targets), targets=targets)
+    rows = Examples.of(["a"] * len(targets), targets=targets)
     task = task_for(Schema(kind, LABELS))
     scored = HeldOut(rows, logits).scored(task, Hyperparameters(**settings))
     return scored.task, scored.logits
@@ -93,10 +97,24 @@ def test_few_rows_or_few_groups_show_no_high_precision():
 def test_a_row_is_accepted_if_its_confidence_reaches_the_threshold(kind):
     logits, targets = calibrated(kind, 2000)
     task, _ = held_out(kind, logits, targets, target_precision=0.5 + 0.3 * (kind[0] == "c"))
-    predictions, least = task.predictions(logits, None), task.decision.min_confidence
+    predictions, least = task.predictions(logits, worded(logits)), task.decision.min_confidence
     accepted = [each["accepted"] for each in predictions]
     assert accepted == [task.confidence(each) >= least for each in predictions]
     assert 0 < sum(accepted) < 2000
+
+
+@pytest.mark.parametrize("kind", ["classification", "multi_label"])
+def test_a_text_with_no_letter_or_digit_is_never_accepted(kind):
+    options = {"target_precision": 0.9, "min_confidence": 0.5}
+    task = task_for(Schema.from_json({"kind": kind, "labels": LABELS, "options": options}))
+
+    def accepted(*columns):
+        logits = np.tile([9.0, -9, -9, -9, -9], (len(columns[0]), 1))
+        return [each["accepted"] for each in task.predictions(logits, Examples.of(*columns))]
+
+    assert not any(accepted(["", " \t\n", "🙂", "👍🏽", "1\ufe0f\u20e3", "?!", "\u200b", "___"]))
+    assert all(accepted(["ok 🙂", "7", "好", "नहीं"]))
+    assert accepted(["a", "a", ""], ["b", " ", "b"]) == [True, False, False]
 
 
 def test_a_subclass_with_predictions_of_its_own_takes_neither_setting():

@@ -86,7 +86,7 @@ def _with_headline(
         write_predictions(folder.test_predictions, scored)
         result = replace(result, test_metrics=metrics)
         if corpus.out_of_scope:
-            outside = predict(corpus.out_of_scope)
+            outside = Scored(task, predict(corpus.out_of_scope), corpus.out_of_scope)
     return replace(
         result,
         intervals=intervals(task, scored.logits, scored.rows.gold, scored.rows.groups),

@@ -12,6 +12,7 @@ from nlptrials.inference.predictor import Predictor
 from nlptrials.tasks.base import Array, Task, joined_metrics
 from nlptrials.tasks.confidence import Graded, rows_needed
 from nlptrials.tasks.confident import ConfidentTask
+from nlptrials.tasks.held_out import Scored
 
 Figures = dict[str, Any]
 
@@ -24,9 +25,8 @@ def evaluate(predictor: Predictor, evaluation: EvaluationSet) -> Figures:
     truncated = int(predictor.tokens(rows).truncated.sum())
     console.warn(*predictor.truncation_warnings(truncated, len(rows)))
     others = {name: predictor.score(own, schema) for name, own in evaluation.splits.items() if name}
-    confidence = confidence_figures(
-        task, logits, rows, predictor.logits(outside) if outside else None
-    )
+    unfit = Scored(task, predictor.logits(outside), outside) if outside else None
+    confidence = confidence_figures(task, logits, rows, unfit)
     return {
         "rows": len(rows),
         "metrics": joined_metrics({"": task.metrics(logits, rows.gold), **others}),
@@ -36,9 +36,9 @@ def evaluate(predictor: Predictor, evaluation: EvaluationSet) -> Figures:
 
 
 def confidence_figures(
-    task: Task, logits: Array, rows: Examples, out_of_scope: Array | None = None
+    task: Task, logits: Array, rows: Examples, out_of_scope: Scored | None = None
 ) -> Figures | None:
-    """result.json's `confidence`. `out_of_scope` are the logits of rows that no label fits."""
+    """result.json's `confidence`. `out_of_scope` are the rows that no label fits."""
     if not (isinstance(task, ConfidentTask) and task.confidence_keys):
         return None
     graded, probabilities = task.graded(logits, rows.gold), task.probabilities(logits, rows.gold)
@@ -48,17 +48,18 @@ def confidence_figures(
         "mean": float(graded.confidence.mean()),
         "calibration_error": probabilities.calibration_error(),
     }
+    accepted, in_scope = task.accepts(logits, rows), np.ones(len(rows), bool)
     if task.decision.abstains:
+        in_scope = task.in_scope(logits, rows)
         figures["target_precision"] = task.decision.target_precision
         figures["min_confidence"] = task.decision.min_confidence
-        figures |= _accepted(task, graded, rows)
+        figures |= _accepted(accepted, graded, rows)
     if out_of_scope is not None:
-        figures["out_of_scope"] = _out_of_scope(task, graded, logits, out_of_scope)
-    return figures | {"reliability": reliability, "curve": graded.precision_curve()}
+        figures["out_of_scope"] = _out_of_scope(task, graded, logits, accepted, out_of_scope)
+    return figures | {"reliability": reliability, "curve": graded.precision_curve(in_scope)}
 
 
-def _accepted(task: ConfidentTask, graded: Graded, rows: Examples) -> Figures:
-    accepted = task.accepts(graded.confidence)
+def _accepted(accepted: Array, graded: Graded, rows: Examples) -> Figures:
     right = graded.right[accepted]
     units = Units(len(right), None if rows.groups is None else rows.groups[accepted])
     return {
@@ -70,23 +71,27 @@ def _accepted(task: ConfidentTask, graded: Graded, rows: Examples) -> Figures:
     }
 
 
-def _out_of_scope(task: ConfidentTask, graded: Graded, inside: Array, logits: Array) -> Figures:
+def _out_of_scope(
+    task: ConfidentTask, graded: Graded, logits: Array, accepted: Array, outside: Scored
+) -> Figures:
+    """`graded`, `logits` and `accepted` are of the other rows."""
     from sklearn.metrics import roc_auc_score
 
-    confidences = task.confidences(logits.astype(float))
-    both = np.concatenate([graded.confidence, confidences])
-    in_scope = np.arange(len(both)) < len(graded.confidence)
-    figures = {"rows": len(logits), "auroc": float(roc_auc_score(in_scope, both))}
-    # A softmax hides that no label fits well. The largest logit shows it.
-    largest = np.concatenate([inside.max(1), logits.max(1)])
-    figures["logit_auroc"] = float(roc_auc_score(in_scope, largest))
+    confidences = np.concatenate([graded.confidence, task.row_confidences(outside.logits)])
+    largest = np.concatenate([logits.max(1), outside.logits.max(1)])
+    has_label = np.arange(len(largest)) < len(logits)
+    figures = {
+        "rows": len(outside.rows),
+        "auroc": float(roc_auc_score(has_label, confidences)),
+        "logit_auroc": float(roc_auc_score(has_label, largest)),
+    }
     if not task.decision.abstains:
         return figures
-    accepted = task.accepts(both)
-    right = (graded.right & accepted[in_scope]).sum()
+    let_in = task.accepts(outside.logits, outside.rows)
+    total = accepted.sum() + let_in.sum()
     return figures | {
-        "accepted": float(accepted[~in_scope].mean()),
-        "precision": float(right / accepted.sum()) if accepted.any() else None,
+        "accepted": float(let_in.mean()),
+        "precision": float(graded.right[accepted].sum() / total) if total else None,
     }
 
 

@@ -41,6 +41,9 @@ class Graded:
     confidence: Array
     right: Array
 
+    def take(self, answers: Array) -> "Graded":
+        return Graded(self.confidence[answers], self.right[answers])
+
     def reliability(self) -> list[dict[str, float]]:
         """The answers in bins of equal width, by their confidence."""
         bins = np.minimum(self.confidence * BINS, BINS - 1).astype(int)
@@ -56,8 +59,11 @@ class Graded:
         gaps = (b["count"] * abs(b["confidence"] - b["right"]) for b in self.reliability())
         return sum(gaps) / len(self.right)
 
-    def precision_curve(self) -> list[dict[str, float]]:
-        levels, accepted, right = self._surest_first()
+    def precision_curve(self, in_scope: Array) -> list[dict[str, float]]:
+        """What each threshold would accept. `in_scope` marks the answers that any could."""
+        if not in_scope.any():
+            return []
+        levels, accepted, right = self.take(in_scope)._surest_first()
         points = np.unique(np.linspace(len(levels) - 1, 0, CURVE_POINTS, endpoint=False).round())
         return [
             {
@@ -72,6 +78,8 @@ class Graded:
         self, target: float, groups: Ints | None = None, risk: float = RISK
     ) -> float | None:
         """The lowest at which a one-sided binomial test finds the precision above the target."""
+        if not len(self.right):
+            return None
         levels, accepted, right = self._surest_first()
         accepted, right = (counts / self._design_effect(groups) for counts in (accepted, right))
         p_values = scipy.special.betainc(np.maximum(right, 1e-9), accepted - right + 1, target)

@@ -1,16 +1,38 @@
 """A task whose answers have probabilities, so that it can be calibrated and can abstain."""
 
 import abc
+import re
 from typing import Any, ClassVar
 
 import numpy as np
 
 from nlptrials.data.encoder import TextEncoder
+from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import CONFIDENCE_KEYS, Array, Prediction, Task
 from nlptrials.tasks.confidence import Graded, fit_temperature
 from nlptrials.tasks.outputs import rows_at_once
 
 MOST_FITTED_LOGITS = 2_000_000  # One number is fitted, so a sample of the rows is enough.
+# A letter or a digit, unless the next character makes it an emoji.
+LETTER = re.compile(r"[^\W_](?![\ufe0f\u20e3])")
+WORDS_CODE = f"""\
+import re
+
+
+def has_words(row):
+    parts = [row] if isinstance(row, str) else row
+    return all(re.search(r"{LETTER.pattern}", part) for part in parts)
+
+
+"""
+
+
+def have_words(rows: Examples) -> Array:
+    """[rows] Whether each of a row's texts has one. A model can be sure of an empty text too."""
+    found: list[bool] = []
+    for columns in rows.chunks():
+        found += [all(map(LETTER.search, texts)) for texts in zip(*columns, strict=True)]
+    return np.array(found, bool)
 
 
 class ConfidentTask(Task):
@@ -34,11 +56,14 @@ class ConfidentTask(Task):
     def smoothed_loss(self, logits: Array, targets: Array, smoothing: float) -> float:
         """The mean cross-entropy, with that share of each target spread over all answers."""
 
-    def graded(self, logits: Array, targets: Array) -> Graded:
+    def row_confidences(self, logits: Array) -> Array:
+        """`confidences`, from logits of any precision and number."""
         size = rows_at_once(self.outputs)
         parts = np.split(logits, range(size, len(logits), size))
-        confidences = np.concatenate([self.confidences(part.astype(float)) for part in parts])
-        return Graded(confidences, self.are_right(logits, targets))
+        return np.concatenate([self.confidences(part.astype(float)) for part in parts])
+
+    def graded(self, logits: Array, targets: Array) -> Graded:
+        return Graded(self.row_confidences(logits), self.are_right(logits, targets))
 
     def probabilities(self, logits: Array, targets: Array) -> Graded:
         """The probabilities that calibration is judged on, and whether each came true."""
@@ -52,19 +77,28 @@ class ConfidentTask(Task):
         smoothing = 2 / (len(rows) + 2)
         return fit_temperature(lambda t: self.smoothed_loss(logits / t, targets, smoothing))
 
-    def accepts(self, confidences: Array) -> Array:
+    def in_scope(self, logits: Array, rows: Examples) -> Array:
+        """[rows] Whether each may be accepted, if it is sure enough."""
+        return have_words(rows)
+
+    def accepts(self, logits: Array, rows: Examples) -> Array:
+        """[rows] Each one's `accepted`."""
         least = self.decision.min_confidence
-        accepted: Array = confidences >= (np.inf if least is None else least)
+        if least is None:
+            return np.zeros(len(logits), bool)
+        accepted: Array = self.in_scope(logits, rows) & (self.row_confidences(logits) >= least)
         return accepted
 
-    def with_accepted(self, predictions: list[Prediction], logits: Array) -> list[Prediction]:
+    def with_accepted(
+        self, predictions: list[Prediction], logits: Array, rows: Examples
+    ) -> list[Prediction]:
         if not self.decision.abstains:
             return predictions
-        accepted = self.accepts(self.confidences(logits.astype(float))).tolist()
+        accepted = self.accepts(logits, rows).tolist()
         return [each | {"accepted": sure} for each, sure in zip(predictions, accepted, strict=True)]
 
     def readme_code(self) -> str:
-        return self.abstaining_code if self.decision.abstains else self.example_code
+        return WORDS_CODE + self.abstaining_code if self.decision.abstains else self.example_code
 
     def facts(self, encoder: TextEncoder) -> dict[str, Any]:
         facts = super().facts(encoder)

@@ -10,7 +10,7 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.decision import Decision
 from nlptrials.data.examples import Examples, Folds, Ints
 from nlptrials.tasks.base import Array, Prediction, Task
-from nlptrials.tasks.confident import ConfidentTask
+from nlptrials.tasks.confident import ConfidentTask, have_words
 from nlptrials.tasks.outputs import in_row_order, rows_at_once
 
 
@@ -70,7 +70,9 @@ class HeldOut:
         target = settings.target_precision
         if target is None:
             return task.decision
-        least = task.graded(logits, gold).threshold(target, self.rows.groups)
+        worded = have_words(self.rows)
+        groups = None if self.rows.groups is None else self.rows.groups[worded]
+        least = task.graded(logits, gold).take(worded).threshold(target, groups)
         return dataclasses.replace(task.decision, target_precision=target, min_confidence=least)
 
     def scored(self, task: Task, settings: Hyperparameters) -> Scored:

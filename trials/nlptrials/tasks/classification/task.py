@@ -34,9 +34,10 @@ for row in logits:
     print(task["labels"][row.index(max(row))])"""
     abstaining_code = """\
 (logits,) = run(tokenizer.encode_batch(texts))
-for row in logits:
+for text, row in zip(texts, logits):
     confidence = 1 / sum(math.exp(logit - max(row)) for logit in row)
     accepted = task["min_confidence"] is not None and confidence >= task["min_confidence"]
+    accepted = accepted and has_words(text)
     print(task["labels"][row.index(max(row))], "accepted" if accepted else "not accepted")"""
 
     @property
@@ -89,7 +90,7 @@ for row in logits:
             {"label": labels[chosen], "probabilities": dict(zip(labels, row, strict=True))}
             for chosen, row in found
         ]
-        return self.with_accepted(predictions, logits)
+        return self.with_accepted(predictions, logits, rows)
 
     def confidences(self, logits: Array) -> Array:
         chances: Array = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)

@@ -39,11 +39,12 @@ for row in logits:
     print([label for label, logit, least in scored if 1 / (1 + math.exp(-logit)) >= least])"""
     abstaining_code = """\
 (logits,) = run(tokenizer.encode_batch(texts))
-for row in logits:
+for text, row in zip(texts, logits):
     chances = [1 / (1 + math.exp(-logit)) for logit in row]
     chosen = [chance >= least for chance, least in zip(chances, task["thresholds"])]
     confidence = min(chance if yes else 1 - chance for chance, yes in zip(chances, chosen))
     accepted = task["min_confidence"] is not None and confidence >= task["min_confidence"]
+    accepted = accepted and has_words(text)
     labels = [label for label, yes in zip(task["labels"], chosen) if yes]
     print(labels, "accepted" if accepted else "not accepted")"""
 
@@ -142,7 +143,7 @@ for row in logits:
             {"labels": labels, "probabilities": dict(zip(self.schema.labels, row, strict=True))}
             for labels, row in zip(self.gold(self._chosen(logits)), probabilities, strict=True)
         ]
-        return self.with_accepted(predictions, logits)
+        return self.with_accepted(predictions, logits, rows)
 
     def confidence(self, prediction: Prediction) -> float:
         """The probability of the least certain of its yes-or-no decisions."""
