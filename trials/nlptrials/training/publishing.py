@@ -6,10 +6,9 @@ from pathlib import Path
 
 from nlptrials import console
 from nlptrials.data.decision import Decision
-from nlptrials.data.seen import SEEN_FILE
 from nlptrials.errors import UserError
 from nlptrials.files import link_or_copy, replacing
-from nlptrials.inference.protected import DATA_FILES, save_data_files
+from nlptrials.inference.protected import save_data_files
 from nlptrials.models.base import TextModel
 from nlptrials.models.folder import save_model
 from nlptrials.recipe.plan import Plan
@@ -41,9 +40,6 @@ def publish_model(checkpoint: Path, folder: RunFolder, plan: Plan) -> None:
             from nlptrials.models.merge import merge
 
             merge(saved, draft, plan.cache)
-            for name in (DATA_FILES, SEEN_FILE):
-                if (saved / name).is_file():
-                    shutil.copy(saved / name, draft)
         else:
             shutil.copytree(saved, draft, copy_function=_link_weights)
 

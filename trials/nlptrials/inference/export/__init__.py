@@ -6,9 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
-from nlptrials.errors import RunFailed, UserError, first_line
+from nlptrials.errors import UserError
 from nlptrials.files import write_record
 from nlptrials.inference.evaluation import EvaluationSet
 from nlptrials.inference.export import formats
@@ -74,15 +72,7 @@ def export(
 def _write(request: ExportRequest, source: Predictor, folder: Path) -> None:
     folder.mkdir()
     write = _write_plain if request.form == "transformers" else _write_graph
-    try:
-        write(request, source, folder)
-    except Exception as error:
-        if type(error) not in (SafetensorError, Exception):  # tokenizers raises a bare Exception.
-            raise
-        raise RunFailed(
-            f"Could not write {request.out}: {first_line(error)}. "
-            "If the disk is full, free some space, and repeat the command."
-        ) from error
+    write(request, source, folder)
     if data := model_data_files(request.model):
         save_data_files(folder, data)
 
