@@ -1,5 +1,6 @@
 """What `run` chooses for a file, and what `init` writes of it."""
 
+import json
 import os
 import re
 import shutil
@@ -303,3 +304,12 @@ def test_a_real_encoder_learns_the_tickets_from_eight_rows_of_each_label(tmp_pat
     result = nlptrials.run({"data": data}, out=tmp_path / "run")
     ours, tfidf = result["test_metrics"], result["baselines"]["tfidf"]["test_metrics"]
     assert ours["accuracy"] > max(0.75, tfidf["accuracy"] + 0.1)
+
+
+def test_a_benchmark_with_no_dev_set_does_not_pick_its_model_on_the_test_set(
+    benchmarks, tiny, tmp_path, cli
+):
+    config = {"data": {"task": "imdb"}, "hyperparameters": {"model_name_or_path": tiny("bert")}}
+    (tmp_path / "imdb.yaml").write_text(json.dumps(config))
+    rows = cli("check", tmp_path / "imdb.yaml", "--json").json["rows"]
+    assert rows == {"train": 36, "validation": 4, "test": 20}

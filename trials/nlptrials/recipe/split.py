@@ -2,14 +2,19 @@
 
 import dataclasses
 
+from nlptrials.config.data import DataConfig
 from nlptrials.config.experiment import Experiment
+from nlptrials.data.benchmarks import find_benchmark
 from nlptrials.data.corpus import Dataset
 from nlptrials.data.examples import Corpus
+from nlptrials.data.plugged import is_plugged
 from nlptrials.data.seen import unknown_line
 from nlptrials.data.unseen import Earlier
 from nlptrials.data.user_files.loading import held_out_share
 from nlptrials.errors import UserError
 from nlptrials.runs.scores_text import seen_rows_line
+
+DEFAULT_HOLDOUT = 0.1
 
 
 def divide(
@@ -44,7 +49,15 @@ def _divide(
             if experiment.data.fold_count:
                 raise
     plain = experiment.with_data({"folds": False})
+    if _would_validate_on_test_set(plain.data):
+        plain = plain.with_data({"holdout": DEFAULT_HOLDOUT})
     corpus = dataset.divide(plain.data, earlier)
     if plain.data.train is not None and plain.data.validation is None:
         plain = plain.with_data({"validation": held_out_share(len(dataset.rows))})
     return plain, corpus
+
+
+def _would_validate_on_test_set(data: DataConfig) -> bool:
+    if not data.task or is_plugged(data.task) or data.holdout or data.include_seen:
+        return False
+    return find_benchmark(data.task).dev[""] == "test"
