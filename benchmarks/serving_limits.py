@@ -100,8 +100,12 @@ def long_texts(pairs: bool) -> dict[str, bytes]:
     for name, unit in UNITS.items():
         whole, share = repeated(unit, SIZE), repeated(unit, SIZE // Limits.max_texts - 12)
         bodies[f"one text of {name}"] = batch_of([whole], pairs)
+        longest = whole[: Limits.max_characters]
+        bodies[f"a tagger's longest of {name}"] = batch_of([longest], pairs)
         bodies[f"most texts of {name}"] = batch_of([share] * Limits.max_texts, pairs)
         bodies[f"a pair of {name}"] = encoded({"inputs": [[repeated(unit, SIZE // 2)] * 2]})
+    # About as many tokens as a question's default windows hold.
+    bodies["full windows"] = batch_of(["!" * 60_000] * 16, pairs)
     return bodies
 
 
@@ -212,8 +216,8 @@ def cases(pairs: bool, generated: int, seed: int) -> Iterator[tuple[str, str, Ca
         body, path = generated_body(chance, pairs), chance.choice(["/", "/predict"])
         yield "generated", f"body {number}", alone(body, path)
     yield "150 at once", "empty lists", together(wrong_forms()["empty lists"])
-    wide = batch_of(["\U0001f600" + repeated(" ", SIZE)], pairs)  # Python takes 4 bytes for each.
-    yield "150 at once", "wide texts", together(wide)
+    wide = "\U0001f600".ljust(SIZE // 5)  # For one emoji, Python takes 4 bytes for each character.
+    yield "150 at once", "wide texts", together(batch_of([wide] * 5, pairs))
     head = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n"
     for name, sent in {"silent": b"", "in the headers": head[:20], "in the body": head}.items():
         yield "270 stalled", name, stalled(sent)

@@ -65,6 +65,15 @@ def test_inference_client_tags(tmp_path):
     assert list(map(len, batch)) == [0, len(expected)]
 
 
+def test_thousands_of_entities_arrive_in_order(tmp_path):
+    entities = [
+        {"label": "place", "text": "é", "start": n, "end": n + 1, "score": 1} for n in range(2500)
+    ]
+    with running(tagger(tmp_path)) as server:
+        server.predictor.predictions = lambda *_: [{"entities": entities}]
+        assert [each["start"] for each in server.post("/", "a").json()] == list(range(2500))
+
+
 def test_inference_client_answers_questions(tiny):
     with running(tiny("bert", answers=True)) as server:
         (expected,) = server.predictor.predict([("what is it?", CONTEXT)])

@@ -97,6 +97,19 @@ def test_a_context_that_is_too_long_gets_its_reason(tiny):
     assert "Split the context" in refused.json()["error"]
 
 
+@pytest.mark.parametrize("text", ["my card " * 116_250, "\u4e2d" * 200_001], ids=["words", "Han"])
+def test_a_tagger_is_never_given_a_huge_text_and_a_classifier_reads_its_start(tiny, tmp_path, text):
+    body = json.dumps({"inputs": ["a", text]}, ensure_ascii=False).encode()
+    with running(tagger(tmp_path)) as server:
+        server.predictor.predictions = lambda rows, _: [{"entities": []}] * len(rows)
+        refused = requests.post(server.url, body, timeout=60)
+        assert server.post("/", "a" * 200_000).ok
+    assert refused.status_code == 422
+    assert "the limit (--max-characters) is 200,000" in refused.json()["error"]
+    with running(classifier(tiny)) as server:
+        assert requests.post(server.url, body, timeout=60).json()[1][0]["truncated"]
+
+
 def test_a_full_queue_refuses_at_once_and_then_recovers(tiny):
     with running(classifier(tiny), max_queue=2) as server:
         with held(server, TEXTS[:2]) as (_, sent):

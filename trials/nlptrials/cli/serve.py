@@ -32,6 +32,9 @@ def command(
     max_texts: Annotated[
         int, Option(metavar="N", min=1, help="A request with more texts gets 422.")
     ] = Limits.max_texts,
+    max_characters: Annotated[
+        int, Option(metavar="N", min=1, help="A longer text for a tagger gets 422.")
+    ] = Limits.max_characters,
     max_queue: Annotated[
         int, Option(metavar="N", min=1, help="While so many requests wait, others get 429.")
     ] = Limits.max_queue,
@@ -49,7 +52,7 @@ def command(
     from nlptrials.serving.server import bound, serve
 
     key = os.environ.get(KEY_VARIABLE, "").strip()  # A secret's file often ends with a newline.
-    limits = Limits(max_body_bytes, max_texts, max_queue)
+    limits = Limits(max_body_bytes, max_texts, max_queue, max_characters)
     access = Access(key, host, allow_host or (), open_to_network=no_key)
     with bound(access, port) as listener:
         try:

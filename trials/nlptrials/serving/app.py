@@ -7,7 +7,6 @@ import sys
 import time
 import traceback
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from typing import Any
 
@@ -32,6 +31,7 @@ from nlptrials.serving.protocols import Body, InferenceApiBody, PredictBody, Que
 from nlptrials.version import __version__
 
 CLIENT_LEFT = 499  # nginx's status. Only the metrics see it.
+PAUSE_FOR_A_BYTE = 5e-8  # Seconds: about as long as it may take to parse.
 ERROR_TYPES = {401: "Unauthorized", 403: "Unauthorized", 429: "Overloaded", 500: "Backend"}
 ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 PAGE_POLICY = (
@@ -46,8 +46,7 @@ class Service:
     def __init__(self, predictor: Predictor, name: str, limits: Limits, access: Access) -> None:
         self.predictor, self.name, self.limits, self.access = predictor, name, limits, access
         self.held_bytes = 0  # Of the bodies that are arriving, or whose answers are not ready.
-        # One thread, as a parsed body may take many times its size.
-        self.parser = ThreadPoolExecutor(1, "parser")
+        self.parsing = asyncio.Lock()
         self.metrics = Metrics()
         self.batcher = Batcher(predictor, limits.max_queue, self.metrics.batch_rows.observe)
         self.metrics.waiting.set_function(lambda: self.batcher.waiting)
@@ -126,10 +125,16 @@ class Service:
         self.access.check_key(request.headers)
         self.batcher.check_room()
         async with self._body(request) as body:
-            query = await asyncio.wrap_future(
-                self.parser.submit(parse, kind, body, self.predictor.task, self.limits.max_texts)
-            )
+            query = await self._query(kind, body)
+            self._check_lengths(query)
             return await self._result(request, query)
+
+    async def _query(self, kind: type[Body], body: bytearray) -> Query:
+        """A parser holds the interpreter even in a thread, so the loop gets time between bodies."""
+        task, most = self.predictor.task, self.limits.max_texts
+        async with self.parsing:
+            await asyncio.sleep(PAUSE_FOR_A_BYTE * len(body))
+            return await asyncio.to_thread(parse, kind, body, task, most)
 
     @contextlib.asynccontextmanager
     async def _body(self, request: Request) -> AsyncIterator[bytearray]:
@@ -158,6 +163,16 @@ class Service:
     def _check_size(self, size: int) -> None:
         if size > (most := self.limits.max_body_bytes):
             raise Refused(413, f"The body is over {most:,} bytes (--max-body-bytes). Split it.")
+
+    def _check_lengths(self, query: Query) -> None:
+        """A text is predicted whole, and a tagger takes up to 1,000 bytes for each character."""
+        longest = max(len(text) for row in query.rows for text in row)
+        if longest > self.limits.max_characters and not self.predictor.encoder.may_truncate:
+            raise Refused(
+                422,
+                f"A text has {longest:,} characters, and the limit (--max-characters) is "
+                f"{self.limits.max_characters:,}. Split it.",
+            )
 
     async def _result(self, request: Request, query: Query) -> bytes:
         """Clients that time out and retry would otherwise fill the queue with work for nobody."""

@@ -11,6 +11,7 @@ class Limits:
     max_body_bytes: int = 1_000_000
     max_texts: int = 256  # In one request. A pair counts once.
     max_queue: int = 256  # Requests that wait for the model.
+    max_characters: int = 200_000  # Of a text that is never truncated, as a tagger's is not.
     header_seconds: float = 10  # From a connection's start, or from its last answer.
     body_seconds: float = 30  # For a request's body to arrive, and for an answer to be taken.
 

@@ -12,6 +12,7 @@ from nlptrials.serving.limits import Refused
 from nlptrials.tasks.base import Prediction, Task
 from nlptrials.tasks.response import Response
 
+ITEMS_AT_ONCE = 1000  # `json` holds the interpreter, and a text may have 200,000 entities.
 Row = tuple[str, ...]  # A text, or a pair.
 # pydantic would describe every wrong item, at hundreds of times its size. So a list stops at its
 # first, and `_row` checks a map's values once it has counted the keys.
@@ -31,12 +32,19 @@ class Query:
 
     def row_answer(self, prediction: Prediction) -> bytes:
         answer = self.response.of(prediction)
-        text = json.dumps(answer, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-        return text.encode()
+        if not isinstance(answer, list):
+            return _encoded(answer)
+        starts = range(0, len(answer), ITEMS_AT_ONCE)
+        parts = [_encoded(answer[start : start + ITEMS_AT_ONCE])[1:-1] for start in starts]
+        return b"[%b]" % b",".join(parts)
 
     def answer(self, row_answers: list[bytes]) -> bytes:
         joined = b",".join(row_answers)
         return b"[%b]" % joined if self.is_batch else joined
+
+
+def _encoded(value: Any) -> bytes:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
 
 
 class Body(BaseModel, abc.ABC):
