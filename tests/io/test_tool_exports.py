@@ -42,11 +42,11 @@ def test_fasttext_lines_that_a_csv_writer_quoted_keep_their_labels(tmp_path):
     assert rows_of(save(tmp_path, lines)) == SEVERAL
 
 
-def test_a_table_whose_labels_have_fasttext_s_prefix_stays_a_table(tmp_path):
+def test_a_table_s_labels_lose_fasttext_s_prefix(tmp_path):
     path = save(tmp_path, "".join(f"__label__{label}\t{text}\n" for text, label in CLASSES))
-    assert rows_of(path) == [(text, f"__label__{label}") for text, label in CLASSES]
-    assert any("data.format=fasttext drops" in note for note in read(path).notes)
-    assert rows_of(path, format="fasttext") == CLASSES
+    assert rows_of(path) == rows_of(path, format="fasttext") == CLASSES
+    rows = [[text, f"__label__{label}"] for text, label in CLASSES]
+    assert rows_of(save(tmp_path, [["text", "label"], *rows])) == CLASSES
 
 
 def test_of_several_annotations_the_ground_truth_wins_and_then_the_commonest(tmp_path):

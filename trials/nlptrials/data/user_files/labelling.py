@@ -68,6 +68,7 @@ def is_missing(cell: str) -> bool:
 def spelled(cell: str) -> str:
     """A label's standard spelling: `1.0` becomes `1`, but `007`, `1.10` and `3E1` stay."""
     name = tidy(cell)
+    name = name.removeprefix("__label__") or name  # fastText's mark, also where it is in a table.
     if _WHOLE.fullmatch(plain := fold(name)):
         number = decimal.Decimal(plain.replace(",", "."))
         if number == number.to_integral_value():
@@ -138,10 +139,7 @@ class Vocabulary:
             if len(forms) > len(set(map(self.find, forms)))
         ]
         note = f"spellings read as one label: {'; '.join(merged[:5])} (data.labels)"
-        notes = [note] if merged else []
-        if self.labels and all(name.startswith("__label__") for name in self.labels):
-            notes.append("the labels keep fastText's prefix, which data.format=fasttext drops")
-        return notes
+        return [note] if merged else []
 
     def warnings(self) -> list[str]:
         """Labels that look like typos or missing values. Setting `data.labels` silences these."""
