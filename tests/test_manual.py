@@ -66,8 +66,9 @@ def checkout(tiny, benchmarks, tmp_path, monkeypatch):
     for name, kind in HUB.items():
         shutil.copytree(tiny(*kind), name)
     Path("data/sample").mkdir(parents=True)
-    for file in ("data/sample/tickets.csv", "reviews.csv", "may.csv"):
+    for file in ("data/sample/tickets.csv", "reviews.csv"):
         write_csv(file, sample_rows()[:60])
+    write_csv("may.csv", sample_rows()[30:90])
 
 
 def shortened(words):

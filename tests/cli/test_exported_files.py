@@ -31,7 +31,7 @@ def through_every_command(cli, tiny, tmp_path):
             assert (done := cli(*command)).code == 0, done.err
         staged = prepare(load_experiment(bundle.rename(tmp_path / "moved") / "experiment.yaml"))
         assert staged.corpus.digests() == prepare(load_experiment(config)).corpus.digests()
-        scores = cli("evaluate", out, "--data", later or source, "--json").json
+        scores = cli("evaluate", out, "--data", later or source, "--include-seen", "--json").json
         predictions = cli("predict", out, later or source, "--json").json
         return read_document(config)["data"], scores, predictions
 

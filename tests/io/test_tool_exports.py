@@ -233,5 +233,7 @@ def test_spans_are_not_read_as_labels_of_whole_texts(tmp_path, form, kind):
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_tool_s_export_can_validate_a_model_of_a_plain_file(tmp_path, write):
     train = save(tmp_path, delimited([["text", "mood"], *CLASSES]))
-    corpus = load(train, validation=str(save(tmp_path, write(SINGLE[:6]), "later")))
+    corpus = load(
+        train, validation=str(save(tmp_path, write(SINGLE[:6]), "later")), include_seen=True
+    )
     assert [corpus.schema.labels[at] for at in corpus.validation.gold] == ["good", "bad"] * 3
