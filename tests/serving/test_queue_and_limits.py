@@ -94,7 +94,7 @@ def test_a_context_that_is_too_long_gets_its_reason(tiny):
     with running(tiny("bert", answers=True)) as server:
         refused = server.post("/predict", ["what?", "card " * 70_000])
     assert refused.status_code == 422
-    assert "Split the context" in refused.json()["error"]
+    assert "Split the text" in refused.json()["error"]
 
 
 @pytest.mark.parametrize("text", ["my card " * 116_250, "\u4e2d" * 200_001], ids=["words", "Han"])
@@ -126,12 +126,12 @@ def test_large_requests_fill_the_server_sooner_than_small_ones(tiny):
     body = b'{"inputs": "a"}'.ljust(1000)
     with running(classifier(tiny), max_body_bytes=1000) as server:
         with held(server, []), contextlib.ExitStack() as stack:
-            for _ in range(63):
+            for _ in range(31):
                 stack.enter_context(begun(server, body))
-            until(lambda: server.service.batcher.waiting == 63)
+            until(lambda: server.service.batcher.waiting == 31)
             assert requests.post(server.url, body, timeout=60).status_code == 429
             stack.enter_context(begun(server, body.strip()))
-            until(lambda: server.service.batcher.waiting == 64)
+            until(lambda: server.service.batcher.waiting == 32)
         until(lambda: server.service.held_bytes == 0)
         assert requests.post(server.url, body, timeout=60).ok
 

@@ -3,7 +3,7 @@
 import dataclasses
 
 KEY_VARIABLE = "NLPTRIALS_API_KEY"
-BODIES_HELD = 64  # All the requests in a server hold at most so many of the largest bodies.
+BODIES_HELD = 32  # All the requests in a server hold at most so many of the largest bodies.
 
 
 @dataclasses.dataclass(frozen=True)
