@@ -147,11 +147,11 @@ def test_a_checkpoint_becomes_a_plain_model_folder(config, export, tmp_path):
 
 def test_an_export_keeps_its_score_its_columns_and_its_windows(cli, config, export, tmp_path):
     fit(config, tmp_path / "run", max_seq_length=8, truncation="windows")
-    out, found = export(tmp_path / "run", "onnx", "--data", SAMPLE)
+    out, found = export(tmp_path / "run", "onnx", "--data", SAMPLE, "--include-seen")
     assert found["rows"] == 480
     assert found["metrics"]["after"] == pytest.approx(found["metrics"]["before"], abs=1e-5)
     assert (
-        cli("evaluate", out, "--data", SAMPLE, "--json").json["metrics"]
+        cli("evaluate", out, "--data", SAMPLE, "--include-seen", "--json").json["metrics"]
         == found["metrics"]["after"]
     )
     assert len(cli("predict", out, SAMPLE, "--json").json) == 480
