@@ -137,7 +137,7 @@ def test_large_requests_fill_the_server_sooner_than_small_ones(tiny):
 
 
 def test_a_large_request_is_predicted_in_pieces_and_answered_in_order(tiny):
-    texts = [text.ljust(40_000) for text in TEXTS]
+    texts = [text.ljust(10_000) for text in TEXTS]
     with running(classifier(tiny)) as server:
         expected = [row["probabilities"] for row in server.predictor.predict(TEXTS)]
         gate = Gate(server.predictor)

@@ -14,8 +14,7 @@ from nlptrials.serving.limits import Refused
 from nlptrials.serving.protocols import Query, Row
 from nlptrials.tasks.base import Prediction
 
-CHARACTERS_COUNTED = 16  # For each token of the budget. A longer request fills a batch anyway.
-PIECE_CHARACTERS = 64_000  # Predicted at once. A tagger's entities take 500 times a text's size.
+CHARACTERS_A_TOKEN = 16  # Several times what prose has.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +42,7 @@ class Batcher:
     ) -> None:
         self.predictor, self.max_queue, self.on_batch = predictor, max_queue, on_batch
         self.budget = token_budget(predictor)
+        self.piece_characters = CHARACTERS_A_TOKEN * self.budget  # So many fill a batch anyway.
         self._queue = collections.deque[_Job]()
         self._changed = threading.Condition()
         self._closed = False
@@ -98,7 +98,7 @@ class Batcher:
         encoder = self.predictor.encoder
         windows = encoder.max_windows if encoder.truncation == "windows" else 1
         texts = [" ".join(row) for row in job.query.rows]
-        if sum(map(len, texts)) > CHARACTERS_COUNTED * self.budget:
+        if sum(map(len, texts)) > self.piece_characters:
             return self.budget
         try:
             encodings = encoder.tokenizer.encode_batch_fast(texts)
@@ -123,7 +123,7 @@ class Batcher:
         self._run(jobs[len(jobs) // 2 :])
 
     def _answers(self, queries: list[Query]) -> list[bytes]:
-        """Each prediction becomes JSON as it comes, so that only one piece's are held."""
+        """Each prediction becomes JSON as it comes, as a tagger's take hundreds of times its text."""
         predictions = self._predictions([row for query in queries for row in query.rows])
         return [
             query.answer([query.row_answer(next(predictions)) for _ in query.rows])
@@ -131,7 +131,7 @@ class Batcher:
         ]
 
     def _predictions(self, rows: list[Row]) -> Iterator[Prediction]:
-        for piece in _pieces(rows):
+        for piece in _pieces(rows, self.piece_characters):
             predictions = self.predict(piece)
             self.on_batch(len(piece))
             yield from predictions
@@ -147,12 +147,12 @@ class Batcher:
         return [found[place] for place in range(len(rows))]
 
 
-def _pieces(rows: list[Row]) -> Iterator[list[Row]]:
+def _pieces(rows: list[Row], size: int) -> Iterator[list[Row]]:
     piece, characters = [], 0
     for row in rows:
         piece.append(row)
         characters += sum(map(len, row))
-        if characters >= PIECE_CHARACTERS:
+        if characters >= size:
             yield piece
             piece, characters = [], 0
     if piece:
