@@ -87,6 +87,7 @@ def test_every_output_accepts_the_same_rows(config, tmp_path, cli, capsys, monke
     assert 0 < np.mean(accepted) == result["confidence"]["coverage"] < 1
     right = [row.get("label", row.get("labels")) == row["gold"] for row in saved if row["accepted"]]
     assert result["confidence"]["precision"] == np.mean(right)
+    assert (result["confidence"]["min_logit"] is None) == (kind == "multi_label")
 
     texts, accepted = [*texts, "", " ", "🙂"], [*accepted, False, False, False]
     file = write_csv(tmp_path / "new.csv", [{"id": 1, "text": text} for text in texts])

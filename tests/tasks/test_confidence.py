@@ -99,8 +99,30 @@ def test_a_row_is_accepted_if_its_confidence_reaches_the_threshold(kind):
     task, _ = held_out(kind, logits, targets, target_precision=0.5 + 0.3 * (kind[0] == "c"))
     predictions, least = task.predictions(logits, worded(logits)), task.decision.min_confidence
     accepted = [each["accepted"] for each in predictions]
-    assert accepted == [task.confidence(each) >= least for each in predictions]
+    familiar = logits.max(1) >= (task.decision.min_logit or -np.inf)
+    assert (accepted == familiar & [task.confidence(each) >= least for each in predictions]).all()
     assert 0 < sum(accepted) < 2000
+
+
+@pytest.mark.parametrize("shift", [0, -20])
+def test_a_sure_row_that_no_label_fits_as_well_as_the_held_out_rows_is_not_accepted(shift):
+    targets = np.arange(400) % 5
+    logits = np.eye(5)[targets] * np.linspace(6, 10, 400)[:, None] + shift
+    task, _ = held_out("classification", logits, targets, target_precision=0.95)
+    task = task_for(Schema.from_json(task.schema.to_json()))
+    assert 0.95 <= task.accepts(logits, worded(logits)).mean() < 1
+    # Their probabilities are those of the surest rows.
+    unfit = logits[-5:] - 5
+    assert not any(each["accepted"] for each in task.predictions(unfit, worded(unfit)))
+
+
+def test_a_model_that_stores_no_least_logit_goes_by_confidence_alone():
+    options = {"target_precision": 0.9, "min_confidence": 0.9}
+    task = task_for(
+        Schema.from_json({"kind": "classification", "labels": "ab", "options": options})
+    )
+    logits = np.array([[-50.0, -60], [9, 8]])
+    assert [each["accepted"] for each in task.predictions(logits, worded(logits))] == [True, False]
 
 
 @pytest.mark.parametrize("kind", ["classification", "multi_label"])

@@ -53,6 +53,7 @@ def confidence_figures(
         in_scope = task.in_scope(logits, rows)
         figures["target_precision"] = task.decision.target_precision
         figures["min_confidence"] = task.decision.min_confidence
+        figures["min_logit"] = task.decision.min_logit
         figures |= _accepted(accepted, graded, rows)
     if out_of_scope is not None:
         figures["out_of_scope"] = _out_of_scope(task, graded, logits, accepted, out_of_scope)

@@ -15,6 +15,7 @@ class Decision:
     thresholds: Sequence[float] = ()  # Multi-label: the probability that each label needs.
     target_precision: float | None = None
     min_confidence: float | None = None  # None if the target cannot be met: nothing is accepted.
+    min_logit: float | None = None  # Classification: what an accepted row's largest logit reaches.
 
     @property
     def abstains(self) -> bool:

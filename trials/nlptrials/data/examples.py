@@ -55,6 +55,8 @@ class Schema:
         if decision.abstains:
             options["target_precision"] = decision.target_precision
             options["min_confidence"] = decision.min_confidence
+        if decision.min_logit is not None:
+            options["min_logit"] = decision.min_logit
         record = dataclasses.asdict(self)
         del record["decision"]
         return record | {"thresholds": list(decision.thresholds), "options": options}
@@ -69,6 +71,7 @@ class Schema:
         if "min_confidence" in options:
             decided["target_precision"] = options.pop("target_precision")
             decided["min_confidence"] = options.pop("min_confidence")
+            decided["min_logit"] = options.pop("min_logit", None)
         fields |= {"options": options, "decision": Decision(**decided)}
         return cls(**fields)
 

@@ -59,10 +59,12 @@ def confidence_lines(figures: Mapping[str, Any] | None, split: str) -> list[str]
 
 
 def _accepted(figures: Mapping[str, Any], split: str) -> str:
+    needs = f"a confidence of {figures['min_confidence']:.4f}"
+    if figures.get("min_logit") is not None:
+        needs += f" and a largest logit of {figures['min_logit']:.2f}"
     line = (
-        f"For a precision of {figures['target_precision']:g}, a row needs a confidence of "
-        f"{figures['min_confidence']:.4f}: {figures['coverage']:.1%} of the {split} rows "
-        "are accepted"
+        f"For a precision of {figures['target_precision']:g}, a row needs {needs}: "
+        f"{figures['coverage']:.1%} of the {split} rows are accepted"
     )
     if figures["precision"] is not None:
         line += f", with a precision of {figures['precision']:.4f}"

@@ -18,6 +18,9 @@ CURVE_POINTS = 50
 RISK = 0.05
 ROUNDING = 1e-4  # Two rows whose logits are closer than this count as equally sure.
 MARGIN = 1e-3  # When every row passes, the threshold lies this share under the least sure.
+# The share of held-out rows whose largest logit is too low to accept. It is the most coverage that
+# the rule costs on them. docs/trust.md has the figures behind it.
+UNFAMILIAR = 0.04
 
 
 def fit_temperature(loss: Callable[[float], float]) -> float:
@@ -27,6 +30,15 @@ def fit_temperature(loss: Callable[[float], float]) -> float:
         lambda power: loss(math.exp(power)), bounds=(-limit, limit), options={"xatol": 1e-3}
     )
     return float(f"{math.exp(found.x):.3g}")
+
+
+def logit_floor(largest: Array) -> float | None:
+    """A level that at most UNFAMILIAR of these rows' largest logits are under."""
+    lowest = np.sort(largest.astype(float))[: int(UNFAMILIAR * len(largest)) + 1]
+    clear = np.flatnonzero(np.diff(lowest) > ROUNDING)
+    if not len(clear):
+        return None
+    return float(lowest[clear[-1]] + lowest[clear[-1] + 1]) / 2
 
 
 def rows_needed(target: float) -> int:

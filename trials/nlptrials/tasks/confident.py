@@ -77,9 +77,16 @@ class ConfidentTask(Task):
         smoothing = 2 / (len(rows) + 2)
         return fit_temperature(lambda t: self.smoothed_loss(logits / t, targets, smoothing))
 
+    def fit_min_logit(self, logits: Array) -> float | None:
+        """The decision's `min_logit`, for a task in which some label has to fit each row."""
+        return None
+
     def in_scope(self, logits: Array, rows: Examples) -> Array:
         """[rows] Whether each may be accepted, if it is sure enough."""
-        return have_words(rows)
+        found = have_words(rows)
+        if self.decision.min_logit is not None:
+            found &= logits.max(1).astype(float) >= self.decision.min_logit
+        return found
 
     def accepts(self, logits: Array, rows: Examples) -> Array:
         """[rows] Each one's `accepted`."""
@@ -105,4 +112,5 @@ class ConfidentTask(Task):
         if self.decision.abstains:
             facts["target_precision"] = self.decision.target_precision
             facts["min_confidence"] = self.decision.min_confidence
+            facts["min_logit"] = self.decision.min_logit
         return facts

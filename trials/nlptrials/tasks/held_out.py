@@ -59,7 +59,7 @@ class HeldOut:
         return cls(rows.take(scored), in_row_order(places, logits), folds.of_scored_rows)
 
     def fit_decision(self, task: Task, settings: Hyperparameters) -> Decision:
-        """The temperature, then any thresholds, then the least confidence to accept."""
+        """The temperature, then any thresholds, then the least confidence and logit to accept."""
         decision, gold = Decision(), self.rows.gold
         if not isinstance(task, ConfidentTask):
             return task.tuned(self.logits, gold).decision
@@ -73,7 +73,12 @@ class HeldOut:
         worded = have_words(self.rows)
         groups = None if self.rows.groups is None else self.rows.groups[worded]
         least = task.graded(logits, gold).take(worded).threshold(target, groups)
-        return dataclasses.replace(task.decision, target_precision=target, min_confidence=least)
+        return dataclasses.replace(
+            task.decision,
+            target_precision=target,
+            min_confidence=least,
+            min_logit=None if least is None else task.fit_min_logit(logits),
+        )
 
     def scored(self, task: Task, settings: Hyperparameters) -> Scored:
         """These rows as a model with the fitted decision answers them."""

@@ -12,6 +12,7 @@ import scipy
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, Prediction, Scorer, Task
 from nlptrials.tasks.classification.labels import READER
+from nlptrials.tasks.confidence import logit_floor
 from nlptrials.tasks.confident import ConfidentTask
 from nlptrials.tasks.counts import Counts, macro_support
 from nlptrials.tasks.response import LabelScores
@@ -37,7 +38,8 @@ for row in logits:
 for text, row in zip(texts, logits):
     confidence = 1 / sum(math.exp(logit - max(row)) for logit in row)
     accepted = task["min_confidence"] is not None and confidence >= task["min_confidence"]
-    accepted = accepted and has_words(text)
+    familiar = task["min_logit"] is None or max(row) >= task["min_logit"]
+    accepted = accepted and familiar and has_words(text)
     print(task["labels"][row.index(max(row))], "accepted" if accepted else "not accepted")"""
 
     @property
@@ -95,6 +97,10 @@ for text, row in zip(texts, logits):
     def confidences(self, logits: Array) -> Array:
         chances: Array = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
         return chances
+
+    def fit_min_logit(self, logits: Array) -> float | None:
+        """A softmax hides that no label fits a text well. Its largest logit shows it."""
+        return logit_floor(logits.max(1))
 
     def are_right(self, logits: Array, targets: Array) -> Array:
         right: Array = logits.argmax(1) == targets
