@@ -177,3 +177,18 @@ def test_rows_keep_their_numbers_past_skipped_lines(config, tmp_path, cli):
     assert len(predicted) == 29
     for line in predicted + saved_lines(tmp_path / "run/predictions.jsonl"):
         assert int(line["columns"]["id"]) == line["row"] and f"w{line['row']} " in line["text"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"probe": True, "epochs": 0}], ids=["tuned", "probe"])
+def test_a_runs_predictions_mark_and_count_the_truncated_rows(config, tmp_path, settings):
+    rows = [
+        row | {"text": f"{n} " + "order " * (40 if n % 2 else 1)}
+        for n, row in enumerate(sample_rows()[:40])
+    ]
+    data = {"train": write_csv(tmp_path / "own.csv", rows), "test": 0.4}
+    result = nlptrials.run(changed(config, data, max_seq_length=16, **settings), out=tmp_path / "r")
+    tested = saved_lines(tmp_path / "r/test_predictions.jsonl")
+    for line in tested + saved_lines(tmp_path / "r/predictions.jsonl"):
+        assert line.get("truncated", False) == bool(line["row"] % 2)
+    count = sum(line["row"] % 2 for line in tested)
+    assert any(line.startswith(f"{count} of 16 row(s) are trunc") for line in result["warnings"])

@@ -72,6 +72,14 @@ def test_seen_rows_fit_no_temperature_or_threshold(run, tmp_path):
     assert sum(point["count"] for point in result["confidence"]["reliability"]) == 30
 
 
+def test_a_target_that_the_new_rows_cannot_meet_offers_a_fresh_start(run, tmp_path):
+    run("april", ROWS[:80], FOLDS, **PROBE)
+    settings = PROBE | {"model_name_or_path": str(tmp_path / "april"), "target_precision": 0.95}
+    result = run("may", ROWS[:120], FOLDS, **settings)
+    assert result["confidence"]["coverage"] == 0
+    assert any("Only 40 rows" in line and "start afresh" in line for line in result["warnings"])
+
+
 def test_a_model_remembers_what_its_own_start_had_seen(run, tmp_path):
     run("april", ROWS[:60], FOLDS, **PROBE)
     run("may", ROWS[60:120], FOLDS, **PROBE, model_name_or_path=str(tmp_path / "april"))

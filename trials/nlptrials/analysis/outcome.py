@@ -62,11 +62,14 @@ def add_extras(
         result = replace(
             result, baselines=baselines | {"probe": _score_probe(plan, result, device)}
         )
+    truncated = plan.truncated(plan.corpus.test or plan.corpus.validation)
     warnings = [
         *plan.corpus.warnings,
+        *plan.encoder.truncation_warnings(int(truncated.sum()), len(truncated)),
         *_one_answer(folder.predictions, plan.task, result),
         *_unbeaten(result),
         *trust_warnings(result.confidence, result.headline_split),
+        *_fresh_start(plan, result),
     ]
     return replace(result, warnings=warnings)
 
@@ -83,7 +86,7 @@ def _with_headline(
     else:
         predict = predict or open_predictor(str(folder.model), device, plan.cache).logits
         metrics, scored = score_test(corpus, task, predict)
-        write_predictions(folder.test_predictions, scored)
+        write_predictions(folder.test_predictions, scored, plan.truncated(scored.rows))
         result = replace(result, test_metrics=metrics)
         if corpus.out_of_scope:
             outside = Scored(task, predict(corpus.out_of_scope), corpus.out_of_scope)
@@ -117,6 +120,19 @@ def _score_probe(plan: Plan, result: Result, device: str) -> dict[str, Any]:
     task = probe.held_out(corpus, head).scored(plan.task, plan.settings).task
     tested = Scored.of(task, head.logits(probe.embed(corpus.test)), corpus.test)
     return scores | {"test_metrics": tested.metrics()}
+
+
+def _fresh_start(plan: Plan, result: Result) -> list[str]:
+    """Where seen rows have left too few to fit a threshold on."""
+    seen = plan.corpus.seen_rows.get("validation")
+    unmet = plan.settings.target_precision and not (result.confidence or {}).get("min_confidence")
+    if not (seen and unmet and len(plan.inherited.hashes)) or plan.distillation:
+        return []
+    return [
+        f"Only {len(plan.corpus.validation):,} rows could fit the threshold, as the starting model "
+        f"has seen {seen:,} others. To use them all, start afresh: remove "
+        "hyperparameters.model_name_or_path."
+    ]
 
 
 def _one_answer(predictions: Path, task: Task, result: Result) -> list[str]:

@@ -23,7 +23,7 @@ def evaluate(predictor: Predictor, evaluation: EvaluationSet) -> Figures:
     task, rows = predictor.matched(evaluation.splits[""], schema)
     logits = predictor.logits(rows)
     truncated = int(predictor.tokens(rows).truncated.sum())
-    console.warn(*predictor.truncation_warnings(truncated, len(rows)))
+    console.warn(*predictor.encoder.truncation_warnings(truncated, len(rows)))
     others = {name: predictor.score(own, schema) for name, own in evaluation.splits.items() if name}
     unfit = Scored(task, predictor.logits(outside), outside) if outside else None
     confidence = confidence_figures(task, logits, rows, unfit)

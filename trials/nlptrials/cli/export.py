@@ -61,7 +61,9 @@ def command(
     if scored:
         seen = {} if include_seen else seen_for_scoring([model], data)
         evaluation = read_evaluation_set(task, data, settings, limit, source, seen)
+        truncated = source().tokens(evaluation.splits[""]).truncated
         console.warn(*evaluation.seen.warnings())
+        console.warn(*source().encoder.truncation_warnings(int(truncated.sum()), len(truncated)))
     (print_json if json else _show)(export(request, source(), evaluation))
 
 

@@ -61,6 +61,16 @@ class TextEncoder:
         tokenizer.enable_truncation(self.max_length)
         return tokenizer
 
+    def truncation_warnings(self, truncated: int, rows: int) -> list[str]:
+        """What a command says when that many of its rows were truncated."""
+        if not truncated:
+            return []
+        return [
+            f"{truncated:,} of {rows:,} row(s) are truncated: the model did not read all of their "
+            f"text (max_seq_length is {self.max_length:,}). Split or shorten those texts, or train "
+            "a model that reads more."
+        ]
+
     @property
     def _excerpt_size(self) -> int:
         """In characters."""

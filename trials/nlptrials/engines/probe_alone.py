@@ -75,7 +75,7 @@ def _fit(plan: Plan, folder: RunFolder, device: torch.device, events: Events) ->
     with replacing(folder.model) as draft:
         own_scores = {} if corpus.folds else metrics  # Out of fold, other heads gave them.
         save_trained(draft, probe.model_with(head), plan, decision, own_scores)
-    write_predictions(folder.predictions, scored, fold=held_out.fold)
+    write_predictions(folder.predictions, scored, plan.truncated(scored.rows), fold=held_out.fold)
     history = History(ended_by="length", seconds=time.monotonic() - started)
     history.add_validation(metrics, plan.metric, probe=True)
     compute = {"precision": "fp32", "kernel": probe.model.kernel, "device": device.type}

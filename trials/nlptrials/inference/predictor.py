@@ -118,16 +118,6 @@ class Predictor:
     def logits(self, examples: Examples) -> Array:
         return self._run(self.tokens(examples))
 
-    def truncation_warnings(self, truncated: int, rows: int) -> list[str]:
-        """What a command says when that many of its rows were truncated."""
-        if not truncated:
-            return []
-        return [
-            f"{truncated:,} of {rows:,} row(s) are truncated: the model did not read all of their "
-            f"text (max_seq_length is {self.encoder.max_length:,}). Split or shorten those texts, "
-            "or train a model that reads more."
-        ]
-
     def tokens(self, examples: Examples) -> Tokens:
         pairs = len(examples.texts) == 2
         if self.schema.pairs not in (None, pairs):

@@ -75,7 +75,7 @@ def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Dest
             progress.update(len(predictions))
     if blank:
         console.warn(f"{blank:,} row(s) have an empty text, so their predictions mean little.")
-    console.warn(*predictor.truncation_warnings(truncated, int(progress.n)))
+    console.warn(*predictor.encoder.truncation_warnings(truncated, int(progress.n)))
     return int(progress.n)
 
 
@@ -115,7 +115,7 @@ def write_submission(
     for name, examples in tests.items():
         predictions = predictor.predictions(examples)
         truncated = sum("truncated" in prediction for prediction in predictions)
-        console.warn(*predictor.truncation_warnings(truncated, len(examples)))
+        console.warn(*predictor.encoder.truncation_warnings(truncated, len(examples)))
         answers = (
             names.get(answer, answer) for answer in map(predictor.task.answer_of, predictions)
         )

@@ -5,6 +5,9 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 
+import numpy as np
+from numpy.typing import NDArray
+
 from nlptrials import console, plugins
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
@@ -12,6 +15,7 @@ from nlptrials.data.corpus import Dataset, read_dataset, trained_texts
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.data.seen import Seen
+from nlptrials.data.tokens import cached_tokens
 from nlptrials.distillation.setup import Distillation
 from nlptrials.inference.protected import DataFile, describe_data
 from nlptrials.io.cache import Cache
@@ -80,6 +84,12 @@ class Plan:
     @functools.cached_property
     def data_files(self) -> list[DataFile]:
         return describe_data(self.experiment.data)
+
+    def truncated(self, rows: Examples) -> NDArray[np.bool_]:
+        """For each row, whether the model reads only a part of it."""
+        if not self.encoder.may_truncate:
+            return np.zeros(len(rows), np.bool_)
+        return cached_tokens(rows, self.encoder, self.cache).truncated
 
     def say_remarks(self) -> None:
         """Of the settings. The corpus has remarks of its own."""

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
@@ -21,7 +22,11 @@ LIKELIEST = 10  # With many labels, how many of a row's probabilities are writte
 
 
 def write_predictions(
-    path: Path, scored: Scored, saved: Path | None = None, fold: Ints | None = None
+    path: Path,
+    scored: Scored,
+    truncated: NDArray[np.bool_],
+    saved: Path | None = None,
+    fold: Ints | None = None,
 ) -> None:
     """With many labels, the logits go into a file of their own. `saved` is one that holds them."""
     rows, schema = scored.rows, scored.task.schema
@@ -37,6 +42,8 @@ def write_predictions(
         for number, (own, answer) in enumerate(zip(texts, scored.answers(), strict=True)):
             in_file = number if rows.numbers is None else int(rows.numbers[number])
             line = {"row": in_file, **named(own), **answer}
+            if truncated[number]:
+                line["truncated"] = True
             if rows.columns is not None:
                 line["columns"] = json.loads(rows.columns[number].as_py())
             if rows.groups is not None and "group" in schema.columns:

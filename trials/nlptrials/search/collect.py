@@ -163,7 +163,8 @@ def _unpack(job: Job, plan: Plan, trial: Trial, checkpoint: Path, keep_model: bo
             "Name the same files, as in data.train=PATH."
         )
     predictor = open_predictor(str(checkpoint / layout.MODEL), job.device, plan.cache)
-    write_predictions(folder.predictions, Scored(predictor.task, predictor.logits(rows), rows))
+    scored = Scored(predictor.task, predictor.logits(rows), rows)
+    write_predictions(folder.predictions, scored, plan.truncated(rows))
     result = folder.result()
     assert result
     folder.write_result(

@@ -145,7 +145,7 @@ def pool(job: Job, trial: Trial) -> str | None:
     best = min(steps, key=lambda step: job.sign * curve[step][job.metric])  # The earliest of a tie.
     held_out, folder = pooled(best), RunFolder(job.folder_of(trial))
     scored = held_out.scored(plan.task, plan.settings)
-    write_predictions(folder.predictions, scored, fold=held_out.fold)
+    write_predictions(folder.predictions, scored, plan.truncated(scored.rows), fold=held_out.fold)
     result = replace(
         _training_of(plan, folders),
         steps=steps[-1],

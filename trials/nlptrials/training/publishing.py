@@ -62,7 +62,7 @@ def publish_predictions(
         held_out = HeldOut(plan.validation[""], logits)
     scored = held_out.scored(plan.task, plan.settings)
     same_logits = None if scored.task.decision.temperature else saved
-    write_predictions(folder.predictions, scored, same_logits)
+    write_predictions(folder.predictions, scored, plan.truncated(scored.rows), same_logits)
 
 
 def restore_best(folder: RunFolder, plan: Plan, result: Result) -> None:

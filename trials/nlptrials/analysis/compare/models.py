@@ -64,7 +64,7 @@ def score_models(
             caveats.append(f"{name} lacks {listing(lacks)}, and so misses every row of them.")
         own = own_rows[name].where(~is_seen)
         truncated = int(model.tokens(own).truncated.sum())
-        for warning in model.truncation_warnings(truncated, len(own)):
+        for warning in model.encoder.truncation_warnings(truncated, len(own)):
             console.warn(f"{name}: {warning}")
         scored.append(_score(model, schema, relabel(own, data, schema), positive))
     metric = metric or _default_metric(models[0][0], scored, rows)
