@@ -10,6 +10,7 @@ import openpyxl
 import pytest
 
 import nlptrials
+from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import rows
 from nlptrials.inference import predictor, streaming
@@ -37,8 +38,9 @@ class ByLength:
         scores = np.log([[0.75, 0.25], [0.25, 0.75]])[odd]
         return self.task.predictions(scores, examples)
 
-    def truncation_warnings(self, truncated, rows):
-        return []
+    @property
+    def encoder(self):
+        return TextEncoder(tokenizer=None, max_length=128)
 
 
 @pytest.fixture
