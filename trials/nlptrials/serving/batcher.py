@@ -123,7 +123,7 @@ class Batcher:
         self._run(jobs[len(jobs) // 2 :])
 
     def _answers(self, queries: list[Query]) -> list[bytes]:
-        """Each prediction becomes JSON as it comes, as a tagger's take hundreds of times its text."""
+        """Each prediction becomes JSON as it comes, as a tagger's are far larger than its texts."""
         predictions = self._predictions([row for query in queries for row in query.rows])
         return [
             query.answer([query.row_answer(next(predictions)) for _ in query.rows])
