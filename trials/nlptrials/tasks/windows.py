@@ -20,7 +20,7 @@ CHARACTERS = pa.large_list(pa.list_(pa.int32()))  # A place in the text for each
 OUTSIDE = -1  # In place of a token's start and end: it is not of the text.
 # A long text is tokenised a piece at a time. The tokenizer also sees this margin on each side, so
 # that it divides the words at a piece's ends as it would in the whole text.
-PIECE, MARGIN = 50_000, 1000
+PIECE, MARGIN = 20_000, 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +80,8 @@ class WindowEncoder(TextEncoder):
             if count > self.max_windows * self.max_length:
                 raise self.too_long(text)
             seen = text[start - MARGIN : start + PIECE + MARGIN]
-            table = token_table(tokenizer.encode(seen, add_special_tokens=False))
+            # `encode` would hold the GIL, and keep a server's /health waiting.
+            table = token_table(tokenizer.encode_batch([seen], add_special_tokens=False)[0])
             table[2:] += start - MARGIN
             pieces.append(table[:, (start <= table[2]) & (table[2] < start + PIECE)])
             count += pieces[-1].shape[1]
