@@ -104,7 +104,7 @@ def test_a_pickle_holds_no_training_text(classifier, tmp_path, trouble):
     else:
         rows = [{"text": secret, "label": 0}, {"text": "my order", "label": 2}]
         held_out = {"data.validation": write_csv(tmp_path / "held.csv", rows)}
-        classifier.set_params(overrides=held_out)
+        classifier.set_params(overrides=held_out | {"data.include_seen": True})
     saved = pickle.dumps(classifier.fit(texts, labels))
     assert not [text for text in texts if text.encode() in saved]
     assert secret in " ".join(classifier.result_["warnings"])

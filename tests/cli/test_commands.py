@@ -93,7 +93,7 @@ def test_the_test_split_is_the_headline_and_evaluate_repeats_it(cli, config, tmp
     assert "so the run uses 1" in output.err
     result = json.loads((tmp_path / "run/result.json").read_text())
     found = cli("evaluate", tmp_path / "run", "--data", test, "--json").json
-    assert found.keys() == {"rows", "metrics", "intervals", "confidence"}
+    assert found.keys() == {"rows", "seen_rows", "metrics", "intervals", "confidence"}
     assert (found["rows"], found["metrics"]) == (240, pytest.approx(result["test_metrics"]))
     assert found["intervals"]["accuracy"] == result["intervals"]["accuracy"]
     assert (

@@ -199,7 +199,9 @@ def test_an_answer_is_found_however_it_is_written(tmp_path, cells, span, form):
     file.write_text("\n".join(map(json.dumps, rows)))
     if form == "parquet":
         pq.write_table(pa.Table.from_pylist(rows), file)
-    data = DataConfig(train=str(file), validation=str(file), kind="question_answering")
+    data = DataConfig(
+        train=str(file), validation=str(file), include_seen=True, kind="question_answering"
+    )
     assert load_corpus(data, Cache.open()).train.gold[0].span == span
 
 
@@ -272,7 +274,9 @@ def test_no_answer_is_not_the_brackets_of_a_context(tmp_path):
         {"question": "Which?", "context": f"int[] x{n};", "answers": ["int"] * n} for n in (0, 1)
     ]
     (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    data = DataConfig(train=str(tmp_path / "q.jsonl"), validation=str(tmp_path / "q.jsonl"))
+    data = DataConfig(
+        train=str(tmp_path / "q.jsonl"), validation=str(tmp_path / "q.jsonl"), include_seen=True
+    )
     assert [gold.texts for gold in load_corpus(data, Cache.open()).train.gold] == [(), ("int",)]
 
 

@@ -100,7 +100,12 @@ def test_a_step_has_the_loss_of_transformers_own_model(tiny, tagging, tmp_path):
     starts = [sentence[:3] for sentence in SENTENCES if len(sentence) > 2][:20]
     sentences = [start + [("it", "O")] * (n % 2 * 2) for n, start in enumerate(starts)]
     path = write_conll(tmp_path / "four.conll", sentences)
-    result = fit(tagging, tmp_path / "run", {"train": path, "validation": path}, **settings)
+    result = fit(
+        tagging,
+        tmp_path / "run",
+        {"train": path, "validation": path, "include_seen": True},
+        **settings,
+    )
     network = transformers.AutoModelForTokenClassification.from_pretrained(tmp_path / "run/model")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "run/model")
     words = [[word for word, _ in s] for s in sentences]
@@ -176,7 +181,7 @@ def test_the_report_marks_mistakes_in_their_sentences(tagging, tmp_path):
     data = {"validation": write_conll(tmp_path / "dev.conll", [sentence])}
     nlptrials.run(changed(tagging, data), out=tmp_path / "run", device="cpu")
     page = (tmp_path / "run/report.html").read_text()
-    assert re.search(r"my <mark>zzz</mark> is parcel</p></td>\s*<td>zzz \(person\)</td>", page)
+    assert re.search(r"my <mark>zzz</mark> is parcel</p>\s*</td>\s*<td>zzz \(person\)</td>", page)
     assert "<b> my" not in page and "&lt;" in page
     assert "not among the training labels (person)" in page
     assert json.loads((tmp_path / "run/result.json").read_text())["metrics"]["recall"] == 0.5

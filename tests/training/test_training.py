@@ -37,7 +37,7 @@ def few_rows(tmp_path, labels, **columns):
     rows = zip(texts, labels, *columns.values(), strict=True)
     table = [dict(zip(["text", "label", *columns], row, strict=True)) for row in rows]
     path = write_csv(tmp_path / "rows.csv", table)
-    return {"train": path, "validation": path}
+    return {"train": path, "validation": path, "include_seen": True}
 
 
 def predictions(out):

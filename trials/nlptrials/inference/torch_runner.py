@@ -47,7 +47,7 @@ class TorchRunner:
         def start(rows: Ints) -> None:
             batch = tokens.batch(rows)
             with autocast(device, self.precision):
-                if len(batch.ids) > budget:  # One row, of any number of windows.
+                if len(batch.ids) > budget and len(batch.lengths) > 1:  # One row of many windows.
                     parts = [self._on_host(self.model(part)) for part in batch.parts(budget)]
                     keep(joined_parts(parts), batch)
                 else:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nlptrials.data.seen import unknown_line
 from nlptrials.files import write_text
 from nlptrials.runs.result import Result
 
@@ -29,7 +28,10 @@ def seen_lines(result: Result) -> list[str]:
     if result.seen_rows:
         lines.append(seen_rows_line(result.seen_rows, bool(result.folds)))
     if result.seen_unknown:
-        lines.append(unknown_line("A model that this one started from, or learnt from,"))
+        lines.append(
+            "This model started from, or learnt from, one with no full record of its texts, so "
+            "it is unknown whether it has seen the scored rows."
+        )
     return lines
 
 
