@@ -5,11 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 
 import nlptrials
 from nlptrials import UserError
 from support.tiny import sample_rows, write_csv
-from support.training import LSTM, changed
+from support.training import LSTM, changed, write_config
 
 PROBE = {"probe": True, "epochs": 0}
 FOLDS = {"folds": 2, "validation": None}
@@ -43,8 +44,15 @@ def run(config, tmp_path):
 
 
 def as_released(run):
-    """A released model has no record of its texts."""
+    """Without what a released run lacks: the record of its texts, and the later keys."""
     (run / "model/seen_texts.json").unlink(missing_ok=True)
+    (run / "model/data_files.json").unlink()
+    mark = json.loads((run / ".run.json").read_text())
+    mark.pop("defaulted", None)
+    (run / ".run.json").write_text(json.dumps(mark))
+    config = yaml.safe_load((run / "experiment.yaml").read_text())
+    config["data"].pop("verbatim", None)
+    (run / "experiment.yaml").write_text(yaml.safe_dump(config))
 
 
 @pytest.mark.parametrize("data", [{"test": 0.3}, FOLDS], ids=["shares", "folds"])
@@ -146,10 +154,13 @@ def test_held_out_files_lose_the_rows_that_the_train_file_has(run, tmp_path):
     assert texts(lines_of(tmp_path / "run", "test_predictions.jsonl")) == texts(ROWS[90:110])
     assert result["seen_rows"] == {"validation": 10, "test": 15}
     own = {"validation": str(tmp_path / "run.csv")}
-    with pytest.raises(UserError, match="Every validation row is also in train"):
+    with pytest.raises(UserError, match="38 of the 40 validation rows are also in train"):
+        run("most", ROWS[:88], {"validation": files["validation"]}, **PROBE)
+    with pytest.raises(UserError, match="60 of the 60 validation rows are also in train"):
         run("same", ROWS[:60], own, **PROBE)
     purposely = run("same", ROWS[:60], own | {"include_seen": True}, **PROBE)
-    assert purposely["rows"]["validation"] == 60
+    assert purposely["rows"]["validation"] == 60 and purposely["seen_scored"]
+    assert "which flatters it" in (tmp_path / "same/model/README.md").read_text()
 
 
 def test_evaluate_on_the_training_file_gives_the_held_out_score(run, tmp_path, cli):
@@ -208,3 +219,69 @@ def test_a_released_model_without_its_run_is_said_to_be_unknown(run, tmp_path, c
     assert "it is unknown" in (tmp_path / "may/model/README.md").read_text()
     later = cli("evaluate", tmp_path / "may", "--data", file, "--json").json
     assert later["seen_unknown"] and later["seen_rows"] == 80
+
+
+def test_a_stored_record_keeps_its_meaning(run, tmp_path, cli):
+    """The hash is BLAKE2b's 8 bytes of "where is my parcel?"."""
+    run("run", ROWS[:40], **PROBE)
+    record = {"format": 1, "complete": True, "hashes": "CU68BXMdvGU="}
+    (tmp_path / "run/model/seen_texts.json").write_text(json.dumps(record))
+    file = write_csv(tmp_path / "a.csv", [*ROWS[:9], ROWS[9] | {"text": "Where is  my parcel?"}])
+    assert cli("evaluate", tmp_path / "run", "--data", file, "--json").json["seen_rows"] == 1
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_an_export_is_no_start_or_teacher_on_its_own_file(config, run, tmp_path, cli, released):
+    run("run", ROWS[:60], **PROBE)
+    if released:
+        as_released(tmp_path / "run")
+    out = tmp_path / "export"
+    assert cli("export", tmp_path / "run", "--format", "transformers", "--out", out).code == 0
+    assert cli("evaluate", out, "--data", tmp_path / "run.csv").code == 2
+    grown = {"train": write_csv(tmp_path / "run.csv", ROWS[:90])}
+    for settings in ({"model_name_or_path": str(out)}, LSTM | {"teacher": str(out)}):
+        with pytest.raises(UserError, match="the run that it was made from"):
+            nlptrials.run(changed(config, grown, **settings), out=tmp_path / "again")
+
+
+@pytest.mark.parametrize("data", [{}, FOLDS], ids=["share", "folds"])
+def test_a_released_run_on_an_audits_sheet_goes_on_and_knows_its_texts(
+    config, run, tmp_path, cli, data
+):
+    rows = [row | {"text": f"@bank {row['text']}"} for row in ROWS[:60]]
+    added = {"suggested": "", "score": "", "audit": ""}
+    sheet = [row | {"text": f"'{row['text']}", **added, "row": n} for n, row in enumerate(rows)]
+    result = run("april", sheet[::-1], data | {"verbatim": True}, **PROBE)
+    as_released(tmp_path / "april")
+    assert run("april", sheet[::-1], data, **PROBE)["metrics"] == result["metrics"]
+    file = write_csv(tmp_path / "all.csv", rows + ROWS[60:70])
+    found = cli("evaluate", tmp_path / "april", "--data", file, "--json").json
+    assert found["seen_rows"] == result["rows"]["train"]
+
+
+def test_rows_added_above_a_released_runs_make_its_record_unknown(run, tmp_path, cli):
+    run("april", ROWS[:60], **PROBE)
+    as_released(tmp_path / "april")
+    file = write_csv(tmp_path / "april.csv", ROWS[60:61] + ROWS[:60])
+    assert cli("evaluate", tmp_path / "april", "--data", file, "--json").json["seen_unknown"]
+
+
+def test_a_bundle_carries_what_a_released_run_has_seen(config, run, tmp_path, cli):
+    run("april", ROWS[:100], FOLDS, **PROBE)
+    as_released(tmp_path / "april")
+    data = {"train": write_csv(tmp_path / "may.csv", ROWS)}
+    may = changed(config, data, **PROBE, model_name_or_path=str(tmp_path / "april"))
+    path = write_config(tmp_path / "may.yaml", may)
+    assert cli("bundle", path, "--out", tmp_path / "upload").code == 0
+    here, there = (
+        cli("check", each, "--json").json for each in (path, tmp_path / "upload/experiment.yaml")
+    )
+    assert there["overlap"] == here["overlap"] > 0
+
+
+def test_out_of_scope_rows_that_were_seen_are_left_out_too(run, tmp_path, cli):
+    run("run", ROWS[:60], FOLDS, **PROBE)
+    outside = [row | {"label": "other"} for row in ROWS[50:70]]
+    file = write_csv(tmp_path / "test.csv", ROWS[70:100] + outside)
+    found = cli("evaluate", tmp_path / "run", "--data", file, "data.out_of_scope=other", "--json")
+    assert found.json["confidence"]["out_of_scope"]["rows"] == 10

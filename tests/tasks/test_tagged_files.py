@@ -676,3 +676,77 @@ def test_a_skipped_sentence_and_a_repeated_header_keep_their_numbers(tmp_path):
     assert read_path(tmp_path / "a.conll", bad_rows="skip").examples.numbers.tolist() == [0, 2, 3]
     (tmp_path / "a.csv").write_text("text,label\nit came,a\ntext,label\nit broke,b\n")
     assert read_path(tmp_path / "a.csv").examples.numbers.tolist() == [0, 2]
+
+
+ASPECTS = [
+    [f"这家店的速度很好但是物流太差了第{n}次来", word, label]
+    for n in range(6)
+    for word, label in (("速度", "pos"), ("物流", "neg" if n else "pos"))
+]
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys"),
+    [
+        ([["sentence", "word", "label"], *ASPECTS], {"text": ["sentence", "word"]}),
+        (
+            [["word", "sent"], *([f"w{n}", "pos" if n < 6 else "neg"] for n in range(12))],
+            {"text": "word", "label": "sent"},
+        ),
+        ([["text", "label"], *([row[0], "O"] for row in ASPECTS), [ASPECTS[0][0], "S-级"]], {}),
+        ([["text", "label"], ["see:\nnlu:\nfor more", "a"], ["it broke", "b"], ["fine", "a"]], {}),
+    ],
+    ids=["aspects", "lexicon", "grades", "quoted yaml"],
+)
+def test_tables_of_classes_are_taken_for_no_other_form(read, rows, keys):
+    file = read(delimited(rows), "rows.csv", **keys)
+    assert (file.schema.kind, len(file.examples)) == ("classification", len(rows) - 1)
+
+
+def test_word_rows_of_documents_may_have_types_with_no_prefix(read):
+    words = [("Ann", "per"), ("left", "O"), ("us", "O")]
+    rows = [[number, *word] for number in range(4) for word in words]
+    file = read(delimited([["doc_id", "token", "label"], *rows, [4, "Oslo", "geo"]]), "rows.csv")
+    assert [gold.shown for gold in file.examples.gold] == [*[["Ann (per)"]] * 4, ["Oslo (geo)"]]
+
+
+def test_entities_inside_a_few_noun_phrases_are_the_tags(read):
+    sentence = "old JJ B-NP O\ndear JJ I-NP O\nAnn NN I-NP B-per\nhas V O O\nleft V O O\n\n"
+    assert read(sentence * 5 + sentence.replace("per", "geo")).examples.gold[0].shown == [
+        "Ann (per)"
+    ]
+
+
+@pytest.mark.parametrize("other", [{"relations": []}, {"meta": {}, "annotation_approver": None}])
+def test_an_unfinished_export_with_further_fields_is_asked_about_too(read, other):
+    spans = [[[0, 3, "a"]], [[0, 3, "b"]], [], [], []]
+    rows = [{"id": n, "text": f"Ann is {n}", "labels": own} | other for n, own in enumerate(spans)]
+    content = "\n".join(map(json.dumps, rows))
+    with pytest.raises(UserError, match="3 of 5 texts"):
+        read(content)
+    assert len(read(content, unmarked_rows="skip").examples) == 2
+
+
+def test_a_span_with_its_trailing_space_shows_the_way_of_counting(read):
+    rows = [(f"😀 {name} Lee flew", [[3, 11, name[0].lower()]]) for name in ("Ann", "Bob")]
+    assert read(doccano(rows)).examples.gold[0].shown == ["Ann Lee (a)"]
+
+
+@pytest.mark.parametrize("counted", [0, 1])
+def test_brat_s_offsets_may_count_a_byte_order_mark(tmp_path, counted):
+    for name, kind in (("Ann", "PER"), ("IBM", "ORG")):
+        (tmp_path / f"{name}.txt").write_text(f"I met {name} here", encoding="utf-8-sig")
+        (tmp_path / f"{name}.ann").write_text(f"T1\t{kind} {6 + counted} {9 + counted}\t{name}\n")
+    assert [gold.shown for gold in read_path(tmp_path).examples.gold] == [
+        ["Ann (PER)"],
+        ["IBM (ORG)"],
+    ]
+
+
+def test_rasa_s_folder_names_its_file_whose_nested_markup_is_removed(tmp_path):
+    example = '- at [noon]{"entity": "time", "value": {"hour": 12}}'
+    lines = ["nlu:", "- intent: a", "  examples: |", f"    {example}", "- intent: b"]
+    (tmp_path / "nlu.yml").write_text("\n".join([*lines, "  examples: |", "    - bye"]))
+    with pytest.raises(UserError, match=r"Rasa project's folder.*nlu\.yml"):
+        read_path(tmp_path)
+    assert read_path(tmp_path / "nlu.yml").examples.tuples() == [("at noon",), ("bye",)]

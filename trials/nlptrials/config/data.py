@@ -36,6 +36,7 @@ class Layout(Section):
     sheet: str | None = None
     bad_rows: Literal["refuse", "skip", "trim"] | None = None
     unmarked_rows: Literal["keep", "skip"] | None = None
+    verbatim: bool | None = None
 
     @property
     def labels_words(self) -> bool | None:

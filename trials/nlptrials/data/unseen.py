@@ -32,7 +32,9 @@ class Earlier:
         return np.isin(units, units[self.seen.among(rows)])
 
     def refusal(self, left: int, usual: int, split: str) -> UserError:
-        fixes = ["Add new rows, or name a file of them in data.validation."]
+        fixes = ["Add new rows."]
+        if split == "validation":
+            fixes = ["Add new rows, or score all that there are with data.folds=5."]
         if self.has_start:
             fixes.append(
                 "Or start afresh, so that every row can be scored: remove "
@@ -40,6 +42,7 @@ class Earlier:
             )
         if self.has_teacher:
             fixes.append("Or train the teacher with data.folds=false, so that it holds rows out.")
+        fixes.append("data.include_seen=true scores the seen rows too, which flatters the model.")
         return UserError(
             f"{self.named} has trained on {usual - left:,} of the {usual:,} {split} rows, which "
             f"leaves too few to score. {' '.join(fixes)}"
@@ -72,8 +75,12 @@ def without_seen(corpus: Corpus, earlier: Earlier) -> Corpus:
     test = None if corpus.test is None else unseen("test", corpus.test)
     also_validation = {n: unseen(f"validation_{n}", r) for n, r in corpus.also_validation.items()}
     also_test = {name: unseen(f"test_{name}", rows) for name, rows in corpus.also_test.items()}
+    outside = corpus.out_of_scope
+    if outside is not None:
+        outside = outside.where(~earlier.seen.among(outside)) or None
     return dataclasses.replace(
         corpus,
+        out_of_scope=outside,
         validation=validation,
         test=test,
         also_validation=also_validation,

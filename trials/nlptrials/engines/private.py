@@ -7,6 +7,7 @@ import contextlib
 import os
 import socket
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,6 +32,10 @@ def entering(folder: Path) -> Iterator[Path]:
 
     Whoever can write to the run folder could put another in its place after the check.
     """
+    if sys.platform != "linux":  # Only /proc gives an open folder a path.
+        _check(folder, folder.lstat())
+        yield folder
+        return
     descriptor = os.open(folder, os.O_PATH | os.O_NOFOLLOW)
     try:
         _check(folder, os.fstat(descriptor))

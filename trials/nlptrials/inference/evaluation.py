@@ -102,7 +102,9 @@ def read_evaluation_set(
     left_out = SeenRows.of(is_seen[""], seen_by)
     splits = {name: rows.where(~is_seen[name]).head(limit) for name, rows in splits.items()}
     splits = {name: rows for name, rows in splits.items() if len(rows)}
-    return EvaluationSet(schema, splits, outside and outside.head(limit), left_out)
+    if outside is not None:
+        outside = outside.where(~seen.among(outside)).head(limit) or None
+    return EvaluationSet(schema, splits, outside, left_out)
 
 
 def _check_labels(model: Schema, file: Schema) -> None:

@@ -112,13 +112,18 @@ def _known_by_path(folder: Path) -> list[Kept]:
 def model_data_files(model: str) -> list[DataFile]:
     """The data of a run folder, model folder, checkpoint or export. A hub model names none."""
     folder = own_folder(model)
-    paths = dict.fromkeys(kept.path for kept in _known_by_path(folder))
-    return _listed(folder) or [DataFile.at(path) for path in paths if isinstance(path, Path)]
+    known = dict.fromkeys(kept.path for kept in _known_by_path(folder))
+    if listed := _listed(folder):
+        return listed
+    # The train file came first.
+    paths = [path for path in known if isinstance(path, Path)]
+    return [DataFile.at(path, None if place else "train") for place, path in enumerate(paths)]
 
 
 def is_training_file(model: str, file: Path) -> bool:
-    trained = [each for each in _listed(own_folder(model)) if each.key == "train"]
-    return os.path.isfile(file) and any(each.has_bytes_of(file) for each in trained)
+    """Whether it has that file's bytes or its place, and so probably some of its rows."""
+    trained = [each for each in model_data_files(model) if each.key == "train" and each.sha256]
+    return os.path.isfile(file) and any(each.holds(file) for each in trained)
 
 
 def protected_files(model: str) -> list[Kept]:

@@ -4,13 +4,17 @@ from nlptrials.config.experiment import Experiment
 from nlptrials.data.seen import Seen
 from nlptrials.data.unseen import Earlier
 from nlptrials.io.cache import Cache
-from nlptrials.runs.seen import is_ours, seen_by
+from nlptrials.runs.seen import is_ours, seen_before, seen_by
 
 
 def inherited(start: str | None, teacher: str | None, cache: Cache) -> Seen:
     """What a model has seen before its first step."""
-    seen = seen_by(start, cache) if start and is_ours(start) else Seen()
-    return seen | seen_by(teacher, cache) if teacher else seen
+    seen = Seen()
+    if start and is_ours(start):
+        seen |= seen_by(start, cache)
+    if teacher:
+        seen |= seen_by(teacher, cache)
+    return seen
 
 
 def earlier_models(experiment: Experiment, start: str | None, cache: Cache) -> Earlier:
@@ -23,7 +27,10 @@ def earlier_models(experiment: Experiment, start: str | None, cache: Cache) -> E
     teachers = [
         name for name in experiment.searched_models.get("teacher", [settings.teacher]) if name
     ]
+    data = experiment.data
+    only_trains = isinstance(data.validation, str) and not isinstance(data.test, float)
+    scored_file = None if data.include_seen or only_trains else data.train
     seen = Seen()
     for name in (*starts, *teachers):
-        seen |= seen_by(name, cache)
+        seen |= seen_before(name, scored_file, cache, "data.include_seen=true")
     return Earlier(seen, has_start=bool(starts), has_teacher=bool(teachers))

@@ -82,6 +82,17 @@ class Plan:
         return self.inherited | trained_texts(self.corpus, self.experiment.data)
 
     @functools.cached_property
+    def scores_seen_rows(self) -> bool:
+        if not self.experiment.data.include_seen:
+            return False
+        corpus = self.corpus
+        # Out of fold, a row is scored by a model that has not trained on it.
+        before_validation = self.inherited if corpus.folds else self.seen
+        if before_validation.among(corpus.validation).any():
+            return True
+        return corpus.test is not None and bool(self.seen.among(corpus.test).any())
+
+    @functools.cached_property
     def data_files(self) -> list[DataFile]:
         return describe_data(self.experiment.data)
 

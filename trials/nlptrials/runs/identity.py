@@ -14,7 +14,6 @@ FREE_KEYS = (
     *PATH_KEYS,
     "cache",
     "download_data",
-    "unmarked_rows",
     "checkpoint_interval",
     "max_concurrent_trials",
     "cuda_graphs",
@@ -41,7 +40,7 @@ class Identity:
 def defaulted_keys(experiment: Experiment) -> tuple[str, ...]:
     given = experiment.hyperparameters.given()
     keys = [f"hyperparameters.{key}" for key in Hyperparameters.model_fields if key not in given]
-    for key in ("folds", "validation", "include_seen"):
+    for key in ("folds", "validation", "include_seen", "verbatim", "unmarked_rows"):
         if getattr(experiment.data, key) in (None, "auto"):
             keys.append(f"data.{key}")
     return tuple(keys)

@@ -31,6 +31,7 @@ class Result:
     rows: dict[str, int] = field(default_factory=dict)
     seen_rows: dict[str, int] | None = None
     seen_unknown: bool | None = None
+    seen_scored: bool | None = None
     hyperparameters: dict[str, Any] = field(default_factory=dict)
     train_seconds: float = 0.0
     rows_per_second: float | None = None

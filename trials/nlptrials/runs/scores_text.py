@@ -27,6 +27,8 @@ def seen_lines(result: Result) -> list[str]:
     lines = []
     if result.seen_rows:
         lines.append(seen_rows_line(result.seen_rows, bool(result.folds)))
+    if result.seen_scored:
+        lines.append("Some scored rows were trained on (data.include_seen), which flatters it.")
     if result.seen_unknown:
         lines.append(
             "This model started from, or learnt from, one with no full record of its texts, so "

@@ -16,6 +16,7 @@ from nlptrials.errors import UserError
 from nlptrials.files import expanded
 from nlptrials.inference.protected import is_training_file, own_folder
 from nlptrials.io.cache import Cache
+from nlptrials.io.tables.guards import looks_guarded, unguarded
 from nlptrials.models.folder import RECORD
 from nlptrials.runs import layout
 from nlptrials.runs.folder import RunFolder
@@ -33,17 +34,23 @@ def seen_by(model: str, cache: Cache) -> Seen:
     return _seen_by(model, cache, frozenset())
 
 
+def seen_before(model: str, file: str | None, cache: Cache, override: str) -> Seen:
+    """For rows of `file`. An export has no record of its texts, but it knows its training file.
+
+    `override` is how the user can score the rows all the same.
+    """
+    seen = seen_by(model, cache)
+    if file and not len(seen.hashes) and is_training_file(model, expanded(file)):
+        raise UserError(
+            f"{model} was trained on {file}, and has no record of which rows. Name a file of other "
+            "rows, or for an export, the run that it was made from. To score them on purpose, add "
+            f"{override}."
+        )
+    return seen
+
+
 def seen_for_scoring(models: Iterable[str], file: str | None) -> dict[str, Seen]:
-    """An export has no record of its texts, but it knows its training file."""
-    found = {model: seen_by(model, Cache.open()) for model in models}
-    for model, seen in found.items():
-        if file and not len(seen.hashes) and is_training_file(model, expanded(file)):
-            raise UserError(
-                f"{model} was trained on {file}, and has no record of which rows. Name the run "
-                "that it was made from, or a file of other rows. To score them on purpose, add "
-                "--include-seen."
-            )
-    return found
+    return {model: seen_before(model, file, Cache.open(), "--include-seen") for model in models}
 
 
 def _seen_by(model: str, cache: Cache, later: frozenset[Path]) -> Seen:
@@ -51,12 +58,13 @@ def _seen_by(model: str, cache: Cache, later: frozenset[Path]) -> Seen:
     folder = own_folder(model)
     if os.path.isfile(folder / SEEN_FILE):
         return Seen.read(folder)
-    # The model of a run, or of one of its checkpoints.
-    runs = [run for run in folder.parents[:3:2] if os.path.isfile(run / layout.MARK)]
-    if folder.name != layout.MODEL or not runs or folder in later:
+    run = folder.parent
+    if run.parent.name == layout.CHECKPOINTS:
+        run = run.parent.parent
+    if folder.name != layout.MODEL or not os.path.isfile(run / layout.MARK) or folder in later:
         return UNKNOWN
     try:
-        return _seen_in_run(RunFolder(runs[0]), cache, later | {folder})
+        return _seen_in_run(RunFolder(run), cache, later | {folder})
     except (UserError, LookupError):  # Its model is of use without the rest.
         return UNKNOWN
 
@@ -93,7 +101,7 @@ def _training_texts(run: RunFolder, data: DataConfig, cache: Cache) -> Seen:
         with contextlib.suppress(UserError):
             corpus = load_corpus(data, cache)
             if corpus.digests() == result.digests:
-                return trained_texts(corpus, data)
+                return trained_texts(corpus, data) | _without_guards(corpus.train)
         if data.train and not data.unlabeled and not data.max_train_rows:
             with contextlib.suppress(UserError):
                 return _before_it_grew(run, data, cache)
@@ -101,7 +109,7 @@ def _training_texts(run: RunFolder, data: DataConfig, cache: Cache) -> Seen:
 
 
 def _before_it_grew(run: RunFolder, data: DataConfig, cache: Cache) -> Seen:
-    """The file's first rows are the run's, if its held-out rows are among them as they were."""
+    """The file's first rows are the run's, as its digest may confirm."""
     result = run.result()
     assert result
     shares = {"validation": run.predictions, "test": run.test_predictions}
@@ -111,14 +119,21 @@ def _before_it_grew(run: RunFolder, data: DataConfig, cache: Cache) -> Seen:
     held_out = Seen()
     for file in shares.values():
         held_out |= _scored_texts(file)
-    trained = result.rows["train"]
-    total = trained + sum(result.rows[name] for name in shares)
+    total = result.rows["train"] + sum(result.rows[name] for name in shares)
     rows = read_train(data, cache).examples.head(total)
     rows = rows.where(~held_out.among(rows))
-    return Seen(rows.text_hashes(), complete=bool(shares) and len(rows) == trained)
+    confirmed = rows.digest == (result.digests or {}).get("train")
+    return Seen(rows.text_hashes(), confirmed) | _without_guards(rows)
 
 
 def _scored_texts(predictions: Path) -> Seen:
     lines = read_predictions(predictions.parent, predictions.name)
     columns = [[line[name] for line in lines] for name in TEXT_NAMES if name in lines[0]]
-    return Seen(Examples.of(*columns).text_hashes())
+    rows = Examples.of(*columns)
+    return Seen(rows.text_hashes()) | _without_guards(rows)
+
+
+def _without_guards(rows: Examples) -> Seen:
+    """A run on an audit's sheet learnt some texts with a `'`, which their own file lacks."""
+    changed = [tuple(map(unguarded, row)) for row in rows.tuples() if any(map(looks_guarded, row))]
+    return Seen(Examples.of(*zip(*changed, strict=True)).text_hashes()) if changed else Seen()

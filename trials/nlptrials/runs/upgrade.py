@@ -14,6 +14,7 @@ from nlptrials.runs import layout
 # An earlier run began when these had other defaults.
 FORMERLY_DEFAULTED = (
     *("data.folds", "data.validation", "data.include_seen"),
+    *("data.verbatim", "data.unmarked_rows"),
     *(
         f"hyperparameters.{key}"
         for key in (
@@ -47,6 +48,8 @@ def upgrade(mark: Mapping[str, Any], experiment: Document) -> tuple[list[str], D
 def upgrade_experiment(experiment: Document) -> Document:
     """An earlier release wrote out every default but those that were off."""
     data = {"folds": False, "include_seen": True} | _without_nulls(experiment.get("data"))
+    if "train" in data:
+        data = {"verbatim": True, "unmarked_rows": "keep"} | data
     if "train" in data and not data["folds"]:
         data.setdefault("validation", FORMER_VALIDATION)
     settings = upgrade_settings(_without_nulls(experiment.get("hyperparameters")))

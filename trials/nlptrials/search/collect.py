@@ -23,7 +23,7 @@ from nlptrials.runs.identity import Identity, parse_stored, with_earlier_default
 from nlptrials.runs.layout import trial_folder
 from nlptrials.runs.predictions import write_predictions
 from nlptrials.runs.result import Result
-from nlptrials.runs.upgrade import upgrade_experiment
+from nlptrials.runs.upgrade import FORMERLY_DEFAULTED, upgrade_experiment
 from nlptrials.search.collected import ledger_entry, result_of
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
@@ -138,12 +138,9 @@ def _plan(experiment: Experiment, checkpoint: Path) -> Plan:
     saved = saved_config(checkpoint)
     if "folds" not in saved["data"]:  # Today's trials write that they have none.
         saved = upgrade_experiment(saved)
-    chosen = (
-        "data.validation",
-        "data.include_seen",
-        *(f"hyperparameters.{key}" for key in CHOSEN_KEYS),
-    )
-    stored = Identity(parse_stored(saved, experiment), {}, chosen)
+    chosen = [key for key in FORMERLY_DEFAULTED if key.startswith("data.") and key != "data.folds"]
+    chosen += [f"hyperparameters.{key}" for key in CHOSEN_KEYS]
+    stored = Identity(parse_stored(saved, experiment), {}, tuple(chosen))
     try:
         return prepare(with_earlier_defaults(experiment, stored), one_model=True)
     except UserError as error:
@@ -173,6 +170,7 @@ def _unpack(job: Job, plan: Plan, trial: Trial, checkpoint: Path, keep_model: bo
             rows=plan.corpus.rows(),
             seen_rows=dict(plan.corpus.seen_rows) or None,
             seen_unknown=None if plan.inherited.complete else True,
+            seen_scored=plan.scores_seen_rows or None,
             hyperparameters=plan.settings.model_dump(exclude_none=True),
             schema=plan.corpus.schema.to_json(),
             digests=ours,

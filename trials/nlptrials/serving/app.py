@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import os
 import sys
 import time
 import traceback
@@ -88,7 +89,7 @@ class Service:
         schema, encoder = self.predictor.schema, self.predictor.encoder
         limits = dataclasses.asdict(self.limits) | {"max_batch_tokens": self.batcher.budget}
         info = {
-            "model_id": self.name,
+            "model_id": os.path.basename(self.name) if os.path.isabs(self.name) else self.name,
             "task": schema.kind,
             "labels": list(schema.labels),
             "pairs": schema.pairs,

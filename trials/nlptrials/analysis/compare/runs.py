@@ -155,13 +155,16 @@ def _shared_rows(
         for seed in seeds:
             shared &= Counter(seed.identities)
             sizes = len(first.rows), len(seed.rows)
-            if shared.total() < (min(sizes) / 2 if left_some_out else max(sizes)):
+            needed = min(sizes) / 2 if left_some_out else max(sizes)
+            if shared.total() < needed:
                 how = "{:,} and {:,} rows".format(*sizes)
                 if sizes[0] == sizes[1]:
                     how = "their texts or labels differ"
+                advice = f"Train both with the same `data` section, or {ON_A_FILE}"
+                if left_some_out:
+                    advice = f"Seen rows were left out, so {ON_A_FILE}"
                 raise DifferentRows(
                     f"{folders[0]} and {folder} were scored on different rows ({how}), so their "
-                    f"scores cannot be compared. Train both with the same `data` section, or "
-                    f"{ON_A_FILE}."
+                    f"scores cannot be compared. {advice}."
                 )
     return shared

@@ -39,8 +39,9 @@ def _check_flags(cells: LabelCells, at: int) -> None:
     found = f"{cells.place(value)}: column {name} holds {excerpt(column[value])}"
     if stray[cells.codes].sum() < STRAY_SHARE * filled[cells.codes].sum():
         raise UserError(
-            f"{found}, and each of several label columns takes 0 or 1. Correct the cell, or "
-            "data.label."
+            f"{found}, and each of several label columns takes 0 or 1. Correct the cell. If the "
+            "column is a target of its own, train a model for each column, as a model has one "
+            "target."
         )
     raise UserError(
         f"{found}, so it is a target of its own, and a model has one target. Train a model for "

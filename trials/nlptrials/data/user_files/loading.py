@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from nlptrials.config.data import DataConfig, Reading
 from nlptrials.data.examples import Corpus, Hashes, Ints, Schema
-from nlptrials.data.unseen import Earlier
+from nlptrials.data.unseen import Earlier, too_few
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.columns import wanted_names
 from nlptrials.data.user_files.folds import with_folds
@@ -45,7 +45,9 @@ def open_train(data: DataConfig, cache: Cache) -> AbstractContextManager[Table]:
 def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
     extras = data.model_dump(include={"group", "time"}, exclude_none=True)
     with open_train(data, cache) as table:
-        train = in_audited_order(read_labelled(table, data, extras), table)
+        train = read_labelled(table, data, extras)
+        if not data.verbatim:
+            train = in_audited_order(train, table)
     targets = train.examples.gold
     if (targets == targets[0]).all():
         raise UserError(
@@ -122,9 +124,11 @@ def _repeated(hashes: dict[str, Hashes]) -> dict[str, NDArray[np.bool_]]:
     for place, name in enumerate(names[1:], 1):
         before = names[:place]
         found[name] = np.isin(hashes[name], np.concatenate([hashes[each] for each in before]))
-        if found[name].all():
+        count, total = int(found[name].sum()), len(found[name])
+        if count == total or (name == "validation" and too_few(total - count, total)):
             raise UserError(
-                f"Every {name} row is also in {' or '.join(before)}, so none can be scored. Name "
+                f"{count:,} of the {total:,} {name} rows are also in {' or '.join(before)}, which "
+                "leaves too few to score. Name "
                 f"a file of other rows in data.{name}, or remove that key. To score them on "
                 "purpose, set data.include_seen=true."
             )

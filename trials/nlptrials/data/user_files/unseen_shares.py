@@ -25,7 +25,7 @@ def unseen_shares(
     earlier: Earlier,
     seed: int,
 ) -> UnseenShares:
-    """The other rows stay where they are, so the earlier model's test rows are still test rows."""
+    """The other rows stay where they are, so most of the earlier model's test rows stay so."""
     seen = earlier.in_units(rows, units)
     usual = {name: int((sides == side).sum()) for name, side in side_of.items()}
     sides, notes = np.where(seen, TRAIN, sides), []
@@ -38,15 +38,16 @@ def unseen_shares(
 
     seen_rows = {name: usual[name] - left(name) for name in side_of}
     if lacks_rows("test"):
-        notes.append("too few test rows are unseen, so there is no test score (data.test)")
+        notes.append("the model has seen most test rows, so there is no test score (data.test)")
         sides[sides == side_of["test"]] = side_of.get("validation", TRAIN)
     elif lacks_rows("validation") and earlier.has_teacher and "test" in side_of:
         # A teacher with folds has seen all but its test rows, and a student has no fresh start.
-        notes.append("too few validation rows are unseen, so half of the test share joins them")
+        notes.append("the teacher has seen most validation rows, so half of the test share is used")
         order = shuffled_units(units, rows.text_hashes(), seed)
         tested = order[np.isin(order, units[sides == side_of["test"]])]
         sides[np.isin(units, tested[: len(tested) // 2])] = side_of["validation"]
-        usual["validation"] = max(min(usual["validation"], left("validation")), 1)
+        if left("validation"):
+            return UnseenShares(sides, seen_rows, notes)
     if lacks_rows("validation"):
         raise earlier.refusal(left("validation"), usual["validation"], "validation")
     return UnseenShares(sides, seen_rows, notes)

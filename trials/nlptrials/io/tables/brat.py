@@ -39,12 +39,22 @@ def read_brat(folder: Path, files: list[Path], request: TableRequest) -> Table:
             stem, spans = name.removesuffix(".txt"), None
             if stem in contents:
                 spans = _spans(contents[stem], f"{source}/{stem}.ann", remarks, number)
+                if _count_a_mark(spans, text):
+                    spans = [s | {"start": s["start"] - 1, "end": s["end"] - 1} for s in spans]
             yield number, [name, text, spans]
 
     names, notes = ["file", "text", "entities"], ["brat's format"]
     return settle_unmarked(
         Table(source, names, read, "file", notes=notes, label_columns=[2]), request
     )
+
+
+def _count_a_mark(spans: list[dict[str, Any]], text: str) -> bool:
+    """Whether the offsets count a byte-order mark, as brat's do. The text is read without it."""
+    quoted = [span for span in spans if span["text"]]
+    shifted = [text[span["start"] - 1 : span["end"] - 1] == span["text"] for span in quoted]
+    plain = [text[span["start"] : span["end"]] == span["text"] for span in quoted]
+    return all(shifted) and not all(plain)
 
 
 def _spans(content: str, source: str, remarks: Remarks, number: int) -> list[dict[str, Any]]:

@@ -93,7 +93,7 @@ def read_delimited(
     )
     names = start.header or [""] * body.width
     table = Table(request.source, names, body.rows, dialect=dialect, notes=notes + start.notes)
-    return without_guards(table)
+    return without_guards(table, request.layout)
 
 
 def _first_rows(lines: Lines, dialect: Dialect, source: str) -> list[Row]:

@@ -30,6 +30,8 @@ def read_folder(folder: Path, files: list[Path], request: TableRequest) -> Table
     source = request.source
     if tables := [file.as_posix() for file in files if file.suffix.lower() in TABLE_SUFFIXES]:
         raise UserError(f"{source} is a folder that holds tables. Name one: {listing(tables)}.")
+    if rasa := [file.as_posix() for file in files if file.name in ("nlu.yml", "nlu.yaml")]:
+        raise UserError(f"{source} is a Rasa project's folder. Name its examples: {listing(rasa)}.")
     if not files:
         raise UserError(f"{source} is an empty folder. Put a folder of texts in it for each class.")
     tops = {file.parts[0].lower() for file in files if len(file.parts) > 2}

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from typing import Any
 
+from nlptrials.config.data import Layout
 from nlptrials.io.tables.cells import fold
 from nlptrials.io.tables.guards import unguarded
 from nlptrials.io.tables.table import Table
@@ -13,10 +14,10 @@ SUSPECT, TEST_SUSPECT, TOO_RARE, TO_LABEL = "suspect", "suspect (test)", "too ra
 _NUMBERED = re.compile(r"_\d+$")  # An added name that the user's file had taken.
 
 
-def without_guards(table: Table) -> Table:
+def without_guards(table: Table, layout: Layout) -> Table:
     """In any other file, a leading `'` is a part of the user's text."""
     is_predicted = table.dialect is not None and "prediction" in _plain_names(table)
-    if not is_predicted and row_column(table) is None:
+    if layout.verbatim or (not is_predicted and row_column(table) is None):
         return table
 
     def as_given(cells: list[Any]) -> list[Any]:

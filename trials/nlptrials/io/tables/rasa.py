@@ -13,7 +13,7 @@ from nlptrials.io.tables.table import Remarks, Row, Table
 
 _NLU = re.compile(r"^nlu:\s*(#.*)?$", re.MULTILINE)
 # [Oslo](city), [Oslo]{"entity": "city"}, or a list of the latter.
-_ENTITY = re.compile(r"\[([^\[\]]+)\](?:\([^()]+\)|\{[^{}]+\}|\[\s*\{[^\[\]]+\])")
+_ENTITY = re.compile(r"\[([^\[\]]+)\](?:\([^()]+\)|\{(?:[^{}]|\{[^{}]*\})+\}|\[\s*\{[^\[\]]+\])")
 
 
 class _Loader(yaml.BaseLoader):
@@ -27,7 +27,8 @@ class _Loader(yaml.BaseLoader):
 
 
 def is_rasa(start: str) -> bool:
-    return _NLU.search(start) is not None
+    first = next((line for line in start.splitlines() if line.strip() and line[0] != "#"), "")
+    return bool(_NLU.search(start) and re.match(r"---|\w+:(\s|$)", first))
 
 
 def read_rasa(path: Path, source: str, encoding: str) -> Table:

@@ -30,5 +30,6 @@ def _is_nested(rows: list[list[str]], inner: int, outer: int) -> bool:
         {number for number, row in enumerate(rows) if row[at].strip() != "O"}
         for at in (inner, outer)
     )
-    are_chunks = len(in_outer) > 0.7 * len(rows)  # Entities lie inside those too.
+    # Entities lie inside phrases too.
+    are_chunks = "NP" in entity_types(rows, outer) or len(in_outer) > 0.7 * len(rows)
     return in_inner <= in_outer and len(in_inner) * 2 < len(in_outer) and not are_chunks

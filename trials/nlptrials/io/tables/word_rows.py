@@ -17,6 +17,8 @@ from nlptrials.io.tables.tag_columns import entity_column, entity_types
 _NUMBER = "#|id|idx|index|no|nr|num|number"
 _OF_SENTENCES = re.compile(rf"(sentence|sent)({_NUMBER})?")
 _OF_TEXTS = re.compile(rf"(doc|document|text|paragraph|review|tweet|file)({_NUMBER})?|id")
+_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")  # Thai, Japanese and Chinese.
+LONGEST_WORD = 7  # In those scripts' characters.
 
 
 def adapt(table: Table, request: TableRequest) -> Table | None:
@@ -40,7 +42,11 @@ def adapt(table: Table, request: TableRequest) -> Table | None:
     if not has_entities:
         tags = _named(folded, names.TAG)
         of_sentences = any(_OF_SENTENCES.fullmatch(folded[at]) for at in ids)
-        if not (expected or of_sentences) or _holds_texts(rows):
+        if tags is None or tags in ids:
+            are_tags = False
+        else:
+            are_tags = of_sentences or sum(row[tags].strip() == "O" for row in rows) * 2 > len(rows)
+        if not (expected or are_tags) or _holds_texts(rows):
             return None  # Words with a class each, beside the text that they came from.
     return _by_sentence(table, ids, words, tags, request)
 
@@ -70,15 +76,20 @@ def _holds_words(rows: list[list[str]], columns: list[int]) -> bool:
     single = 0
     for row in rows:
         cells = [row[at].strip() for at in columns]
-        single += not any(" " in cell or re.fullmatch(r"\[.+\]", cell) for cell in cells)
+        single += all(map(_is_word, cells))
     return single > 0.7 * len(rows)
 
 
+def _is_word(cell: str) -> bool:
+    return not (" " in cell or re.fullmatch(r"\[.+\]", cell) or _is_text(cell))
+
+
+def _is_text(cell: str) -> bool:
+    return len(cell.split()) > 2 or len(_UNSPACED.findall(cell)) > LONGEST_WORD
+
+
 def _holds_texts(rows: list[list[str]]) -> bool:
-    for column in zip(*rows, strict=True):
-        if sum(len(cell.split()) > 2 for cell in column) * 2 > len(rows):
-            return True
-    return False
+    return any(sum(map(_is_text, column)) * 2 > len(rows) for column in zip(*rows, strict=True))
 
 
 def _no_sentences(table: Table) -> UserError:

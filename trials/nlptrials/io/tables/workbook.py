@@ -52,7 +52,8 @@ def read_workbook(path: Path, request: TableRequest, stack: contextlib.ExitStack
         return data_rows(padded(remarks), header, remarks)
 
     table = Table(source, header or [""] * width, read, "row", notes=notes + start.notes)
-    return without_guards(table)  # A spreadsheet keeps them when it saves a CSV as a workbook.
+    # A spreadsheet keeps them when it saves a CSV as a workbook.
+    return without_guards(table, request.layout)
 
 
 def _choose_sheet(sheets: list[Any], request: TableRequest) -> tuple[Any, list[str]]:

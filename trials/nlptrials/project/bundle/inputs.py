@@ -1,6 +1,7 @@
 """Stages what an experiment reads, and rewrites its paths to match."""
 
 import contextlib
+import hashlib
 import re
 import shutil
 from functools import partial
@@ -17,6 +18,7 @@ from nlptrials.config.hyperparameters import EMBEDDING_WORDS
 from nlptrials.config.ranges import map_values
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark, training_files
 from nlptrials.data.plugged import as_files, is_plugged
+from nlptrials.data.seen import SEEN_FILE, Seen
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.download import download, file_sha256
@@ -26,6 +28,7 @@ from nlptrials.io.tables.sources import display_name, fetch, is_remote
 from nlptrials.models.folder import files_of, find_model, find_tokenizer
 from nlptrials.models.sentence_encoder import encoder_files, is_known_encoder
 from nlptrials.project.bundle.stage import Stage
+from nlptrials.runs.seen import is_ours, seen_by
 
 
 class Inputs:
@@ -153,12 +156,18 @@ class Inputs:
             folder = (find_model if weights else find_tokenizer)(name, self.cache)
             needed = [*files_of(folder, weights), *encoder_files(folder)]
             files = {file.relative_to(folder).as_posix(): file for file in needed}
+            if weights and is_ours(name) and SEEN_FILE not in files:  # Its run is not uploaded.
+                files[SEEN_FILE] = self._record_of(seen_by(name, self.cache))
             short = re.sub(r"[^\w.-]", "_", Path(name).name)
             place = f"models/{len(self._models) + 1}-{short}"
             if is_known_encoder(name):  # It may be known by its name alone, so that is kept.
                 place += f"/{Path(name).parent.name}/{short}"
             self._models[name, weights] = self.stage.bulky(place, files)
         return self._models[name, weights]
+
+    def _record_of(self, seen: Seen) -> Path:
+        key = f"{hashlib.sha256(seen.hashes.tobytes()).hexdigest()} {seen.complete}"
+        return self.cache.entry("seen", key, seen.write) / SEEN_FILE
 
 
 def _join(shards: list[Path], target: Path) -> None:

@@ -102,8 +102,8 @@ def _placed(text: str, spans: list[Span], quotes: list[str | None]) -> Placed:
         return Placed(text, spans, meets_words=True)
     words = find_words(text).tolist()
     starts, ends = {start for start, _ in words}, {end for _, end in words}
+    spans = [_stripped(text, span) for span in spans]  # A double click selects a space too.
     meets = all(span.start in starts and span.end in ends for span in spans)
-    spans = [_stripped(text, span) for span in spans]
     edges = {at for span in spans for at in (span.start, span.end)} - starts - ends
     cuts = bool(edges) and any(not edges.isdisjoint(range(*word)) for word in words)
     return Placed(text, spans, None, meets, cuts)
