@@ -155,7 +155,14 @@ def test_an_export_keeps_its_score_its_columns_and_its_windows(cli, config, expo
         == found["metrics"]["after"]
     )
     assert len(cli("predict", out, SAMPLE, "--json").json) == 480
-    distilled = fit(config, tmp_path / "student", teacher=str(out), num_training_steps=2, **LSTM)
+    distilled = fit(
+        config,
+        tmp_path / "student",
+        {"include_seen": True},
+        teacher=str(out),
+        num_training_steps=2,
+        **LSTM,
+    )
     assert distilled["steps"] == 2
 
 

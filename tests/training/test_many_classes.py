@@ -22,7 +22,9 @@ def written(folder, kind, count):
     logits = random.normal(-9, 3, (5, count)).astype(np.float32)
     targets = np.arange(5) if kind == "classification" else np.eye(5, count, dtype=bool)
     task, path = task_for(Schema(kind, labels)), folder / "predictions.jsonl"
-    write_predictions(path, Scored(task, logits, Examples.of(list("abcde"), targets=targets)))
+    write_predictions(
+        path, Scored(task, logits, Examples.of(list("abcde"), targets=targets)), np.zeros(5, bool)
+    )
     return logits, [json.loads(line) for line in path.read_text().splitlines()]
 
 
