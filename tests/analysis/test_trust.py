@@ -2,8 +2,10 @@
 
 import csv
 import json
+import os
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -170,3 +172,28 @@ def test_out_of_scope_rows_are_scored_apart_when_the_user_names_them(config, tmp
         largest = [max(each["logits"]) for each in found]
         assert outside["logit_auroc"] == pytest.approx(roc_auc_score(np.arange(89) >= 9, largest))
         assert outside["accepted"] == np.mean([each["accepted"] for each in found[:9]])
+
+
+MINILM = "sentence-transformers/all-MiniLM-L12-v2"
+
+
+@pytest.mark.real_data
+@pytest.mark.hub(MINILM)
+def test_most_of_clinc150s_out_of_scope_rows_are_not_accepted(tmp_path):
+    """On its validation rows, with 10 training rows of each class."""
+    splits = json.loads(Path(os.environ["NLPTRIALS_DATA"], "clinc150/data_full.json").read_bytes())
+
+    def file(name, rows):
+        return write_csv(tmp_path / name, [{"text": text, "label": label} for text, label in rows])
+
+    data = {
+        "train": file("train.csv", splits["train"][::10]),
+        "test": file("test.csv", splits["val"][::5] + splits["oos_val"] + splits["oos_train"]),
+        "out_of_scope": ["oos"],
+        "folds": 5,
+    }
+    settings = {"model_name_or_path": MINILM, "probe": True, "epochs": 0, "names_as_rows": True}
+    settings |= {"calibrate": True, "target_precision": 0.95}
+    result = nlptrials.run({"data": data, "hyperparameters": settings}, out=tmp_path / "run")
+    assert result["confidence"]["out_of_scope"]["accepted"] <= 0.25
+    assert result["confidence"]["coverage"] > 0.85
