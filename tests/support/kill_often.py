@@ -51,7 +51,7 @@ def main(config, out):
     assert transformers.BertForSequenceClassification  # Imported before the forks.
     chance, kills, folder = random.Random(0), [], RunFolder(out)
     for attempt in range(20):
-        events, seconds = chance.randint(1, 110), chance.uniform(0, 0.02)
+        events, seconds = chance.randint(1, 160), chance.uniform(0, 0.02)
         if (child := os.fork()) == 0:
             die_soon_after_a_step(seconds) if attempt % 4 == 3 else die_at_file_event(out, events)
             train(prepare(load_experiment(config)), out, device="cpu", extras=False)
