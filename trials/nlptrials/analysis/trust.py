@@ -21,8 +21,8 @@ def evaluate(predictor: Predictor, evaluation: EvaluationSet) -> Figures:
     """What `nlptrials evaluate` prints. The intervals and confidence are of the main split."""
     schema, outside = evaluation.schema, evaluation.out_of_scope
     task, rows = predictor.matched(evaluation.splits[""], schema)
-    logits = predictor.logits(rows)
-    truncated = int(predictor.tokens(rows).truncated.sum())
+    tokens = predictor.tokens(rows)
+    logits, truncated = predictor.logits_of(tokens), int(tokens.truncated.sum())
     console.warn(*predictor.encoder.truncation_warnings(truncated, len(rows)))
     others = {name: predictor.score(own, schema) for name, own in evaluation.splits.items() if name}
     unfit = Scored(task, predictor.logits(outside), outside) if outside else None

@@ -106,7 +106,7 @@ class Predictor:
         if not len(examples):
             return []
         tokens = self.tokens(examples)
-        scores = self._run(tokens)
+        scores = self.logits_of(tokens)
         predictions = self.task.predictions(scores, examples)
         for row in np.flatnonzero(tokens.truncated):
             predictions[row]["truncated"] = True
@@ -116,7 +116,7 @@ class Predictor:
         return predictions
 
     def logits(self, examples: Examples) -> Array:
-        return self._run(self.tokens(examples))
+        return self.logits_of(self.tokens(examples))
 
     def tokens(self, examples: Examples) -> Tokens:
         pairs = len(examples.texts) == 2
@@ -128,7 +128,7 @@ class Predictor:
             )
         return Tokens(self.encoder.encode(examples))
 
-    def _run(self, tokens: Tokens) -> Array:
+    def logits_of(self, tokens: Tokens) -> Array:
         batches, found = [], []
 
         def keep(outputs: Array, batch: Batch) -> None:

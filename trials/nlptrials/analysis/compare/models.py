@@ -63,10 +63,7 @@ def score_models(
         ]:
             caveats.append(f"{name} lacks {listing(lacks)}, and so misses every row of them.")
         own = own_rows[name].where(~is_seen)
-        truncated = int(model.tokens(own).truncated.sum())
-        for warning in model.encoder.truncation_warnings(truncated, len(own)):
-            console.warn(f"{name}: {warning}")
-        scored.append(_score(model, schema, relabel(own, data, schema), positive))
+        scored.append(_score(name, model, schema, relabel(own, data, schema), positive))
     metric = metric or _default_metric(models[0][0], scored, rows)
     if metric in OF_PROBABILITIES and caveats:
         raise UserError(f"{caveats[0]} Its {metric} is infinite. Pass another --metric.")
@@ -127,8 +124,13 @@ def _with_own_texts(
         return _read(file, reading, keys, cache)[1]
 
 
-def _score(model: Predictor, schema: Schema, rows: Examples, positive: str | None) -> Scored:
-    logits = model.logits(rows)
+def _score(
+    name: str, model: Predictor, schema: Schema, rows: Examples, positive: str | None
+) -> Scored:
+    tokens = model.tokens(rows)
+    for warning in model.encoder.truncation_warnings(int(tokens.truncated.sum()), len(rows)):
+        console.warn(f"{name}: {warning}")
+    logits = model.logits_of(tokens)
     if added := len(schema.labels) - len(model.schema.labels):
         logits = np.pad(logits, ((0, 0), (0, added)), constant_values=NEVER)
     if positive and (index := find_label(schema, positive)) is not None:
