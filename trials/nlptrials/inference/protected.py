@@ -112,9 +112,9 @@ def _known_by_path(folder: Path) -> list[Kept]:
 def model_data_files(model: str) -> list[DataFile]:
     """The data of a run folder, model folder, checkpoint or export. A hub model names none."""
     folder = own_folder(model)
-    known = dict.fromkeys(kept.path for kept in _known_by_path(folder))
     if listed := _listed(folder):
         return listed
+    known = dict.fromkeys(kept.path for kept in _known_by_path(folder))
     # The train file came first.
     paths = [path for path in known if isinstance(path, Path)]
     return [DataFile.at(path, None if place else "train") for place, path in enumerate(paths)]

@@ -28,11 +28,3 @@ FILES = (
 
 def trial_folder(search: Path, number: int) -> Path:
     return search / TRIALS / str(int(number))
-
-
-def run_of(model: str) -> Path | None:
-    """The run folder that a model's name stands for, or whose model/ it is."""
-    folder = Path(model).expanduser()
-    if folder.name == MODEL:
-        folder = folder.parent
-    return folder if (folder / MARK).is_file() else None

@@ -128,9 +128,8 @@ def _repeated(hashes: dict[str, Hashes]) -> dict[str, NDArray[np.bool_]]:
         if count == total or (name == "validation" and too_few(total - count, total)):
             raise UserError(
                 f"{count:,} of the {total:,} {name} rows are also in {' or '.join(before)}, which "
-                "leaves too few to score. Name "
-                f"a file of other rows in data.{name}, or remove that key. To score them on "
-                "purpose, set data.include_seen=true."
+                f"leaves too few to score. Name a file of other rows in data.{name}, or remove "
+                "that key. To score them on purpose, set data.include_seen=true."
             )
     return found
 

@@ -23,11 +23,16 @@ from nlptrials.tasks.head import TaskHead
 @dataclasses.dataclass(frozen=True)
 class AuditRows:
     corpus: Corpus  # Its `train` holds all the rows. Each array has an entry for each of them.
-    numbers: Ints  # In the train file, from 0.
     units: Ints  # Duplicates, and the rows of one group, share a number.
     in_test: NDArray[np.bool_]  # Those of a `data.test` share, which nothing is fitted on.
     unsampled: Examples  # Before `data.max_train_rows`. The recipe goes by these.
     digest: str | None = None  # Of the train file as it was read. A benchmark has none.
+
+    @property
+    def numbers(self) -> Ints:
+        """In the train file, from 0."""
+        assert self.corpus.train.numbers is not None
+        return self.corpus.train.numbers
 
     @property
     def fitted(self) -> Ints:
@@ -37,11 +42,7 @@ class AuditRows:
         train = self.corpus.train.take(rows)
         corpus = dataclasses.replace(self.corpus, train=train, validation=train)
         return dataclasses.replace(
-            self,
-            corpus=corpus,
-            numbers=self.numbers[rows],
-            units=self.units[rows],
-            in_test=self.in_test[rows],
+            self, corpus=corpus, units=self.units[rows], in_test=self.in_test[rows]
         )
 
 
@@ -62,7 +63,7 @@ def _of_benchmark(data: DataConfig, cache: Cache) -> AuditRows:
     train = whole.train
     corpus = Corpus(whole.schema, whole.metric, train, train)
     units = units_of(train.text_hashes(), None)
-    return AuditRows(corpus, np.arange(len(train)), units, np.zeros(len(train), bool), train)
+    return AuditRows(corpus, units, np.zeros(len(train), bool), train)
 
 
 def _of_file(data: DataConfig, cache: Cache) -> AuditRows:
@@ -74,11 +75,9 @@ def _of_file(data: DataConfig, cache: Cache) -> AuditRows:
     console.say(*file.notes)
     console.warn(*file.warnings)
     train = file.examples
-    numbers = train.numbers
-    assert numbers is not None
     corpus = Corpus(file.schema, reader_of(file.schema.kind).metric(train.gold), train, train)
     units = file.units(train.text_hashes())
-    return AuditRows(corpus, numbers, units, in_test_share(file, data), train, digest)
+    return AuditRows(corpus, units, in_test_share(file, data), train, digest)
 
 
 def _check_kind(kind: str) -> None:
