@@ -9,9 +9,13 @@ import numpy as np
 import pytest
 
 import nlptrials
+from nlptrials.config.data import DataConfig
 from nlptrials.config.experiment import load_experiment
+from nlptrials.data.corpus import load_corpus
 from nlptrials.files import FORMAT
+from nlptrials.io.cache import Cache
 from nlptrials.runs.naming import default_folder
+from nlptrials.runs.upgrade import upgrade_experiment
 from support.tiny import ROOT
 
 FOLDERS = [ROOT / "tests" / f"format_{number}" for number in range(1, FORMAT + 1)]
@@ -130,3 +134,13 @@ def test_a_run_without_out_is_found_where_its_release_put_it(
     assert default_folder("run", experiment, True) != Path(folder)
     shutil.copytree(ROOT / "tests/format_1/bert", folder)
     assert default_folder("run", experiment, True) == Path(folder)
+
+
+READINGS = json.loads((ROOT / "tests/format_1_readings/expected.json").read_text())
+
+
+@pytest.mark.parametrize("file", READINGS)
+def test_a_paused_run_reads_its_file_as_its_release_did(file):
+    saved = {"data": {"train": str(ROOT / "tests" / file)}}
+    data = DataConfig.parse("data", upgrade_experiment(saved, READINGS[file]["schema"])["data"])
+    assert load_corpus(data, Cache.open()).digests() == READINGS[file]["digests"]

@@ -163,13 +163,25 @@ def test_held_out_files_lose_the_rows_that_the_train_file_has(run, tmp_path):
     assert "which flatters it" in (tmp_path / "same/model/README.md").read_text()
 
 
-def test_evaluate_on_the_training_file_gives_the_held_out_score(run, tmp_path, cli):
-    result = run("run", ROWS[:100], **PROBE)
+@pytest.mark.parametrize("released", [False, True])
+def test_evaluate_on_the_training_file_gives_the_test_score(run, tmp_path, cli, released):
+    result = run("run", ROWS[:100], {"test": 0.3}, **PROBE)
+    if released:
+        as_released(tmp_path / "run")
     command = ("evaluate", tmp_path / "run", "--data", tmp_path / "run.csv", "--json")
     said = cli(*command)
-    assert (said.json["rows"], said.json["seen_rows"]) == (20, 80) and "80 row(s)" in said.err
-    assert said.json["metrics"]["accuracy"] == result["metrics"]["accuracy"]
+    assert (said.json["rows"], said.json["seen_rows"]) == (30, 70) and "70 row(s)" in said.err
+    assert said.json["metrics"]["accuracy"] == result["test_metrics"]["accuracy"]
     assert cli(*command, "--include-seen").json["rows"] == 100
+
+
+def test_the_validation_file_gives_no_fair_score_but_can_check_an_export(run, tmp_path, cli):
+    file = write_csv(tmp_path / "validation.csv", ROWS[60:80])
+    run("run", ROWS[:60], {"validation": file}, **PROBE)
+    refused = cli("evaluate", tmp_path / "run", "--data", file)
+    assert refused.code == 2 and "was tuned on" in refused.err
+    export = ("export", tmp_path / "run", "--format", "transformers", "--out", tmp_path / "out")
+    assert cli(*export, "--data", file).code == 0
 
 
 def test_compare_leaves_out_the_rows_that_either_model_has_seen(run, tmp_path, cli):
@@ -197,12 +209,12 @@ def test_an_export_knows_its_training_file_and_nothing_of_other_rows(run, tmp_pa
 @pytest.mark.parametrize("data", [{"test": 0.2}, FOLDS], ids=["shares", "folds"])
 @pytest.mark.parametrize("rows_now", [60, 90], ids=["same file", "grown file"])
 def test_a_released_models_run_folder_tells_what_it_saw(run, tmp_path, cli, data, rows_now):
-    trained = run("april", ROWS[:60], data, **PROBE)["rows"]["train"]
+    learnt_from = 60 - run("april", ROWS[:60], data, **PROBE)["rows"].get("test", 0)
     as_released(tmp_path / "april")
     write_csv(tmp_path / "april.csv", ROWS[:rows_now])
     file = write_csv(tmp_path / "all.csv", ROWS[:100])
     found = cli("evaluate", tmp_path / "april", "--data", file, "--json").json
-    assert found["seen_rows"] == trained and "seen_unknown" not in found
+    assert found["seen_rows"] == learnt_from and "seen_unknown" not in found
 
 
 def test_a_released_model_without_its_run_is_said_to_be_unknown(run, tmp_path, cli):
@@ -217,8 +229,9 @@ def test_a_released_model_without_its_run_is_said_to_be_unknown(run, tmp_path, c
     result = run("may", ROWS[:100], **PROBE, model_name_or_path=str(copy))
     assert result["seen_unknown"] and any("it is unknown" in line for line in result["warnings"])
     assert "it is unknown" in (tmp_path / "may/model/README.md").read_text()
+    file = write_csv(tmp_path / "all.csv", ROWS[:110])
     later = cli("evaluate", tmp_path / "may", "--data", file, "--json").json
-    assert later["seen_unknown"] and later["seen_rows"] == 80
+    assert later["seen_unknown"] and later["seen_rows"] == 100
 
 
 def test_a_stored_record_keeps_its_meaning(run, tmp_path, cli):
@@ -256,13 +269,13 @@ def test_a_released_run_on_an_audits_sheet_goes_on_and_knows_its_texts(
     assert run("april", sheet[::-1], data, **PROBE)["metrics"] == result["metrics"]
     file = write_csv(tmp_path / "all.csv", rows + ROWS[60:70])
     found = cli("evaluate", tmp_path / "april", "--data", file, "--json").json
-    assert found["seen_rows"] == result["rows"]["train"]
+    assert found["seen_rows"] == 60
 
 
 def test_rows_added_above_a_released_runs_make_its_record_unknown(run, tmp_path, cli):
     run("april", ROWS[:60], **PROBE)
     as_released(tmp_path / "april")
-    file = write_csv(tmp_path / "april.csv", ROWS[60:61] + ROWS[:60])
+    file = write_csv(tmp_path / "april.csv", ROWS[60:70] + ROWS[:60])
     assert cli("evaluate", tmp_path / "april", "--data", file, "--json").json["seen_unknown"]
 
 
@@ -285,3 +298,17 @@ def test_out_of_scope_rows_that_were_seen_are_left_out_too(run, tmp_path, cli):
     file = write_csv(tmp_path / "test.csv", ROWS[70:100] + outside)
     found = cli("evaluate", tmp_path / "run", "--data", file, "data.out_of_scope=other", "--json")
     assert found.json["confidence"]["out_of_scope"]["rows"] == 10
+
+
+def test_a_released_run_keeps_the_labels_that_it_guessed(run, tmp_path):
+    rows = [row | {"label": f"__label__{row['label']}"} for row in ROWS[:60]]
+    labels = sorted({row["label"] for row in rows})
+    result = run("april", rows, {"labels": labels}, **PROBE)
+    as_released(tmp_path / "april")
+    saved = yaml.safe_load((tmp_path / "april/experiment.yaml").read_text())
+    del saved["data"]["labels"]
+    (tmp_path / "april/experiment.yaml").write_text(yaml.safe_dump(saved))
+    again = run("april", rows, **PROBE)
+    assert (again["metrics"], again["schema"]["labels"]) == (result["metrics"], labels)
+    with pytest.raises(UserError, match=r"rows have changed.*earlier release.*misread"):
+        run("april", rows[:59], **PROBE)

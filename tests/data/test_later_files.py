@@ -27,8 +27,9 @@ def test_evaluate_takes_another_positive_label(cli, config, tmp_path):
     rows = [row | {"label": "ab"[n % 3 > 0]} for n, row in enumerate(sample_rows()[:30])]
     path = write_csv(tmp_path / "two.csv", rows)
     fit(config, tmp_path / "run", {"train": path})
+    options = ("--json", "--include-seen")
     own, a, b = (
-        cli("evaluate", tmp_path / "run", "--data", path, *keys, "--json").json["metrics"]
+        cli("evaluate", tmp_path / "run", "--data", path, *keys, *options).json["metrics"]
         for keys in ([], ["data.positive_label=a"], ["data.positive_label=b"])
     )
     assert own["f1"] == a["f1"] != b["f1"]

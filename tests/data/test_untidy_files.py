@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+import nlptrials
 from nlptrials import UserError
 from nlptrials.config.document import override
 from support.saved import delimited, labelled, read, rows_of, save
@@ -68,10 +69,10 @@ def test_numbers_that_repeat_in_a_column_of_ids_are_classes(tmp_path, column):
 
 
 @pytest.mark.parametrize("column", ["department", "days_open"])
-def test_init_asks_about_scattered_numbers_and_a_run_warns(cli, tiny, tmp_path, column):
+def test_init_asks_about_scattered_numbers_and_so_does_a_run(cli, tiny, tmp_path, column):
     path, question = numbered(tmp_path, column, IDS * 4), "ids or amounts. Set data.kind"
-    file = read(path)
-    assert file.schema.kind == "regression" and question in file.warnings[0]
+    with pytest.raises(UserError, match=question):
+        nlptrials.run({"data": {"train": str(path)}}, out=tmp_path / "run")
     init = ("init", path, f"hyperparameters.model_name_or_path={tiny('bert')}")
     asked = cli(*init)
     assert asked.code == 2 and question in asked.err
@@ -93,7 +94,7 @@ def test_a_run_of_classes_does_not_go_on_as_a_regression(config, tmp_path):
 )
 def test_amounts_stay_scores(tmp_path, column, numbers):
     file = read(numbered(tmp_path, column, numbers))
-    assert (file.schema.kind, file.doubt) == ("regression", None)
+    assert file.schema.kind == "regression"
 
 
 @pytest.mark.parametrize("form", ["[{}, {}, {}]", "[{}.0, {}.0, {}.0]", "[{} {} {}]"])

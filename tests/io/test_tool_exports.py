@@ -127,6 +127,17 @@ def test_prodigy_s_answers_about_one_text_are_one_row(tmp_path):
     assert rows_of(save(tmp_path, decisions(*rows))) == expected
 
 
+def test_labels_that_prodigy_never_asked_about_are_not_taught_as_absent(tmp_path):
+    whole = [("x", "A", "accept"), ("x", "B", "accept"), ("y", "A", "reject"), ("y", "B", "accept")]
+    path = save(tmp_path, decisions(*whole, ("half", "A", "accept")))
+    assert rows_of(path) == [("x", ["A", "B"]), ("y", ["B"])]
+    assert rows_of(path, unmarked_rows="keep")[-1] == ("half", ["A"])
+    path = save(tmp_path, decisions(*whole, *[(text, "A", "accept") for text in "pqr"]))
+    with pytest.raises(UserError, match=r"3 of 5 texts.*only some of the labels"):
+        read(path)
+    assert len(rows_of(path, unmarked_rows="skip")) == 2
+
+
 def test_prodigy_s_choices_that_disagree_go_by_the_majority(tmp_path):
     votes = [("most", ["bad"]), ("tie", ["good"]), ("most", ["good"]), ("most", ["good"])]
     path = save(tmp_path, tools.prodigy([*votes, ("tie", ["bad"]), *SINGLE]))

@@ -581,6 +581,18 @@ def test_prodigy_s_decisions_on_one_text_are_merged(read, tmp_path):
     assert file.has_label.tolist() == [True, False, True]
 
 
+def test_words_that_prodigy_never_asked_about_are_not_taught_as_no_entity(read):
+    suggested = {"_view_id": "ner", "meta": {"score": 0.5}}
+    taught = [decision("Ann met Bo", "accept", [0, 3, name]) | suggested for name in "abc"]
+    taught = [row | {"_input_hash": number} for number, row in enumerate(taught)]
+    with pytest.raises(UserError, match=r"3 of 3 texts.*ner.silver-to-gold"):
+        read(json_lines(taught))
+    assert len(read(json_lines(taught), unmarked_rows="keep").examples) == 3
+    marked = [decision(f"to Oslo {n}", "accept", [3, 7, "b"]) for n in range(2)]
+    file = read(json_lines([taught[0], *marked, decision("it is", "accept")]))
+    assert file.has_label.tolist() == [False, True, True, True]
+
+
 def studio_task(text, *annotations):
     results = ([{"value": value, "from_name": "label"} for value in own] for own in annotations)
     return task(text, *({"result": result} for result in results))

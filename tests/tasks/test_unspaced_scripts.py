@@ -8,7 +8,7 @@ import pytest
 
 from nlptrials.config.experiment import load_experiment
 from nlptrials.data.examples import Answers, Schema
-from nlptrials.data.scripts import is_unspaced
+from nlptrials.io.scripts import is_unspaced
 from nlptrials.recipe.lengths import measure
 from nlptrials.recipe.plan import prepare
 from nlptrials.tasks import task_for

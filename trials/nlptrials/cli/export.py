@@ -52,14 +52,17 @@ def command(
     plugins.load(plugin or ())
     from nlptrials.inference.evaluation import read_evaluation_set
     from nlptrials.inference.export import ExportRequest, export
-    from nlptrials.runs.seen import seen_for_scoring
+    from nlptrials.io.cache import Cache
+    from nlptrials.runs.seen import seen_before
 
     request = ExportRequest(model, form, out, precision, remove_padding, device)
     request.check()
     source = functools.cache(request.open)
     evaluation = None
     if scored:
-        seen = {} if include_seen else seen_for_scoring([model], data)
+        seen = {}
+        if not include_seen:  # Validation rows stay: they show as well what an export loses.
+            seen[model] = seen_before(model, data, Cache.open(), "--include-seen")
         evaluation = read_evaluation_set(task, data, settings, limit, source, seen)
         truncated = source().tokens(evaluation.splits[""]).truncated
         console.warn(*evaluation.seen.warnings())

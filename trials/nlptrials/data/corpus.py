@@ -42,7 +42,9 @@ def trained_texts(corpus: Corpus, data: DataConfig) -> Seen:
         held_out = [rows for name, rows in corpus.splits().items() if name != "train"]
         for rows in (*held_out, *corpus.also_validation.values(), *corpus.also_test.values()):
             hashes = np.setdiff1d(hashes, rows.text_hashes())
-    return Seen(hashes)
+    if data.task:
+        return Seen(hashes)
+    return Seen(hashes, tuned_on=np.setdiff1d(corpus.validation.text_hashes(), hashes))
 
 
 def read_dataset(data: DataConfig, cache: Cache) -> Dataset:

@@ -26,7 +26,7 @@ from nlptrials.tasks.base import joined_metrics
 
 @dataclasses.dataclass(frozen=True)
 class SeenRows:
-    """The rows that were left out of a score, as a model has trained on them."""
+    """The rows that were left out of a score, as a model has seen them."""
 
     count: int = 0
     unknown: Sequence[str] = ()  # The models that may have seen others.
@@ -36,9 +36,9 @@ class SeenRows:
         """`is_seen` has an entry for each row. It is an error if none is left."""
         if is_seen.all():
             raise UserError(
-                f"{' or '.join(models)} has trained on every one of these rows, so a score would "
-                "flatter it. Name a file of other rows. To score them on purpose, add "
-                "--include-seen."
+                f"{' or '.join(models)} has trained on every one of these rows, or was tuned on "
+                "it, so a score would flatter it. Name a file of other rows. To score them on "
+                "purpose, add --include-seen."
             )
         return cls(int(is_seen.sum()), [name for name in models if not models[name].complete])
 
@@ -49,8 +49,8 @@ class SeenRows:
         lines = [unknown_line(model) for model in self.unknown]
         if self.count:
             lines.append(
-                f"{self.count:,} row(s) are left out, as they were trained on. To score them on "
-                "purpose, add --include-seen."
+                f"{self.count:,} row(s) are left out, as they were trained or tuned on. To score "
+                "them on purpose, add --include-seen."
             )
         return lines
 

@@ -111,7 +111,7 @@ def _known_by_path(folder: Path) -> list[Kept]:
 
 def model_data_files(model: str) -> list[DataFile]:
     """The data of a run folder, model folder, checkpoint or export. A hub model names none."""
-    folder = own_folder(model)
+    folder = layout.own_folder(model)
     if listed := _listed(folder):
         return listed
     known = dict.fromkeys(kept.path for kept in _known_by_path(folder))
@@ -128,15 +128,9 @@ def is_training_file(model: str, file: Path) -> bool:
 
 def protected_files(model: str) -> list[Kept]:
     """A model's data files, and its own."""
-    folder = own_folder(model)
+    folder = layout.own_folder(model)
     if not os.path.isdir(folder):
         return []
     own = [*files_of(folder), *(folder / name for name in (DATA_FILES, "labels.json"))]
     data = [_KeptData(folder, HOLDS_DATA, files=_listed(folder)), *_known_by_path(folder)]
     return [*data, *(Kept(path, "a file of the model") for path in own)]
-
-
-def own_folder(model: str) -> Path:
-    """Where a model's own files are, if it is local. Adapters are not merged."""
-    folder = Path(os.path.realpath(expanded(model)))
-    return folder / layout.MODEL if os.path.isdir(folder / layout.MODEL) else folder

@@ -27,7 +27,7 @@ from nlptrials.runs import layout
 if TYPE_CHECKING:
     from nlptrials.models.base import TextModel
 
-RECORD = "nlptrials.json"
+RECORD = layout.MODEL_RECORD
 READING_KEYS = {"max_seq_length", "truncation", "max_windows", "doc_stride", "remove_padding"}
 
 

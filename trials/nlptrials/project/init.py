@@ -136,8 +136,6 @@ def _read_file(draft: Draft, source: str, overrides: Document) -> Dataset:
     data = parse_experiment(override(overrides, {"data.train": source}), one_trial=True).data
     cache = Cache.open(data.cache)
     train = read_train(data, cache)
-    if train.doubt:
-        raise UserError(train.doubt)
     beside = keys_beside(source, train, data, cache)
     if "label_names" in beside:
         train = read_train(data.model_copy(update={"label_names": beside["label_names"]}), cache)

@@ -4,7 +4,8 @@ from nlptrials.config.experiment import Experiment
 from nlptrials.data.seen import Seen
 from nlptrials.data.unseen import Earlier
 from nlptrials.io.cache import Cache
-from nlptrials.runs.seen import is_ours, seen_before, seen_by
+from nlptrials.runs.layout import is_ours
+from nlptrials.runs.seen import seen_before, seen_by
 
 
 def inherited(start: str | None, teacher: str | None, cache: Cache) -> Seen:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 from nlptrials.data.examples import Examples
-from nlptrials.data.scripts import split_words
+from nlptrials.io.scripts import split_words
 
 SAMPLE_ROWS = 10_000
 SAMPLE_CHARACTERS = 5_000_000

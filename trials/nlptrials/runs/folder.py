@@ -33,6 +33,7 @@ from nlptrials.runs.identity import (
 )
 from nlptrials.runs.result import Result
 from nlptrials.runs.upgrade import (
+    MISREAD,
     former_defaults,
     holds_earlier_run,
     upgrade,
@@ -207,17 +208,32 @@ class RunFolder:
         mark = read_record(self.path / layout.MARK)
         if "digests" not in mark:
             raise self._refusal("was collected from Determined, and cannot go on here. Move it")
-        defaulted, document = upgrade(mark, read_document(self.path / layout.EXPERIMENT))
+        document = read_document(self.path / layout.EXPERIMENT)
+        defaulted, document = upgrade(mark, document, self.recorded_schema())
         return Identity(parse_stored(document, now), mark["digests"], tuple(defaulted))
+
+    def recorded_schema(self) -> Document | None:
+        """Until a search's first trial has ended, only it or its folds have a record."""
+        first = self.trial(1).path
+        for folder in (self.path, first, *sorted(first.glob(f"{layout.FOLDS}/*"))):
+            result = RunFolder(folder).result()
+            if result and result.schema:
+                return result.schema
+        return None
 
     def refuse_changes(self, now: Identity) -> None:
         stored = self._identity(now.experiment)
         changes = "; ".join(changed_settings(stored.experiment, now.experiment))
-        if changes:
-            raise self._refusal(f"holds a run with a different config: {changes}. Restore it")
         what = changed_input(upgrade_digests(stored.digests, now.digests), now.digests)
-        if what:
-            raise self._refusal(f"holds a run on different data: {what} changed. Undo the change")
+        if changes:
+            error = self._refusal(f"holds a run with a different config: {changes}. Restore it")
+        elif what:
+            error = self._refusal(f"holds a run on different data: {what} changed. Undo the change")
+        else:
+            return
+        if what == "the train rows have" and holds_earlier_run(self.path):
+            raise UserError(f"{error} {MISREAD}")
+        raise error
 
     def latest_checkpoint(self) -> tuple[str | None, int]:
         """The last whole checkpoint's id, and its step."""

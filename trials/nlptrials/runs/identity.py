@@ -19,6 +19,10 @@ FREE_KEYS = (
     "cuda_graphs",
     "callbacks",
 )
+DEFAULTED_DATA_KEYS = (
+    *("folds", "validation", "include_seen", "verbatim", "unmarked_rows"),
+    *("kind", "text", "label", "labels"),
+)
 CHANGED_INPUTS = {
     "teacher": "the teacher has",
     "labels": "the labels have",
@@ -40,7 +44,7 @@ class Identity:
 def defaulted_keys(experiment: Experiment) -> tuple[str, ...]:
     given = experiment.hyperparameters.given()
     keys = [f"hyperparameters.{key}" for key in Hyperparameters.model_fields if key not in given]
-    for key in ("folds", "validation", "include_seen", "verbatim", "unmarked_rows"):
+    for key in DEFAULTED_DATA_KEYS:
         if getattr(experiment.data, key) in (None, "auto"):
             keys.append(f"data.{key}")
     return tuple(keys)

@@ -14,19 +14,14 @@ from nlptrials.data.seen import SEEN_FILE, UNKNOWN, Seen
 from nlptrials.data.user_files.loading import read_train
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
-from nlptrials.inference.protected import is_training_file, own_folder
+from nlptrials.inference.protected import is_training_file
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.guards import looks_guarded, unguarded
-from nlptrials.models.folder import RECORD
 from nlptrials.runs import layout
 from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.layout import is_ours, own_folder
 from nlptrials.runs.predictions import read_predictions
 from nlptrials.runs.upgrade import upgrade_experiment
-
-
-def is_ours(model: str) -> bool:
-    """Whether nlptrials trained it. Any other model to start from counts as only pretrained."""
-    return os.path.isfile(own_folder(model) / RECORD)
 
 
 def seen_by(model: str, cache: Cache) -> Seen:
@@ -50,7 +45,11 @@ def seen_before(model: str, file: str | None, cache: Cache, override: str) -> Se
 
 
 def seen_for_scoring(models: Iterable[str], file: str | None) -> dict[str, Seen]:
-    return {model: seen_before(model, file, Cache.open(), "--include-seen") for model in models}
+    """For each model, the texts that it trained on or was tuned on."""
+    cache = Cache.open()
+    return {
+        model: seen_before(model, file, cache, "--include-seen").with_tuned_on() for model in models
+    }
 
 
 def _seen_by(model: str, cache: Cache, later: frozenset[Path]) -> Seen:
@@ -70,14 +69,17 @@ def _seen_by(model: str, cache: Cache, later: frozenset[Path]) -> Seen:
 
 
 def _seen_in_run(run: RunFolder, cache: Cache, later: frozenset[Path]) -> Seen:
-    result, document = run.result(), upgrade_experiment(run.experiment() or {})
+    result = run.result()
     if result is None:
         return UNKNOWN
+    document = upgrade_experiment(run.experiment() or {}, result.schema)
     keys = document["data"] | {"download_data": False}
     for key in keys.keys() & {"train", "validation", "test", "unlabeled"}:
         keys[key] = resolve(keys[key], run.path)
     with console.muted():
         seen = _training_texts(run, DataConfig.parse("data", keys), cache)
+    if "train" in keys and run.predictions.exists():
+        seen |= Seen(tuned_on=_scored_texts(run.predictions).hashes)
     start, teacher = map(result.hyperparameters.get, ("model_name_or_path", "teacher"))
     if start and (is_ours(start) or (os.path.isabs(start) and not os.path.exists(start))):
         seen |= _seen_by(start, cache, later)

@@ -10,11 +10,12 @@ from nlptrials.config.document import Document
 from nlptrials.config.experiment import Experiment, as_constant
 from nlptrials.files import read_record
 from nlptrials.runs import layout
+from nlptrials.runs.identity import DEFAULTED_DATA_KEYS
+from nlptrials.runs.layout import is_ours
 
 # An earlier run began when these had other defaults.
 FORMERLY_DEFAULTED = (
-    *("data.folds", "data.validation", "data.include_seen"),
-    *("data.verbatim", "data.unmarked_rows"),
+    *(f"data.{key}" for key in DEFAULTED_DATA_KEYS),
     *(
         f"hyperparameters.{key}"
         for key in (
@@ -26,6 +27,11 @@ FORMERLY_DEFAULTED = (
 )
 FORMERLY_OFF = ("probe", "names_as_rows", "class_weights", "calibrate")
 FORMER_VALIDATION = 0.15
+# Shifted spans and the like are not read as they were, so such a run cannot go on.
+MISREAD = (
+    "If you have changed nothing, the earlier release that began this run misread its file, and "
+    "it has to train afresh."
+)
 
 
 def _is_earlier(mark: Mapping[str, Any]) -> bool:
@@ -38,22 +44,33 @@ def holds_earlier_run(folder: Path) -> bool:
     return os.path.isfile(mark) and _is_earlier(read_record(mark))
 
 
-def upgrade(mark: Mapping[str, Any], experiment: Document) -> tuple[list[str], Document]:
+def upgrade(
+    mark: Mapping[str, Any], experiment: Document, schema: Mapping[str, Any] | None
+) -> tuple[list[str], Document]:
     """A run's defaulted keys, and its experiment with the values that it only implied."""
     if _is_earlier(mark):
-        return list(FORMERLY_DEFAULTED), upgrade_experiment(experiment)
+        return list(FORMERLY_DEFAULTED), upgrade_experiment(experiment, schema)
     return list(mark["defaulted"]), experiment
 
 
-def upgrade_experiment(experiment: Document) -> Document:
-    """An earlier release wrote out every default but those that were off."""
+def upgrade_experiment(experiment: Document, schema: Mapping[str, Any] | None = None) -> Document:
+    """An earlier release wrote out every default but those that were off.
+
+    It guessed some files otherwise, and `schema`, from the run's result, says how.
+    """
     data = {"folds": False, "include_seen": True} | _without_nulls(experiment.get("data"))
     if "train" in data:
-        data = {"verbatim": True, "unmarked_rows": "keep"} | data
+        data = {"verbatim": True, "unmarked_rows": "keep"} | _guesses_in(schema or {}) | data
     if "train" in data and not data["folds"]:
         data.setdefault("validation", FORMER_VALIDATION)
     settings = upgrade_settings(_without_nulls(experiment.get("hyperparameters")))
     return {**experiment, "data": data, "hyperparameters": settings}
+
+
+def _guesses_in(schema: Mapping[str, Any]) -> Document:
+    columns = schema.get("columns", {})
+    guesses = {"kind": schema.get("kind"), "labels": schema.get("labels") or None}
+    return _without_nulls(guesses | {"text": columns.get("text"), "label": columns.get("label")})
 
 
 def upgrade_settings(stored: Mapping[str, Any]) -> Document:
@@ -61,7 +78,7 @@ def upgrade_settings(stored: Mapping[str, Any]) -> Document:
     model = settings.get("model_name_or_path")
     if isinstance(model, Mapping):  # It is searched, and each trial has a record of its own.
         return settings
-    if not (model and _is_ours(model)):  # An empty prefix would remove an earlier run's.
+    if not (model and is_ours(model)):  # An empty prefix would remove an earlier run's.
         settings.setdefault("prefix", "")
     if "model_type" in settings and isinstance(settings["probe"], bool):
         settings.setdefault("pooling", "mean" if settings["probe"] else "first")
@@ -79,10 +96,6 @@ def former_defaults(other_trial: Mapping[str, Any], trial: Experiment) -> Docume
 
 def _without_nulls(section: Any) -> Document:
     return {key: value for key, value in dict(section or {}).items() if value is not None}
-
-
-def _is_ours(model: str) -> bool:
-    return any(Path(model, inner, "nlptrials.json").is_file() for inner in (".", layout.MODEL))
 
 
 def upgrade_digests(stored: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:

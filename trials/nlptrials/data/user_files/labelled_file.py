@@ -32,7 +32,6 @@ class LabelledFile:
     warnings: list[str]
     together: Examples | None = None  # Rows equal in this share a split. Default: their texts.
     has_label: NDArray[np.bool_] | None = None  # Whether each row of the table is an example.
-    doubt: str | None = None  # See `Labelled`.
 
     def units(self, hashes: Hashes) -> Ints:
         """Numbers the sets of rows that belong together. `hashes` are those of the texts."""
@@ -141,8 +140,7 @@ def _read(
         {key: dataclasses.replace(c, codes=c.codes[has_label]) for key, c in cells.items()},
         preview,
         table.notes + [f"{table.source}: {note}" for note in notes + labelled.notes],
-        table.warnings() + labelled.warnings + ([labelled.doubt] if labelled.doubt else []),
-        doubt=labelled.doubt,
+        table.warnings() + labelled.warnings,
         has_label=has_label,
     )
 

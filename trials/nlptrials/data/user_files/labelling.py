@@ -19,6 +19,7 @@ from nlptrials.io.tables.cells import NUMBER, excerpt, fold, listing, tidy
 # What a spreadsheet shows where a formula failed.
 ERRORS = frozenset({"#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#null!", "#nv"})
 PLACEHOLDERS = frozenset({"na", "n/a", "nan", "null", "-", "?", "\\n", "<na>"})
+FASTTEXT_MARK = "__label__"  # It is no part of a name, in a table either, unless the config has it.
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d*)([.,]0{1,2}|\.0+|(\.\d+e[-+]?|e[-+])0?\d)?")
 _FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x", "wahr", "vrai"), True),
@@ -58,7 +59,6 @@ class Labelled:
     keys: dict[str, Any] = dataclasses.field(default_factory=dict)  # To read later files with.
     notes: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
-    doubt: str | None = None  # About the guessed kind. `init` stops to ask, and a run warns.
 
 
 def is_missing(cell: str) -> bool:
@@ -68,7 +68,7 @@ def is_missing(cell: str) -> bool:
 def spelled(cell: str) -> str:
     """A label's standard spelling: `1.0` becomes `1`, but `007`, `1.10` and `3E1` stay."""
     name = tidy(cell)
-    name = name.removeprefix("__label__") or name  # fastText's mark, also where it is in a table.
+    name = name.removeprefix(FASTTEXT_MARK) or name
     if _WHOLE.fullmatch(plain := fold(name)):
         number = decimal.Decimal(plain.replace(",", "."))
         if number == number.to_integral_value():
@@ -108,7 +108,7 @@ class Vocabulary:
             self.labels = sorted(usual, key=_order)
         else:
             self.labels = [self.respelled(name) for name in known]
-        self._exact = {name: index for index, name in enumerate(self.labels)}
+        self._exact = {spelled(name): index for index, name in enumerate(self.labels)}
         self._folded = {fold(name): index for name, index in reversed(self._exact.items())}
         if len(self._exact) < len(self.labels):
             raise UserError("data.labels names a label twice. Remove one.")
@@ -117,7 +117,9 @@ class Vocabulary:
         """A name from the config, where YAML has turned a bare `yes` into true."""
         others = () if name in self.uses else _YAML_BOOLEANS.get(name, ())
         forms = next((self.uses[other] for other in others if other in self.uses), None)
-        return forms.most_common(1)[0][0] if forms else spelled(name)
+        if forms:
+            return forms.most_common(1)[0][0]
+        return name if name.startswith(FASTTEXT_MARK) else spelled(name)
 
     def find(self, name: str) -> int | None:
         name = spelled(name)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nlptrials.errors import UserError
+from nlptrials.io.scripts import UNSPACED
 from nlptrials.io.tables import names
 from nlptrials.io.tables.cells import as_text, fold_name, listing, tidy
 from nlptrials.io.tables.table import Remarks, Row, Table, TableRequest
@@ -17,8 +18,7 @@ from nlptrials.io.tables.tag_columns import entity_column, entity_types
 _NUMBER = "#|id|idx|index|no|nr|num|number"
 _OF_SENTENCES = re.compile(rf"(sentence|sent)({_NUMBER})?")
 _OF_TEXTS = re.compile(rf"(doc|document|text|paragraph|review|tweet|file)({_NUMBER})?|id")
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")  # Thai, Japanese and Chinese.
-LONGEST_WORD = 7  # In those scripts' characters.
+LONGEST_WORD = 7  # In the characters of a script without spaces.
 
 
 def adapt(table: Table, request: TableRequest) -> Table | None:
@@ -85,7 +85,7 @@ def _is_word(cell: str) -> bool:
 
 
 def _is_text(cell: str) -> bool:
-    return len(cell.split()) > 2 or len(_UNSPACED.findall(cell)) > LONGEST_WORD
+    return len(cell.split()) > 2 or len(UNSPACED.findall(cell)) > LONGEST_WORD
 
 
 def _holds_texts(rows: list[list[str]]) -> bool:

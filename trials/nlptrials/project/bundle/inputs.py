@@ -28,7 +28,8 @@ from nlptrials.io.tables.sources import display_name, fetch, is_remote
 from nlptrials.models.folder import files_of, find_model, find_tokenizer
 from nlptrials.models.sentence_encoder import encoder_files, is_known_encoder
 from nlptrials.project.bundle.stage import Stage
-from nlptrials.runs.seen import is_ours, seen_by
+from nlptrials.runs.layout import is_ours
+from nlptrials.runs.seen import seen_by
 
 
 class Inputs:
@@ -166,7 +167,8 @@ class Inputs:
         return self._models[name, weights]
 
     def _record_of(self, seen: Seen) -> Path:
-        key = f"{hashlib.sha256(seen.hashes.tobytes()).hexdigest()} {seen.complete}"
+        digest = hashlib.sha256(seen.hashes.tobytes() + seen.tuned_on.tobytes()).hexdigest()
+        key = f"{digest} {len(seen.hashes)} {seen.complete}"
         return self.cache.entry("seen", key, seen.write) / SEEN_FILE
 
 

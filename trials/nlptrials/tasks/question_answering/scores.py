@@ -6,7 +6,7 @@ import string
 import unicodedata
 from collections.abc import Sequence
 
-from nlptrials.data.scripts import split_words
+from nlptrials.io.scripts import split_words
 
 _PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")

@@ -13,9 +13,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import LONGEST_ANSWER, Answers, Examples, Schema
-from nlptrials.data.scripts import is_unspaced
 from nlptrials.data.tokens import Batch, offsets_of
 from nlptrials.errors import UserError
+from nlptrials.io.scripts import is_unspaced
 from nlptrials.tasks.base import Array, Prediction, Task
 from nlptrials.tasks.head import TaskHead
 from nlptrials.tasks.question_answering.encoder import NO_ANSWER, WINDOW_LENGTH, QuestionEncoder

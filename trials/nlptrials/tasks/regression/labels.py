@@ -67,18 +67,18 @@ def _name_words(cells: LabelCells) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cells.columns[0]).lower())
 
 
-def _doubt(numbers: list[float | None], cells: LabelCells) -> str | None:
+def _refuse_likely_ids(numbers: list[float | None], cells: LabelCells) -> None:
     """Scattered whole numbers that all repeat may be ids, unless their column names an amount."""
     distinct = {number for number in numbers if number is not None}
     whole = sorted(int(number) for number in distinct if number.is_integer())
     if len(whole) < len(distinct) or len(whole) <= MOST_NUMBERED_CLASSES:
-        return None
+        return
     step = math.gcd(*(number - whole[0] for number in whole))
     scattered = (whole[-1] - whole[0]) / step > 5 * len(whole)
     all_repeat = (np.bincount(cells.codes) == 1).mean() < 0.1
     if not (scattered and all_repeat and _OF_AMOUNTS.isdisjoint(_name_words(cells))):
-        return None
-    return (
+        return
+    raise UserError(
         f"{cells.source}: column {cells.columns[0]} repeats {len(whole):,} scattered whole "
         "numbers, which could be ids or amounts. Set data.kind to classification or to regression."
     )
@@ -99,8 +99,9 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
         numbers.append(number)
     targets = np.array([number or 0.0 for number in numbers], np.float32)
     notes = ["scores have a decimal comma (data.decimal)"] * (decimal == "comma" != keys.decimal)
-    doubt = None if keys.kind else _doubt(numbers, cells)
-    return Labelled([], targets, numbers, notes=notes, doubt=doubt)
+    if not keys.kind:
+        _refuse_likely_ids(numbers, cells)
+    return Labelled([], targets, numbers, notes=notes)
 
 
 def _decimal(texts: list[str], cells: LabelCells) -> str:

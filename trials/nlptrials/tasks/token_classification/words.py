@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from nlptrials.data.examples import Ints
-from nlptrials.data.scripts import UNSPACED
+from nlptrials.io.scripts import UNSPACED
 
 BLANK_WORD = "\u200b"  # Stands for a token that is empty, so that it keeps its place and its tag.
 
