@@ -15,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from few_labels_cases import Case, banking77
+from wide_cases import Case
 
 PER_CLASS, FLIPPED = 35, 0.05
 NLPTRIALS = [sys.executable, "-m", "nlptrials"]
@@ -35,7 +35,7 @@ with torch.inference_mode():
 
 def write_flipped(data: Path, draw: int, path: Path) -> set[int]:
     """Returns the rows that were given another label, chosen at random."""
-    rows, chance = Case(banking77, PER_CLASS).rows(data, draw)[0], random.Random(draw)
+    rows, chance = Case("banking77", per_class=PER_CLASS).rows(data, draw)[0], random.Random(draw)
     labels = sorted({label for _, label in rows})
     flipped = chance.sample(range(len(rows)), round(FLIPPED * len(rows)))
     for row in flipped:

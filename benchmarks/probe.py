@@ -3,29 +3,34 @@
 python benchmarks/probe.py DATA [--repeats 5]
 
 Both are whole processes, taken in turn, on Banking77 at 10 rows a class with 1,000 test rows. `run`
-has a bare config, and an empty cache each time. The model itself is downloaded beforehand.
+has only `epochs: 0`, and an empty cache each time. The model itself is downloaded beforehand.
 """
 
 import argparse
 import json
+import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from few_labels import PEERS, call, write_rows
-from few_labels_cases import CASES
 from figures import hardware, spread
 from nlptrials.cli.output import print_table
+from wide_cases import Case, write_rows
 
 TEST_ROWS = 1000
+PEERS = str(Path(__file__).with_name("peers.py"))
 
 
 def timed(folder: Path, *command: str) -> tuple[float, str]:
     folder.mkdir()
     started = time.monotonic()
-    printed = call(folder, sys.executable, *command)
+    environment = os.environ | {"NLPTRIALS_CACHE": str(folder / "cache")}
+    printed = subprocess.check_output(
+        [sys.executable, *command], text=True, env=environment, cwd=folder
+    )
     return time.monotonic() - started, printed
 
 
@@ -34,7 +39,7 @@ def main() -> None:
     parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    train, test = CASES["banking77"].rows(options.data, 0)
+    train, test = Case("banking77", per_class=10).rows(options.data, 0)
     lines = []
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
@@ -42,7 +47,9 @@ def main() -> None:
             "train": write_rows(root / "train.csv", train),
             "test": write_rows(root / "test.csv", random.Random(0).sample(test, TEST_ROWS)),
         }
-        (root / "bare.yaml").write_text(json.dumps({"data": files}))
+        (root / "bare.yaml").write_text(
+            json.dumps({"data": files, "hyperparameters": {"epochs": 0}})
+        )
         run = ("-m", "nlptrials", "run", str(root / "bare.yaml"), "--json")
         for repeat in range(options.repeats + 1):
             ours, printed = timed(root / f"ours-{repeat}", *run)

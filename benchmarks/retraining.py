@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import nlptrials
-from few_labels import write_rows
-from few_labels_cases import banking77
 from nlptrials.cli.output import print_table
+from wide_cases import write_rows
+from wide_sets import banking77
 
 TARGET = 0.95
 FRESH_ROWS = 2000

@@ -12,21 +12,22 @@ import tempfile
 from pathlib import Path
 
 import nlptrials
-from few_labels import write_rows
-from few_labels_cases import CASES, clinc150
 from nlptrials.cli.output import print_table
 from nlptrials.project.init import init
+from wide_cases import Case, write_rows
+from wide_sets import clinc150
 
 TARGET = 0.95
+EPOCHS = {"banking77": 0, "clinc150": 2}  # So that both a probe and a fine-tuning are measured.
 
 
 def one_draw(data: Path, name: str, draw: int, folder: Path) -> dict[str, float]:
-    train, test = CASES[name].rows(data, draw)
+    train, test = Case(name, per_class=10).rows(data, draw)
     keys = {}
     if name == "clinc150":
         test, keys = test + clinc150(data, "oos_test"), {"out_of_scope": "oos"}
     keys["test"] = write_rows(folder / "test.csv", test)
-    given = {"data": keys, "hyperparameters": {"target_precision": TARGET}}
+    given = {"data": keys, "hyperparameters": {"target_precision": TARGET, "epochs": EPOCHS[name]}}
     config, _ = init(write_rows(folder / "train.csv", train), given, None)
     result = nlptrials.run(config, out=folder / "run")
     figures = result["confidence"]

@@ -103,7 +103,7 @@ def run(
             return result.to_json() if result else {}
         folder = expanded(out) if out else _default_folder(config, overrides, experiment)
         checked = RunFolder(folder).plan(experiment, lambda each: check_space(each, one_model))
-        searching = experiment.searcher.name != "single"
+        searching = checked.experiment.searcher.name != "single"
         if not searching and (sampler or (workers != 1 and not checked.plan.corpus.folds)):
             raise UserError(
                 "--workers and --sampler apply to a search, and searcher.name is single. "

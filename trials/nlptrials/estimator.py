@@ -166,13 +166,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.learning_rate is None or document["hyperparameters"].get("epochs") is not None:
             return document
         from nlptrials.recipe.plan import prepare  # Slow to import.
-        from nlptrials.recipe.resolve import EPOCHS_AFTER_PROBE
+        from nlptrials.recipe.resolve import MOST_EPOCHS_AFTER_PROBE
 
         experiment = load_experiment(document)
         with objects.in_use(experiment.objects):
             if prepare(experiment).schedule.steps:
                 return document
-        return override(document, {"hyperparameters.epochs": EPOCHS_AFTER_PROBE})
+        return override(document, {"hyperparameters.epochs": MOST_EPOCHS_AFTER_PROBE})
 
     def _settings(self, text: list[str], labels: list[str]) -> Document:
         chosen = {

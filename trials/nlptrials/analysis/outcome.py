@@ -16,12 +16,12 @@ from nlptrials.data.examples import Corpus, Examples
 from nlptrials.inference.predictor import open_predictor
 from nlptrials.models.devices import choose_device
 from nlptrials.models.folder import read_model_record
-from nlptrials.probe.model import Probe
+from nlptrials.probe.model import open_probe
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_logits, write_predictions
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import add_to_card
+from nlptrials.runs.scores_text import add_to_card, unbeaten_baseline
 from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Task, joined_metrics
 from nlptrials.tasks.held_out import Scored
@@ -71,7 +71,7 @@ def add_extras(
         *trust_warnings(result.confidence, result.headline_split),
         *_fresh_start(plan, result),
     ]
-    return replace(result, warnings=warnings)
+    return replace(result, warnings=warnings, beats_baselines=unbeaten_baseline(result) is None)
 
 
 def _with_headline(
@@ -113,12 +113,12 @@ def _score_probe(plan: Plan, result: Result, device: str) -> dict[str, Any]:
     if result.best_step == 0:
         return scores | {"test_metrics": result.test_metrics}
     with console.muted():
-        probe = Probe(
+        probe = open_probe(
             plan.source, plan.task, plan.settings, corpus.train, plan.cache, choose_device(device)
         )
     head = probe.fit()
     task = probe.held_out(corpus, head).scored(plan.task, plan.settings).task
-    tested = Scored.of(task, head.logits(probe.embed(corpus.test)), corpus.test)
+    tested = Scored.of(task, probe.logits(head, corpus.test), corpus.test)
     return scores | {"test_metrics": tested.metrics()}
 
 

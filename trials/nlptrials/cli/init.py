@@ -8,6 +8,7 @@ from typer import Argument, Option
 from nlptrials import console
 from nlptrials.cli.options import Json, Overrides
 from nlptrials.cli.output import print_json
+from nlptrials.errors import UserError
 from nlptrials.io.outputs import Output
 
 
@@ -19,8 +20,12 @@ def command(
     text: Annotated[
         list[str] | None,
         Option(
-            metavar="COL", help="A name, or a position from 0. Two are a pair; more are joined."
+            metavar="COL", help="A name, or a position from 0. Repeat it to join, or for a pair."
         ),
+    ] = None,
+    join: Annotated[
+        bool | None,
+        Option("--join/--pair", help="Read two --text columns as one text, or as a pair."),
     ] = None,
     label: Annotated[
         list[str] | None, Option(metavar="COL", help="Repeat it for a 0/1 column for each label.")
@@ -34,12 +39,12 @@ def command(
     from nlptrials.config.document import override
     from nlptrials.project.init import init
 
+    texts, labels = _columns(text), _columns(label)
     columns: dict[str, Any] = {}
-    for key, given in (("data.text", text), ("data.label", label)):
-        found = [int(name) if name.isdecimal() and len(name) < 4 else name for name in given or ()]
-        if found:
-            joined = key == "data.text" and len(found) > 2
-            columns[key] = [found] if joined else found if len(found) > 1 else found[0]
+    if texts or join is not None:
+        columns["data.text"] = _text_key(texts, join)
+    if labels:
+        columns["data.label"] = labels if len(labels) > 1 else labels[0]
     document, yaml = init(source, override(override({}, columns), overrides or ()), out)
     if output:
         with output.writing() as draft:
@@ -49,3 +54,25 @@ def command(
         print_json(document)
     elif not out:
         print(yaml, end="")
+
+
+def _columns(given: list[str] | None) -> list[int | str]:
+    return [int(name) if name.isdecimal() and len(name) < 4 else name for name in given or ()]
+
+
+def _text_key(texts: list[int | str], join: bool | None) -> Any:
+    """A subject and its body are one text, and any other two columns a pair."""
+    from nlptrials.data.user_files.columns import two_readings
+    from nlptrials.io.tables import names
+    from nlptrials.io.tables.cells import fold_name
+
+    if join is False and len(texts) != 2:
+        raise UserError("--pair takes two columns. Give --text twice.")
+    if join and len(texts) < 2:
+        raise UserError("--join takes two columns or more. Give --text for each.")
+    if len(texts) == 1:
+        return texts[0]
+    if join is None and len(texts) == 2:
+        join = any(fold_name(str(name)) in names.OF_HEADINGS for name in texts)
+        console.say(two_readings(texts, is_pair=not join))
+    return texts if join is False else [texts]

@@ -10,7 +10,7 @@ from nlptrials.cli.output import print_json, print_table
 from nlptrials.errors import Interrupted
 from nlptrials.runs import layout
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import confidence_lines, interval_text
+from nlptrials.runs.scores_text import confidence_lines, interval_text, verdict_line
 
 
 def command(
@@ -70,6 +70,8 @@ def command(
 
 
 def summarise(result: Result, out: str | None) -> None:
+    if out and (verdict := verdict_line(result)):
+        print(verdict, end="\n\n")
     if result.search:
         from nlptrials.search.record import headline
 

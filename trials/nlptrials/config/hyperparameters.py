@@ -47,6 +47,7 @@ class Hyperparameters(Section):
     head: str | None = None
     pooling: Pooling | None = None
     prefix: str | None = None
+    pairs: Literal["apart", "together"] | None = None
     probe: bool | None = None  # None is `auto`.
     names_as_rows: bool | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
@@ -77,7 +78,7 @@ class Hyperparameters(Section):
     schedule: Literal["linear", "cosine", "constant", "cyclic"] = "linear"
     cycle_epochs: Annotated[float, Field(gt=0, le=HUGE)] = 1.0
 
-    validation_interval: PositiveInt | None = None
+    validation_interval: PositiveInt | Literal["epoch", "end"] | None = None
     validation_steps: list[PositiveInt] = Field(default_factory=list)
     checkpoint_interval: PositiveInt | None = None
     patience: PositiveInt | None = None
@@ -130,6 +131,11 @@ class Hyperparameters(Section):
     def pools(self) -> bool:
         """Whether the output layer reads a sentence embedding, and not the family's own head."""
         return self.pooling not in (None, "first") and not self.plugged_head
+
+    @property
+    def reads_apart(self) -> bool:
+        """Whether each text of a pair is embedded by itself."""
+        return self.pairs == "apart"
 
     @property
     def plugged_loss(self) -> str | None:

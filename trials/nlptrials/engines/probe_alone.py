@@ -13,7 +13,7 @@ from nlptrials.engines.lifecycle import finish, recording_failure, restore_repor
 from nlptrials.environment import is_chief
 from nlptrials.files import remove, replacing
 from nlptrials.models.devices import choose_device
-from nlptrials.probe.model import Probe
+from nlptrials.probe.model import open_probe
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import write_predictions
@@ -63,13 +63,13 @@ def _fit(plan: Plan, folder: RunFolder, device: torch.device, events: Events) ->
         "hyperparameters.epochs."
     )
     events.run.steps = 0
-    probe = Probe(plan.source, plan.task, plan.settings, corpus.train, plan.cache, device)
+    probe = open_probe(plan.source, plan.task, plan.settings, corpus.train, plan.cache, device)
     head = probe.fit()
     held_out = probe.held_out(corpus, head)
     scored = held_out.scored(plan.task, plan.settings)
     decision, scores = scored.task.decision, {"": scored.metrics()}
     for split, rows in corpus.also_validation.items():
-        scores[split] = Scored.of(scored.task, head.logits(probe.embed(rows)), rows).metrics()
+        scores[split] = Scored.of(scored.task, probe.logits(head, rows), rows).metrics()
     metrics = joined_metrics(scores)
 
     with replacing(folder.model) as draft:
@@ -84,7 +84,7 @@ def _fit(plan: Plan, folder: RunFolder, device: torch.device, events: Events) ->
         result = with_fold_scores(result, scored, corpus.folds)
     folder.write_result(result)
     _tell_callbacks(events, result)
-    return lambda rows: decision.calibrate(head.logits(probe.embed(rows)))
+    return lambda rows: decision.calibrate(probe.logits(head, rows))
 
 
 def _tell_callbacks(events: Events, result: Result) -> None:

@@ -43,7 +43,8 @@ class Record:
 
     def built_with(self) -> dict[str, Any]:
         """The pooling, the head and a plug-in's sizes, which further training has to keep."""
-        return {key: value for key, value in self.reading.items() if key not in READING_KEYS}
+        kept = {key: value for key, value in self.reading.items() if key not in READING_KEYS}
+        return {"pairs": "together"} | kept if self.schema.pairs else kept
 
     def write(self, folder: Path) -> None:
         write_record(folder / RECORD, vars(self) | {"schema": self.schema.to_json()})
@@ -173,6 +174,8 @@ def save_model(
         reading["head"] = settings.plugged_head
     if settings.pools:
         reading["pooling"] = settings.pooling
+    if settings.reads_apart:
+        reading["pairs"] = settings.pairs
     plugged = isinstance(model, FamilyModel)
     Record(str(settings.model_type), schema, reading, plugged, base_digest).write(folder)
     (folder / "README.md").write_text(

@@ -1,6 +1,6 @@
 """A sentence encoder: a transformer's last states, pooled and normalised, then a linear layer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -40,10 +40,12 @@ class Pooler(nn.Module):
 
 
 class PooledModel(HeadedModel):
+    pooler_class: Callable[[str, int], nn.Module] = Pooler
+
     def __init__(self, body: PaddedModel, task: Task, pooling: str) -> None:
-        super().__init__(body, Pooler(pooling, body.network.config.hidden_size), task)
+        super().__init__(body, self.pooler_class(pooling, body.network.config.hidden_size), task)
         # Whether it is saved as a classifier that transformers can run.
-        self.saves_plainly = pooling == "mean" and mean_layer.fits(body.network.config)
+        self.saves_plainly = self.features.mode == "mean" and mean_layer.fits(body.network.config)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 

@@ -1,4 +1,7 @@
-"""Puts a prefix, such as E5's `query: `, into a tokenizer, so that every runtime adds it."""
+"""Changes what a tokenizer puts around a text, so that every runtime does the same.
+
+That is a prefix, such as E5's `query: `, or the special tokens of a pair that is read apart.
+"""
 
 import itertools
 from typing import Any
@@ -7,7 +10,7 @@ from tokenizers import Encoding, Tokenizer
 from tokenizers.processors import TemplateProcessing
 from transformers import PreTrainedTokenizerFast
 
-PREFIX = "prefix"  # Its name in the tokenizer's template.
+PREFIX, SUFFIX = "prefix", "suffix"  # Their names in the tokenizer's template.
 
 
 def has_prefix(core: Tokenizer) -> bool:
@@ -29,13 +32,32 @@ def with_prefix(wrapper: Any, core: Tokenizer, prefix: str) -> tuple[Any, Tokeni
             *((token, number) for number, token in marks.items()),
         ],
     )
-    # A model's own class, such as BertTokenizer, would put its own template back when loaded.
-    plain = PreTrainedTokenizerFast(
-        tokenizer_object=core,
-        model_input_names=wrapper.model_input_names,
-        **wrapper.special_tokens_map,
+    return _wrapped(core, wrapper), core
+
+
+def with_texts_apart(wrapper: Any, core: Tokenizer) -> tuple[Any, Tokenizer]:
+    """Copies that give each text of a pair what a single text gets, and a segment of its own."""
+    core = Tokenizer.from_str(core.to_str())
+    sample = core.encode("a")
+    own = [at for at, text in enumerate(sample.sequence_ids) if text is not None]
+    around = {PREFIX: slice(own[0]), SUFFIX: slice(own[-1] + 1, None)}
+    first, second = ([f"{PREFIX}:{n}", f"${'AB'[n]}:{n}", f"{SUFFIX}:{n}"] for n in (0, 1))
+    core.post_processor = TemplateProcessing(
+        single=first,
+        pair=first + second,
+        special_tokens=[
+            {"id": name, "ids": sample.ids[part], "tokens": sample.tokens[part]}
+            for name, part in around.items()
+        ],
     )
-    return plain, core
+    return _wrapped(core, wrapper), core
+
+
+def _wrapped(core: Tokenizer, like: Any) -> Any:
+    # A model's own class, such as BertTokenizer, would put its own template back when loaded.
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core, model_input_names=like.model_input_names, **like.special_tokens_map
+    )
 
 
 def _template(sample: Encoding, marks: dict[int, str]) -> list[str]:

@@ -57,12 +57,20 @@ class Source(abc.ABC):
     def trained_pooling(self) -> str | None:
         return trained_pooling(self.reading or {})
 
+    @property
+    def trained_apart(self) -> bool:
+        return (self.reading or {}).get("pairs") == "apart"
+
     @abc.abstractmethod
     def build(self, task: Task, settings: Hyperparameters) -> "TextModel":
         """The network, with an output layer of the task's size."""
 
     def set_prefix(self, prefix: str) -> None:
         """Have the tokenizer put this before each text. Only a pretrained model has use for one."""
+        return None
+
+    def read_pairs_apart(self) -> None:
+        """Have the tokenizer encode each text of a pair as it does a single one."""
         return None
 
     def check(self, task: Task, settings: Hyperparameters) -> None:

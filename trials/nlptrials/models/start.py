@@ -45,9 +45,9 @@ def starting_model(
 def _start_head(
     source: Source, last: nn.Linear, task: Task, settings: Hyperparameters, targets: Array
 ) -> None:
-    if source.schema is not None:
+    if source.schema is not None or settings.probe:
         # A probe stays near the weights that it starts from, so they must hold no noise.
-        last.weight.normal_(std=0.0 if settings.pools else NEW_HEAD_SPREAD)
+        last.weight.normal_(std=0.0 if settings.pools or settings.probe else NEW_HEAD_SPREAD)
         if last.bias is not None:
             last.bias.zero_()
     bias = task.starting_bias(targets, settings.class_weights or None)
@@ -84,7 +84,10 @@ def _kept_outputs(
         return {}
     if task.gives_value and not _within_reach(model):
         return {}
-    return _same_outputs(trained, task) or _shared_labels(trained, task.schema)
+    kept = _same_outputs(trained, task) or _shared_labels(trained, task.schema)
+    # Every tagger has an O, and another library's would pull a probe to it for each new type.
+    is_foreign_tagger = task.labels_words and source.reading is None
+    return {} if settings.probe and is_foreign_tagger and len(kept) < task.outputs else kept
 
 
 def _same_features(source: Source, settings: Hyperparameters) -> bool:
@@ -92,7 +95,8 @@ def _same_features(source: Source, settings: Hyperparameters) -> bool:
     reading = source.reading or {}
     if settings.plugged_head or "head" in reading:
         return reading.get("head") == settings.plugged_head
-    return (source.trained_pooling or "first") == (settings.pooling or "first")
+    same_pooling = (source.trained_pooling or "first") == (settings.pooling or "first")
+    return same_pooling and source.trained_apart == settings.reads_apart
 
 
 def _within_reach(model: TextModel) -> bool:

@@ -18,9 +18,10 @@ from nlptrials.models.base import TextModel
 from nlptrials.models.lora import import_peft
 from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel
+from nlptrials.models.paired import PairedModel
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel, made
 from nlptrials.models.pooled import PooledModel
-from nlptrials.models.prefix import has_prefix, with_prefix
+from nlptrials.models.prefix import has_prefix, with_prefix, with_texts_apart
 from nlptrials.models.source import Source
 from nlptrials.models.spec import family_of
 from nlptrials.tasks import TASKS, Task
@@ -96,6 +97,14 @@ class TransformerSource(Source):
         if prefix or (self.reading and has_prefix(self.tokenizer)):
             self.wrapper, self.tokenizer = with_prefix(self.wrapper, self.tokenizer, prefix)
 
+    def read_pairs_apart(self) -> None:
+        if not self.tokenizer.num_special_tokens_to_add(False):
+            raise UserError(
+                f"{self.name} adds no token to a text, so it could not embed an empty one. Name a "
+                "sentence encoder, or set hyperparameters.pairs to together."
+            )
+        self.wrapper, self.tokenizer = with_texts_apart(self.wrapper, self.tokenizer)
+
     def check(self, task: Task, settings: Hyperparameters) -> None:
         self._check_pooling(task, settings)
         if settings.plugged_head and settings.backend == "lazy":
@@ -126,10 +135,16 @@ class TransformerSource(Source):
                 "that, on the eager or compile backend. Or start from the model that it started "
                 "from."
             )
-        if task.head.token_layer and (settings.pools or settings.prefix):
+        if self.trained_apart and task.schema.pairs and not settings.reads_apart:
             raise UserError(
-                f"{task.name} reads each token, so it takes no pooling, probe or prefix. Remove "
-                "them from hyperparameters, and name a model that was trained without them."
+                f"{self.name} was trained with pairs: apart, and trains further only with that. Or "
+                "start from the model that it started from."
+            )
+        if task.head.token_layer and (settings.pools or settings.prefix):
+            keys = "pooling or prefix" if task.labels_words else "pooling, probe or prefix"
+            raise UserError(
+                f"{task.name} reads each token, so it takes no {keys}. Remove them from "
+                "hyperparameters, and name a model that was trained without them."
             )
         if self.config.is_encoder_decoder and settings.pools:
             raise UserError(
@@ -141,7 +156,8 @@ class TransformerSource(Source):
         headed = settings.plugged_head is not None or settings.pools
         kind = transformers.AutoModel if headed else _auto_class(task.head)
         network = self._load(kind, task, settings.dropout)
-        if headed and self.trained_pooling == "mean" and mean_layer.fits(self.config):
+        saved_plainly = self.trained_pooling == "mean" and not self.trained_apart
+        if headed and saved_plainly and mean_layer.fits(self.config):
             mean_layer.remove(network)
         self.family.adapt(network)
         if settings.backend == "lazy":
@@ -162,8 +178,9 @@ class TransformerSource(Source):
             head = made(plugins.find("head", name), body.network.config.hidden_size, settings)
             model, trained = HeadedModel(body, head, task), (self.reading or {}).get("head") == name
         else:
-            model = PooledModel(body, task, str(settings.pooling))
-            trained = self.trained_pooling is not None
+            kind = PairedModel if settings.reads_apart else PooledModel
+            model = kind(body, task, str(settings.pooling))
+            trained = bool(self.trained_pooling) and self.trained_apart == settings.reads_apart
         if trained:
             model.restore(self.folder / HEAD_FILE)
         return model

@@ -1,1 +1,1 @@
-"""A linear head on a frozen sentence encoder. It needs no plan, and no Determined."""
+"""A linear head on a frozen encoder. It needs no plan, and no Determined."""

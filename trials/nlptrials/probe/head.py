@@ -27,9 +27,15 @@ class LinearHead:
 
 
 def fit_head(
-    task: Task, embeddings: Array, targets: Array, start: LinearHead, label_weights: Array | None
+    task: Task,
+    embeddings: Array,
+    targets: Array,
+    start: LinearHead,
+    label_weights: Array | None,
+    penalty: float | None = None,
 ) -> LinearHead:
     """Minimise the task's loss, with a penalty on the distance from `start`."""
+    strength = penalty or PENALTY / task.outputs
     features, gold = torch.tensor(embeddings), torch.tensor(targets)
     weights = None if label_weights is None else torch.tensor(label_weights)
     standing = features @ start.weight.T + start.bias
@@ -52,7 +58,7 @@ def fit_head(
         logits = (standing + scaled @ weight_change.T + bias_change) * start.scale + start.shift
         loss = task.losses(logits, gold, weights).sum() / start.scale**2
         distance = weight_change.square().sum() + BIAS_SHARE * bias_change.square().sum()
-        total = loss + PENALTY / task.outputs * distance
+        total = loss + strength * distance
         total.backward()
         return total
 

@@ -4,6 +4,7 @@ It holds what was read and what the user gave. The recipe's choices are only sho
 that `run` makes them again for whatever model is named later.
 """
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -19,6 +20,7 @@ from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment, parse_exp
 from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.corpus import Dataset, dataset_of, read_dataset
+from nlptrials.data.unseen import Earlier
 from nlptrials.data.user_files.beside import keys_beside
 from nlptrials.data.user_files.loading import held_out_share, read_train
 from nlptrials.errors import UserError
@@ -27,7 +29,7 @@ from nlptrials.io.tables.sources import STDIN, display_name
 from nlptrials.project.commented import commented
 from nlptrials.recipe.earlier import earlier_models
 from nlptrials.recipe.facts import DataFacts
-from nlptrials.recipe.resolve import resolve
+from nlptrials.recipe.resolve import resolve, tries_both_readings
 from nlptrials.recipe.split import divide
 from nlptrials.recipe.start import Start
 
@@ -40,6 +42,8 @@ COMMENTS = {
     "searcher.metric": "Picks the best model.",
     "entrypoint": "This and what follows matter only on a cluster.",
 }
+TRIES_BOTH = "`run` tries `apart` too, and keeps the better. Set it to try only one."
+NOT_WORTH_A_LINE = ("first", "together", "epoch")
 
 
 @dataclasses.dataclass
@@ -77,6 +81,8 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
     else:
         dataset = None
         _name_benchmark(draft, source)
+    if dataset and "data.train" in draft.settings:
+        _hold_out_test(draft, given, dataset)
     metric = _show_recipe(draft, _experiment(draft, given), dataset)
 
     draft.set("hyperparameters", {})
@@ -148,10 +154,25 @@ def _read_file(draft: Draft, source: str, overrides: Document) -> Dataset:
     draft.set("data.kind", schema.kind, f"{rows:,} rows{labels}.")
     if schema.positive_label:
         draft.set("data.positive_label", schema.positive_label)
-    draft.set("data.test", held_out_share(rows))
     for key, value in beside.items():
         draft.set(f"data.{key}", value)
     return dataset_of(train, cache)
+
+
+def _hold_out_test(draft: Draft, given: Document, dataset: Dataset) -> None:
+    """Folds score every row, and then train on it, so they leave no need for a test share."""
+    if "data.test" in draft.settings | given:
+        return
+    experiment = _experiment(draft, given)
+    cache, settings = Cache.open(experiment.data.cache), experiment.hyperparameters
+    data = DataFacts.of(dataset, experiment)
+    start = Start.of(settings, data)
+    with contextlib.suppress(UserError):  # Showing the recipe says what is wrong.
+        folds = resolve(experiment, start.facts(settings, data, cache), data).folds
+        if folds and divide(experiment, dataset, folds, Earlier())[1].folds:
+            draft.set("data.test", None, "The folds score every row. A teacher needs a share here.")
+            return
+    draft.set("data.test", held_out_share(len(dataset.rows)))
 
 
 def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) -> str:
@@ -164,8 +185,9 @@ def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) 
         data = DataFacts.counted(benchmark.schema, metric, benchmark.rows["train"], [], experiment)
     given = experiment.hyperparameters
     start = Start.of(given, data)
+    shown: dict[str, tuple[Any, str]] = {}
     if start.reason:
-        draft.show("hyperparameters.model_name_or_path", start.name, start.reason)
+        shown["model_name_or_path"] = start.name, start.reason
     try:
         model = start.facts(given, data, Cache.open(experiment.data.cache))
     except UserError as error:  # It may be there when the experiment runs.
@@ -175,11 +197,15 @@ def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) 
         recipe = resolve(experiment, model, data)
         folds = recipe.folds
         for key, reason in recipe.reasons.items():
-            value = getattr(recipe.settings, key)
-            if value is not False and value != "first":  # What is off is not worth a line.
-                draft.show(f"hyperparameters.{key}", value, reason)
+            shown[key] = getattr(recipe.settings, key), reason
         console.say(*recipe.notes)
         console.warn(*recipe.warnings)
+    if tries_both_readings(experiment, data):
+        draft.show("hyperparameters.pairs", "together", TRIES_BOTH)
+        shown = {}
+    for key, (value, reason) in shown.items():
+        if value is not False and value not in NOT_WORTH_A_LINE:
+            draft.show(f"hyperparameters.{key}", value, reason)
     if dataset and experiment.data.train:
         weights = None if start.family.new else start.name
         earlier = earlier_models(experiment, weights, Cache.open(experiment.data.cache))

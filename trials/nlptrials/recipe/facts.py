@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,7 @@ from nlptrials.config.experiment import Experiment
 from nlptrials.data.corpus import Dataset
 from nlptrials.data.examples import Schema
 from nlptrials.data.plugged import as_files
+from nlptrials.data.user_files.columns import flattened
 from nlptrials.data.user_files.loading import held_out_share
 from nlptrials.io.cache import Cache
 from nlptrials.models.folder import find_model, find_tokenizer, read_model_record
@@ -24,6 +26,7 @@ from nlptrials.models.words import read_tokenizer
 from nlptrials.recipe.language import is_english
 from nlptrials.recipe.lengths import count_tokens, sample_texts
 from nlptrials.tasks import Task, task_for
+from nlptrials.tasks.head import TAGGING_HEAD
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +68,13 @@ class DataFacts:
             is_benchmark=data.task is not None,
         )
 
+    @property
+    def is_entailment(self) -> bool:
+        """Whether the names of its labels or its columns say so."""
+        schema = self.task.schema
+        names = " ".join([*schema.labels, *map(str, flattened(schema.columns.get("text")))])
+        return re.search("entail|contradict|hypothesis", names, re.IGNORECASE) is not None
+
     @functools.cached_property
     def english(self) -> bool:
         """Only found out when it is asked for, as the identifier is slow to load."""
@@ -83,6 +93,7 @@ class ModelFacts:
     tokens: NDArray[np.int64]  # In each of the data's sample texts.
     max_length: int | None = None  # The longest sequence that it can read.
     sentence_encoder: SentenceEncoder | None = None
+    is_tagger: bool = False  # Whether it was trained to tag words.
     built_with: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # By an earlier run.
     tokens_are_estimated: bool = False  # Without a tokenizer.json, only transformers counts them.
 
@@ -111,7 +122,11 @@ class ModelFacts:
         facts = cls(name, model_type, tokens, tokens_are_estimated=tokenizer is None)
         if family.new and model_type != family.name:  # A new model borrows only its tokenizer.
             return dataclasses.replace(facts, model_type=family.name)
-        facts = dataclasses.replace(facts, max_length=_max_length(config, family_of(model_type)))
+        facts = dataclasses.replace(
+            facts,
+            max_length=_max_length(config, family_of(model_type)),
+            is_tagger=TAGGING_HEAD.architecture in str(config.get("architectures")),
+        )
         if record is None:
             return dataclasses.replace(facts, sentence_encoder=read_sentence_encoder(name, folder))
         pooling = trained_pooling(record.reading)

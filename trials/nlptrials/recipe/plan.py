@@ -158,6 +158,8 @@ def prepare(
     settled, corpus = divide(settled, dataset, recipe.folds, earlier)
     if named and not start.is_new(named) and recipe.settings.prefix is not None:
         named.set_prefix(recipe.settings.prefix)
+    if named and recipe.settings.reads_apart:
+        named.read_pairs_apart()
     plan = _plan(settled, _with_task_settings(corpus, recipe.settings), start, named, cache)
 
     notes = list(recipe.notes)

@@ -21,28 +21,29 @@ GENERAL_ENCODER = "intfloat/e5-small-v2"
 INTENT_ENCODER = "sentence-transformers/all-MiniLM-L12-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MULTILINGUAL_MODEL = "distilbert/distilbert-base-multilingual-cased"
-
-# Few labels: a sentence encoder and its probe.
-FEW_ROWS = 3000
-FEW_PER_LABEL = 100  # A larger file has few labels too, if its labels have fewer rows than this.
+TAGGER = "dslim/bert-base-NER"
 MANY_LABELS = 40
-# Scarce labels: no row can be spared for validation, and fine-tuning adds nothing to the probe
-# unless there are very many labels.
-SCARCE_ROWS = 200
+
+# A scarce file has no row to spare for validation.
+SCARCE_ROWS = 1000
 SCARCE_PER_LABEL = 25
-VERY_MANY_LABELS = 100
-EPOCHS_AFTER_PROBE = 4
-EPOCHS_WITH_FOLDS = 2
-RATE_AFTER_PROBE = 1e-4
 PROBE_FOLDS = 5
 TRAINED_FOLDS = 3  # Where each fold is a training, and not just a probe.
-
-# A plain fine-tuning.
 SMALL_FILE_ROWS = 2000
 SMALL_BATCH = 16
-ENOUGH_STEPS = 200  # A new head learns little in fewer.
+LONGEST = 512  # In tokens. Beyond it, attention's memory outgrows a default batch.
+BENCHMARK_LENGTH = 128  # Published scores are at this length.
+
+# Fine-tuning from a probe.
+RATE_AFTER_PROBE = 1e-4
+MOST_EPOCHS_AFTER_PROBE = 4
+LARGE_FILE_EPOCHS = 2
+EXTRA_TOKENS = 25_000
+USUAL_TOKENS = 30  # In a row of a benchmark, whose texts are not sampled.
+
+# Fine-tuning from a new head.
+ENOUGH_STEPS = 200  # It learns little in fewer.
 MOST_EPOCHS = 10
-LENGTHS = (128, 256, 512)
 
 DISTILLATION_DEFAULTS = {"loss": "mse", "temperature": 2.0, "alpha": 0.0, "augment": 0.0}
 CONSTANTS = Hyperparameters()  # The defaults that depend on nothing.
@@ -56,12 +57,16 @@ STEP_KEYS = (
 CHOSEN_KEYS = (
     *("model_name_or_path", "pooling", "prefix", "probe", "names_as_rows", "class_weights"),
     *("max_seq_length", "truncation", "global_batch_size", "learning_rate", "epochs", "calibrate"),
+    *("pairs", "validation_interval"),
 )
-MODEL_DECIDING_KEYS = {"model_type", "trial", "head", "backend", "probe", "pooling", "epochs"}
+MODEL_DECIDING_KEYS = {
+    *("model_type", "trial", "head", "backend"),
+    *("probe", "pooling", "epochs", "pairs"),
+}
 DECIDING_KEYS = {
     *FAMILY_KEYS,
     *MODEL_DECIDING_KEYS,
-    *("lora_rank", "augment", "global_batch_size", "num_training_steps"),
+    *("lora_rank", "augment", "global_batch_size", "num_training_steps", "patience"),
 }
 
 FOLDS_NEED_RUN = (
@@ -86,22 +91,62 @@ def choose_model(
     if family is None and _wants_encoder(given, data):
         if not data.english:
             return MULTILINGUAL_ENCODER, "Not all in English: a multilingual sentence encoder."
+        if data.task.schema.pairs:
+            return INTENT_ENCODER, "Pairs: a sentence encoder that tells how alike two texts are."
         if len(data.task.schema.labels) >= MANY_LABELS:
             return INTENT_ENCODER, "Many labels: a sentence encoder that tells close topics apart."
         return GENERAL_ENCODER, "In English: a sentence encoder of both topic and tone."
     if family is not None and family != default_family():
         return family.default_model, "The family's base model."
-    if data.english:
-        return default_family().default_model, "The text is English."
-    return MULTILINGUAL_MODEL, "The text is not all English."
+    if not data.english:
+        return MULTILINGUAL_MODEL, "The text is not all English."
+    if family is None and data.task.labels_words and _may_probe(given):
+        return TAGGER, "English words: a cased model that has learnt to find names."
+    return default_family().default_model, "The text is English."
+
+
+def _may_probe(given: Hyperparameters) -> bool:
+    if given.plugged_head or given.tokenizer_name or given.backend == "lazy":
+        return False
+    return given.probe is not False
 
 
 def _wants_encoder(given: Hyperparameters, data: DataFacts) -> bool:
-    if given.plugged_head or given.tokenizer_name or given.backend == "lazy":
+    if not (data.task.labels_whole_texts and _may_probe(given)) or given.pooling == "first":
         return False
+    if not data.task.schema.pairs:
+        return True
+    return _asks_for_probe(given) or _reads_apart(given, data)
+
+
+def _asks_for_probe(given: Hyperparameters) -> bool:
+    return bool(given.probe) or given.epochs == 0
+
+
+def _reads_apart(given: Hyperparameters, data: DataFacts) -> bool:
+    """Whether a sentence encoder should embed each text of a pair by itself."""
+    if given.pairs:
+        return given.reads_apart
     if given.probe is False or given.pooling == "first":
         return False
-    return bool(given.probe) or given.epochs == 0 or _has_few_labels(data)
+    if _asks_for_probe(given):
+        return True
+    # Reading them together takes about a thousand rows to learn.
+    return data.rows < SCARCE_ROWS and not (data.is_entailment or data.is_benchmark)
+
+
+def tries_both_readings(experiment: Experiment, data: DataFacts) -> bool:
+    """Whether only held-out rows can tell if a file's pairs are best read apart or together."""
+    given = experiment.hyperparameters
+    if experiment.searcher.name != "single" or experiment.space:
+        return False
+    if given.pairs or given.pooling or given.model_name_or_path or given.model_type:
+        return False
+    if given.teacher or given.plugged_trial or not _may_probe(given):
+        return False
+    if not (data.task.schema.pairs and data.task.labels_whole_texts):
+        return False
+    return not (data.is_entailment or data.is_benchmark or _reads_apart(given, data))
 
 
 def resolve(
@@ -164,52 +209,56 @@ def _rows_per_label(data: DataFacts) -> float:
     return data.rows / max(len(data.task.schema.labels), 2)
 
 
-def _suits_encoder(data: DataFacts) -> bool:
-    """A sentence encoder was not trained to read two texts together, or to tag tokens."""
-    return data.task.labels_whole_texts and not data.task.schema.pairs
-
-
-def _has_few_labels(data: DataFacts) -> bool:
-    return _suits_encoder(data) and (data.rows < FEW_ROWS or _rows_per_label(data) < FEW_PER_LABEL)
-
-
-def _has_scarce_labels(data: DataFacts) -> bool:
+def _is_scarce(data: DataFacts) -> bool:
     return data.rows < SCARCE_ROWS or _rows_per_label(data) < SCARCE_PER_LABEL
 
 
-def _size_in_words(data: DataFacts) -> str:
-    if data.task.schema.labels:
-        return f"{_rows_per_label(data):,.0f} rows a label"
-    return f"{data.rows:,} rows"
+def _suits_probe(asked: Hyperparameters, model: ModelFacts, data: DataFacts) -> bool:
+    """Whether the frozen model already tells such rows apart."""
+    if data.task.labels_words:
+        return model.is_tagger or str(model.name).endswith(MULTILINGUAL_MODEL)
+    if not (model.sentence_encoder and data.task.labels_whole_texts) or asked.pooling == "first":
+        return False
+    return not data.task.schema.pairs or _reads_apart(asked, data)
 
 
 def _choose_probe(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
     """Whether there is a probe, and what the head reads."""
-    asked, encoder = draft.asked, model.sentence_encoder
+    asked, encoder, task = draft.asked, model.sentence_encoder, data.task
     obstacle = _why_nothing_pools(asked, model)
     if obstacle:
         # So that one YAML serves a teacher and its student.
-        left_out = [key for key in ("pooling", "probe", "names_as_rows") if _is_on(asked, key)]
+        keys = ("pooling", "probe", "names_as_rows", "pairs")
+        left_out = [key for key in keys if _is_on(asked, key)]
         if left_out:
             draft.notes.append(f"{obstacle}, so these are left out: {', '.join(left_out)}.")
         draft.values |= {"pooling": "first", "probe": False, "names_as_rows": False}
+        draft.values["pairs"] = "together"
         return
-    if encoder and _has_few_labels(data) and asked.pooling != "first":
-        draft.choose("probe", True, f"With {_size_in_words(data)}, the head is fitted first.")
+    if _suits_probe(asked, model, data):
+        draft.choose("probe", True, "The head is fitted first, on the frozen model.")
     draft.choose("probe", asked.epochs == 0)
     has_probe = draft.values["probe"]
-    if encoder and (has_probe or _suits_encoder(data)):
+
+    if not (task.schema.pairs and task.labels_whole_texts):
+        draft.values["pairs"] = "together"
+    elif has_probe and _reads_apart(asked, data):
+        draft.choose("pairs", "apart", "Compares the two texts' embeddings. Or `together`.")
+    draft.choose("pairs", "together")
+    needs_pooling = (has_probe and not task.labels_words) or draft.values["pairs"] == "apart"
+    if encoder and (needs_pooling or (task.labels_whole_texts and not task.schema.pairs)):
         draft.choose("pooling", encoder.pooling, "The model's own.")
-    draft.choose("pooling", "mean" if has_probe else "first")
-    if has_probe and draft.values["pooling"] == "first":
+    draft.choose("pooling", "mean" if needs_pooling else "first")
+    if needs_pooling and draft.values["pooling"] == "first":
+        key, off = ("probe", "false") if has_probe else ("pairs", "together")
         raise UserError(
-            "hyperparameters.probe fits a head on pooled tokens. Set pooling: mean, or "
-            "probe: false."
+            f"hyperparameters.{key} fits a head on pooled tokens. Set pooling: mean, or "
+            f"{key}: {off}."
         )
 
 
 def _is_on(settings: Hyperparameters, key: str) -> bool:
-    return getattr(settings, key) not in (None, False, "first")
+    return getattr(settings, key) not in (None, False, "first", "together")
 
 
 def _why_nothing_pools(asked: Hyperparameters, model: ModelFacts) -> str | None:
@@ -230,12 +279,10 @@ def _choose_reading(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
     if encoder and encoder.prompt:
         draft.choose("prefix", encoder.prompt, "The model's own prompt.")
     if encoder and encoder.max_length:
-        length, reason = encoder.max_length, "The model's own. "
-    elif data.is_benchmark:  # Published scores are at this length.
-        length, reason = LENGTHS[0], ""
+        texts = 2 if draft.values["pairs"] == "apart" else 1
+        length, reason = texts * encoder.max_length, "The model's own. "
     else:
-        enough = [length for length in LENGTHS if (model.tokens <= length).mean() >= 0.99]
-        length, reason = min(enough, default=LENGTHS[-1]), ""
+        length, reason = BENCHMARK_LENGTH if data.is_benchmark else LONGEST, ""
     length = min(length, model.max_length or length)
     if data.is_benchmark:
         draft.choose("max_seq_length", length, "Longer texts are cut; `check` says how many.")
@@ -252,8 +299,8 @@ def _choose_reading(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
 def _choose_probe_rows(draft: _Draft, data: DataFacts) -> None:
     """Whether the labels' names are rows too, and whether rare labels weigh more."""
     schema, has_probe = data.task.schema, draft.values["probe"]
-    can_be_rows = bool(schema.labels) and not schema.pairs
-    if has_probe and can_be_rows and _has_scarce_labels(data) and _are_words(schema.labels):
+    can_be_rows = bool(schema.labels) and data.task.labels_whole_texts and not schema.pairs
+    if has_probe and can_be_rows and _are_words(schema.labels):
         draft.choose("names_as_rows", True, "Each label's name is one more row of it.")
     draft.choose("names_as_rows", False)
     if draft.values["names_as_rows"] and not has_probe:
@@ -284,48 +331,58 @@ def _has_length(experiment: Experiment, draft: _Draft) -> bool:
 def _choose_training(
     draft: _Draft, experiment: Experiment, model: ModelFacts, data: DataFacts
 ) -> None:
-    """The batch, the learning rate and the epochs."""
+    """The batch, the learning rate, the epochs, and which steps may be kept."""
     asked, has_probe = draft.asked, draft.values["probe"]
     if asked.epochs == 0 and not has_probe:
         raise UserError("hyperparameters.epochs is 0, and there is no probe to train. Raise it.")
-    if has_probe and model.sentence_encoder and _has_few_labels(data):
-        batch, rate = SMALL_BATCH, RATE_AFTER_PROBE
-        epochs = _epochs_after_probe(data)
-        if epochs == 0 and _needs_steps(experiment, asked):
-            epochs = EPOCHS_AFTER_PROBE
-    else:
-        rate = CONSTANTS.learning_rate
-        has_more_text = asked.teacher and (asked.augment or experiment.data.unlabeled)
-        is_small = data.train_rows < SMALL_FILE_ROWS and not has_more_text
-        batch = SMALL_BATCH if is_small else CONSTANTS.global_batch_size
-        rows_in_a_step = draft.values.get("global_batch_size", batch)
-        enough = math.ceil(ENOUGH_STEPS * rows_in_a_step / data.train_rows)
-        epochs = model.family.least_epochs
-        if not has_more_text:
-            epochs = max(epochs, min(enough, MOST_EPOCHS))
-        if has_probe and not _needs_steps(experiment, asked):
-            epochs = 0
+    has_more_text = asked.teacher and (asked.augment or experiment.data.unlabeled)
+    is_small = data.train_rows < SMALL_FILE_ROWS and not has_more_text
+    batch = SMALL_BATCH if is_small else CONSTANTS.global_batch_size
     draft.choose("global_batch_size", batch)
+
+    rate = CONSTANTS.learning_rate
+    epochs: float = model.family.least_epochs
+    if has_probe and _suits_probe(asked, model, data):
+        rate = RATE_AFTER_PROBE if model.sentence_encoder else rate
+        epochs = _epochs_after_probe(model, data)
+        if epochs == 0 and _needs_steps(experiment, asked):
+            epochs = MOST_EPOCHS_AFTER_PROBE
+    elif has_probe and not _needs_steps(experiment, asked):
+        epochs = 0
+    elif not has_more_text:
+        enough = math.ceil(ENOUGH_STEPS * draft.values["global_batch_size"] / data.train_rows)
+        epochs = max(epochs, min(enough, MOST_EPOCHS))
     draft.choose("learning_rate", rate)
-    if _has_length(experiment, draft):
-        return
-    if epochs == 0:
-        draft.choose("epochs", 0, "Only the head is fitted. Raise it to fine-tune too.")
-    elif has_probe:
-        draft.choose("epochs", epochs, "The best of them is kept, or the probe. 0 fits only that.")
-    else:
-        draft.choose("epochs", epochs, "The best of them is kept.")
-    if draft.values["epochs"] == 0:
-        chosen = {"global_batch_size": batch, "learning_rate": rate}
-        _warn_of_idle_settings(draft, CONSTANTS.model_dump() | chosen)
+
+    if not _has_length(experiment, draft):
+        if epochs == 0:
+            draft.choose("epochs", 0, "Only the head is fitted. Raise it to fine-tune too.")
+        elif has_probe:
+            draft.choose("epochs", epochs, "The probe is kept if it is better. 0 fits only that.")
+        else:
+            draft.choose("epochs", epochs)
+        # A longer training than the recipe's may overfit, and then an earlier step is needed.
+        is_ours = draft.values["epochs"] == epochs > 0
+        if is_ours and is_small and not (asked.patience or data.is_benchmark):
+            draft.choose("validation_interval", "end", "Too few rows to choose among the epochs.")
+        if draft.values["epochs"] == 0:
+            chosen = {"global_batch_size": batch, "learning_rate": rate}
+            _warn_of_idle_settings(draft, CONSTANTS.model_dump() | chosen)
+    draft.choose("validation_interval", "epoch")
 
 
-def _epochs_after_probe(data: DataFacts) -> int:
-    if not _has_scarce_labels(data):
-        return EPOCHS_AFTER_PROBE
-    if len(data.task.schema.labels) >= VERY_MANY_LABELS:
-        return EPOCHS_WITH_FOLDS
-    return 0
+def _epochs_after_probe(model: ModelFacts, data: DataFacts) -> float:
+    """The tokens that it trains on grow with the rows, with no jump.
+
+    A large file gets two epochs, and a smaller one a part of that. Every file gets the extra
+    tokens, which are most of a small one's training. A few long texts get the probe alone.
+    """
+    if data.task.schema.pairs:
+        return 0
+    lengths = model.tokens.clip(max=LONGEST)
+    tokens = data.rows * (float(lengths.mean()) if len(lengths) else USUAL_TOKENS)
+    epochs = LARGE_FILE_EPOCHS * min(data.rows / SMALL_FILE_ROWS, 1) + EXTRA_TOKENS / tokens
+    return 0 if epochs < 1 else round(min(epochs, MOST_EPOCHS_AFTER_PROBE), 1)
 
 
 def _needs_steps(experiment: Experiment, asked: Hyperparameters) -> bool:
@@ -361,7 +418,7 @@ def _choose_folds(
         return 0
     if settings.teacher:  # It has seen the training rows, so folds would have few to score.
         return 0
-    needs_every_row = settings.probe and _has_scarce_labels(data)
+    needs_every_row = settings.probe and _is_scarce(data)
     if keys.folds == "auto" or (needs_every_row and keys.train is not None):
         return TRAINED_FOLDS if fine_tunes else PROBE_FOLDS
     return 0

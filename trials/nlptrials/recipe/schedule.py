@@ -80,15 +80,17 @@ def make_schedule(experiment: Experiment, rows: int, warnings: list[str]) -> Sch
         warmup = min(math.ceil(round(settings.warmup_ratio * length, 6)), max(length - 1, 0))
     steps = stop or length
     rungs = [in_steps({searcher.time_metric or "batches": time}) for time in searcher.rungs()]
-    validate = settings.validation_interval or in_steps(harness.min_validation_period)
+    interval = settings.validation_interval
+    validate = interval if isinstance(interval, int) else in_steps(harness.min_validation_period)
     checkpoint = settings.checkpoint_interval or in_steps(harness.min_checkpoint_period)
+    validate = validate or (max(steps, 1) if interval == "end" else per_epoch)
     also = frozenset([steps, *rungs, *settings.validation_steps])
     return Schedule(
         steps=steps,
         steps_per_epoch=per_epoch,
         schedule_steps=length,
         warmup_steps=warmup,
-        validations=Steps(validate or per_epoch, also),
+        validations=Steps(validate, also),
         checkpoints=Steps(checkpoint or max(validate, per_epoch)),
         settings=settings,
     )

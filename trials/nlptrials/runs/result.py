@@ -50,6 +50,7 @@ class Result:
     test_metrics: dict[str, float] | None = None
     intervals: dict[str, list[float]] | None = None  # These two are of the headline split.
     confidence: dict[str, Any] | None = None
+    beats_baselines: bool | None = None
     error: str | None = None
 
     @property

@@ -21,11 +21,15 @@ FORMERLY_DEFAULTED = (
         for key in (
             *("model_name_or_path", "pooling", "prefix", "probe", "names_as_rows"),
             *("class_weights", "max_seq_length", "truncation", "global_batch_size"),
-            *("learning_rate", "epochs", "calibrate"),
+            *("learning_rate", "epochs", "calibrate", "pairs", "validation_interval"),
         )
     ),
 )
-FORMERLY_OFF = ("probe", "names_as_rows", "class_weights", "calibrate")
+FORMERLY_IMPLIED: Document = {
+    **dict.fromkeys(("probe", "names_as_rows", "class_weights", "calibrate"), False),
+    "pairs": "together",
+    "validation_interval": "epoch",
+}
 FORMER_VALIDATION = 0.15
 # Shifted spans and the like are not read as they were, so such a run cannot go on.
 MISREAD = (
@@ -74,7 +78,7 @@ def _guesses_in(schema: Mapping[str, Any]) -> Document:
 
 
 def upgrade_settings(stored: Mapping[str, Any]) -> Document:
-    settings: Document = dict.fromkeys(FORMERLY_OFF, False) | dict(stored)
+    settings = FORMERLY_IMPLIED | dict(stored)
     model = settings.get("model_name_or_path")
     if isinstance(model, Mapping):  # It is searched, and each trial has a record of its own.
         return settings

@@ -100,7 +100,7 @@ def train_part(job: Job, trial: Trial) -> dict[str, str]:
         plan = final_plan(whole, trial.stop_step, _pooled_decision(job, trial))
     else:
         plan = fold_plan(whole, trial.fold, trial.stop_step)
-        if whole.settings.probe:
+        if whole.settings.probe and whole.task.labels_whole_texts:
             # All the rows are embedded in one call. An embedding's last bits depend on its batch,
             # and would otherwise depend on which fold came first.
             train, device = whole.corpus.train, choose_device(job.device)

@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from nlptrials.config.experiment import FAMILY_KEYS, Experiment
+from nlptrials.config.document import override
+from nlptrials.config.experiment import FAMILY_KEYS, Experiment, parse_experiment
 from nlptrials.data.corpus import Dataset, read_dataset
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.recipe.checks import load_plugins
+from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.plan import Plan, prepare
-from nlptrials.recipe.resolve import CHOSEN_KEYS, DECIDING_KEYS
+from nlptrials.recipe.resolve import CHOSEN_KEYS, DECIDING_KEYS, tries_both_readings
 from nlptrials.runs.identity import Identity, defaulted_keys
 
 
@@ -47,6 +49,8 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     """Stops at the first sound point, unless `whole` is set or the others bear on the folds."""
     load_plugins(experiment)
     dataset = read_dataset(experiment.data, Cache.open(experiment.data.cache))
+    if not one_model and tries_both_readings(experiment, DataFacts.of(dataset, experiment)):
+        experiment = _with_both_readings(experiment)
     refused: list[UserError] = []
     trials = _sound_trials(experiment, dataset, one_model, refused)
     values, plan = next(trials)
@@ -67,6 +71,14 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     return Checked(
         divided, values, plan, 0 if alone else folds, defaulted_keys(experiment), refused
     )
+
+
+def _with_both_readings(experiment: Experiment) -> Experiment:
+    """A grid of two trials, each with its own recipe."""
+    choices = {"type": "categorical", "vals": ["together", "apart"]}
+    changes = {"hyperparameters.pairs": choices, "searcher.name": "grid"}
+    grid = parse_experiment(override(experiment.to_document(), changes))
+    return dataclasses.replace(grid, objects=experiment.objects)
 
 
 def _sound_trials(

@@ -120,6 +120,10 @@ class Task(plugins.Plugin, abc.ABC):
         return self.head.token_layer is None
 
     @property
+    def labels_words(self) -> bool:
+        return bool(plugins.find("task", self.reads).reader.labels_words)
+
+    @property
     def takes_several_labels(self) -> bool:
         return bool(plugins.find("task", self.reads).reader.several_labels)
 

@@ -13,7 +13,7 @@ from nlptrials.files import write_text
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_predictions
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import confidence_lines, interval_text, seen_rows_line
+from nlptrials.runs.scores_text import confidence_lines, interval_text, seen_rows_line, verdict_line
 from nlptrials.tasks import task_for
 
 
@@ -37,6 +37,7 @@ def write_report(out: Path) -> None:
         labels=(result.schema or {}).get("labels", ()),
         search=result.search,
         seeds=result.seeds,
+        verdict=verdict_line(result),
         warnings=warnings,
         scores=_scores(result),
         distillation=result.distillation,

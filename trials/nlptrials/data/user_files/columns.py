@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import re
+import shlex
 import statistics
 from collections.abc import Iterator
 from typing import Any
@@ -158,11 +159,7 @@ def guess_texts(table: Table, taken: list[int], pairs: bool | None) -> Texts:
     real = {c.name for c in columns if c.name == "text" or c.length * 4 >= longest}
     if body := next((name for name in names.TEXT if name in named and name in real), None):
         headings = [named[name] for name in names.HEADINGS if name in named]
-        joins = (
-            body in names.BODIES
-            and headings
-            and headings[0] in {c.at for c in columns if not c.repeats}
-        )
+        joins = headings and headings[0] in {c.at for c in columns if not c.repeats}
         return [[headings[0], named[body]] if joins else [named[body]]]
     worded = prose or [column for column in columns if column.length and not column.repeats]
     worded = worded or [column for column in columns if column.length] or columns
@@ -174,6 +171,41 @@ def guess_texts(table: Table, taken: list[int], pairs: bool | None) -> Texts:
             f"{_choices(table, 'text', close)} Write [a, b] for pairs, or [[a, b]] to join two."
         )
     return [close]
+
+
+def describe_texts(table: Table, texts: Texts, taken: list[int]) -> list[str]:
+    """What a guess did with each column that holds text, and how to ask for another reading."""
+    used = [at for part in texts for at in part]
+    named = [key_of(table, [at]) for at in used]
+    if len(used) > 1:
+        return [two_readings(named, is_pair=len(texts) == 2)]
+    notes = [f"the text is column {named[0]!r} (data.text)"]
+    for column in profiles(table, [*taken, *used, *spilled_columns(table)]):
+        if column.is_prose and not column.repeats:
+            both = [key_of(table, [at]) for at in sorted([column.at, *used])]
+            notes.append(
+                f"column {key_of(table, [column.at])!r} holds text too, and is left out. To read "
+                f"both as one text, give init {_flags(both)} --join, or for a pair --pair "
+                "(data.text)"
+            )
+    return notes
+
+
+def two_readings(named: list[Column], is_pair: bool) -> str:
+    one, other = map(repr, named)
+    if is_pair:
+        return (
+            f"columns {one} and {other} are a pair, whose label is about how the two relate. To "
+            f"read them as one text, give init {_flags(named)} --join (data.text)"
+        )
+    return (
+        f"columns {one} and {other} are joined into one text. To read them as a pair, give init "
+        f"{_flags(named)} --pair (data.text)"
+    )
+
+
+def _flags(named: list[Column]) -> str:
+    return " ".join(f"--text {shlex.quote(str(name))}" for name in named)
 
 
 def guess_label(table: Table, taken: list[int]) -> list[int]:

@@ -79,13 +79,14 @@ def _read(
     label = [columns.find(table, column, "label") for column in columns.flattened(keys.label)]
     if keys.text is None:
         texts = columns.guess_texts(table, taken + label, pairs)
-        notes.append(f"the text is column {columns.key_of(table, texts)!r} (data.text)")
     else:
         texts = columns.find_texts(table, keys.text)
     in_texts = [at for part in texts for at in part]
     if not label:
         label = columns.guess_label(table, taken + in_texts)
         notes.append(f"the label is column {columns.key_of(table, label)!r} (data.label)")
+    if keys.text is None:
+        notes[:0] = columns.describe_texts(table, texts, taken + label)
     if set(label) & set(in_texts) or len(set(label)) < len(label):
         raise UserError(
             f"{table.source}: data.text and data.label name a column twice. Name each one once."

@@ -12,7 +12,9 @@ PAIRS = (
     ("question", "context"),
 )
 HEADINGS = ("subject", "title", "headline")
-BODIES = ("body", "message", "content", "description")
+OF_HEADINGS = frozenset(  # In a column that the user names. Only the first three are guessed.
+    {*HEADINGS, "summary", "betreff", "titel", "objet", "sujet", "titre", "asunto", "titulo"}
+)
 
 LABEL = ("label", "labels", "goldlabel", "target", "class", "y")
 CATEGORY = ("category", "categories", "sentiment", "intent", "topic", "topics", "tags", "tag")

@@ -11,8 +11,9 @@ from nlptrials.data.unlabeled import load_unlabeled
 from nlptrials.data.user_files.loading import open_train
 from nlptrials.io.cache import Cache
 from nlptrials.models.devices import choose_device
+from nlptrials.probe.model import Probe
 from nlptrials.project.audit.out_of_fold import OutOfFold, check_enough
-from nlptrials.project.audit.probe import AuditProbe, probe_plan
+from nlptrials.project.audit.probe import probe_plan
 from nlptrials.project.audit.rows import AuditRows
 from nlptrials.project.audit.suspects import confusions, suspects
 from nlptrials.project.audit.to_label import to_label
@@ -33,7 +34,7 @@ def audit(experiment: Experiment, rows: AuditRows, device: str, count: int) -> d
         console.say(*notes)
     plan = probe_plan(experiment, rows)
     train, chosen = plan.corpus.train, choose_device(device)
-    probe = AuditProbe(plan.source, plan.task, plan.settings, train, plan.cache, chosen)
+    probe = Probe(plan.source, plan.task, plan.settings, train, plan.cache, chosen)
     judged = OutOfFold(probe, rows, plan.metric, data.split_seed)
     curve, more_labels = judged.learning_curve()
     suspected, too_rare = suspects(judged, rows)

@@ -3,21 +3,16 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
-
 from nlptrials import console
 from nlptrials.config.experiment import Experiment, Harness
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.searcher import Searcher
 from nlptrials.data.corpus import Dataset
-from nlptrials.data.examples import Examples
 from nlptrials.io.cache import Cache
-from nlptrials.probe.model import Probe
 from nlptrials.project.audit.rows import AuditRows
 from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.plan import Plan, prepare
 from nlptrials.recipe.start import Start
-from nlptrials.tasks.base import Array
 
 # The settings that a probe reads: with any encoder, and with the experiment's own.
 OF_ANY_PROBE = {"plugins", "truncation", "max_windows", "names_as_rows", "class_weights"}
@@ -25,16 +20,6 @@ OF_THE_ENCODER = {
     *("model_name_or_path", "tokenizer_name", "prefix", "pooling"),
     *("max_seq_length", "remove_padding"),
 }
-
-
-class AuditProbe(Probe):
-    def embed(self, examples: Examples) -> Array:
-        """A sentence encoder reads one text, so a pair is the distance between its two."""
-        if len(examples.texts) == 1:
-            return super().embed(examples)
-        first, second = (self.embed(Examples((column,))) for column in examples.texts)
-        distances: Array = np.abs(first - second)
-        return distances
 
 
 def probe_plan(experiment: Experiment, rows: AuditRows) -> Plan:

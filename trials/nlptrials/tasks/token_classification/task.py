@@ -91,11 +91,12 @@ class TokenClassification(Task):
     def _numbers(self) -> dict[str, int]:
         return {tag: number for number, tag in enumerate(self.schema.labels)}
 
-    def _tags(self, gold: Tagged, places: Ints) -> Ints:
+    def tags_at(self, gold: Tagged, places: Ints) -> Ints:
+        """The number of each word's tag, or -1. `places` are the words' starts and ends."""
         return tag_numbers(gold.spans, places, self._numbers, self.is_plain)
 
     def _tag_counts(self, targets: Array) -> Ints:
-        tags = np.concatenate([self._tags(gold, gold.words) for gold in _sample(targets)])
+        tags = np.concatenate([self.tags_at(gold, gold.words) for gold in _sample(targets)])
         return np.bincount(tags[tags >= 0], minlength=self.outputs)
 
     def fitted(self, targets: Array, tokenizer: Tokenizer) -> Self:
@@ -112,7 +113,7 @@ class TokenClassification(Task):
         """[sequences, longest]: each token's tag, or -1."""
         tags = np.full(len(batch.ids), -1)
         for gold, (tokens, places) in zip(targets, _tokens_of_words(batch), strict=True):
-            tags[tokens] = self._tags(gold, places)
+            tags[tokens] = self.tags_at(gold, places)
         return batch.padded(tags, -1)
 
     def losses(self, logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -209,7 +210,7 @@ class TokenClassification(Task):
         """Each word's commonest tag in training. A new word gets the commonest of all."""
         seen = collections.defaultdict[str, collections.Counter[int]](collections.Counter)
         for gold in train.gold:
-            for (start, end), tag in zip(gold.words, self._tags(gold, gold.words), strict=True):
+            for (start, end), tag in zip(gold.words, self.tags_at(gold, gold.words), strict=True):
                 seen[gold.text[start:end]][tag] += 1
         usual, rows = self.constant_logits(train.gold).argmax(), []
         for gold in np.concatenate([each.gold for each in scored]):

@@ -1,4 +1,4 @@
-"""The peers of few_labels.py: `python few_labels_peers.py JOB` prints a test accuracy as JSON.
+"""A usual script, and SetFit: `python peers.py JOB` prints a test accuracy as JSON.
 
 It needs no nlptrials, so SetFit can have an environment of its own.
 """
@@ -40,9 +40,7 @@ def setfit(job: Job, texts: list[str], labels: list[str], asked: list[str]) -> A
     from setfit import SetFitModel, Trainer, TrainingArguments  # type: ignore[import-not-found]
 
     model = SetFitModel.from_pretrained(job["model_name_or_path"])
-    arguments = TrainingArguments(
-        num_iterations=job["iterations"], save_strategy="no", report_to="none"
-    )
+    arguments = TrainingArguments(num_iterations=20, save_strategy="no", report_to="none")
     rows = Dataset.from_dict({"text": texts, "label": labels})
     Trainer(model=model, args=arguments, train_dataset=rows).train()
     return model.predict(asked, as_numpy=True)

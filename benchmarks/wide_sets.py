@@ -1,0 +1,102 @@
+"""The data sets of wide.py, read from their authors' files."""
+
+import csv
+import gzip
+import itertools
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+Rows = list[list[str]]  # Each is one or two texts, then the label.
+Reader = Callable[[Path, str], Rows]  # From the data's folder, and "train" or "test".
+
+
+def _table(path: Path) -> Rows:
+    opener = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", encoding="utf-8", newline="") as file:
+        if path.suffix == ".tsv":
+            return list(csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+        return list(csv.reader(file))
+
+
+def banking77(data: Path, split: str) -> Rows:
+    return _table(data / "banking77" / f"{split}.csv")[1:]
+
+
+def clinc150(data: Path, split: str) -> Rows:
+    rows: Rows = json.loads((data / "clinc150/data_full.json").read_bytes())[split]
+    return rows
+
+
+def suite(name: str) -> Reader:
+    return lambda data, split: _table(data / "suite" / name / f"{split}.csv.gz")[1:]
+
+
+def goemotions(data: Path, split: str) -> Rows:
+    names = (data / "goemotions/labels.txt").read_text().split()
+    rows = _table(data / "goemotions" / f"{split}.tsv")
+    return [[text, ";".join(names[int(n)] for n in labels.split(","))] for text, labels, _ in rows]
+
+
+def emotions(data: Path, split: str) -> Rows:
+    """The rows of GoEmotions whose only label is one of Ekman's six."""
+    six = {"anger", "disgust", "fear", "joy", "sadness", "surprise"}
+    return [row for row in goemotions(data, split) if row[1] in six]
+
+
+def sst5_stars(data: Path, split: str) -> Rows:
+    """SST-5 as a regression."""
+    stars = ["very negative", "negative", "neutral", "positive", "very positive"]
+    rows = suite("sst5")(data, split)
+    return [[text, f"{stars.index(label) / 4:.2f}"] for text, label in rows]
+
+
+def glue(task: str, *columns: int) -> Reader:
+    """GLUE's test labels are hidden, so its dev rows are the test rows."""
+
+    def read(data: Path, split: str) -> Rows:
+        rows = _table(data / "glue" / task / f"{'dev' if split == 'test' else split}.tsv")[1:]
+        return [[row[at] for at in columns] for row in rows]
+
+    return read
+
+
+def qqp(data: Path, split: str) -> Rows:
+    """Rows 8,001 to 10,000 of the train file are the test rows, as its dev file may be a sample."""
+    rows = glue("QQP", 3, 4, 5)(data, "train")
+    return rows[:8000] if split == "train" else rows[8000:10_000]
+
+
+def _sentences(path: Path, word: int, tag: int) -> Rows:
+    """Each sentence's words, and then its tags, joined by spaces."""
+    lines = [line.strip().split("\t") for line in path.read_text(encoding="utf-8").split("\n")]
+    groups = itertools.groupby(lines, key=lambda cells: len(cells) > 1)
+    sentences = [list(cells) for are_words, cells in groups if are_words]
+    return [[" ".join(cells[at] for cells in each) for at in (word, tag)] for each in sentences]
+
+
+def wnut17(data: Path, split: str) -> Rows:
+    name = {"train": "wnut17train.conll", "test": "emerging.test.annotated"}[split]
+    return _sentences(data / "wnut17" / name, 0, 1)
+
+
+def atis_pos(data: Path, split: str) -> Rows:
+    return _sentences(data / "ud_english_atis" / f"en_atis-ud-{split}.conllu", 1, 3)
+
+
+SETS: dict[str, Reader] = {
+    "banking77": banking77,
+    "clinc150": clinc150,
+    **{name: suite(name) for name in ("hwu64", "sst5", "subj", "trec", "bbc")},
+    **{name: suite(name) for name in ("tnews_zh", "tweet_sentiment_es")},
+    "sst2": glue("SST-2", 0, 1),
+    "emotions": emotions,
+    "goemotions": goemotions,
+    "sst5_stars": sst5_stars,
+    "qqp": qqp,
+    "stsb": glue("STS-B", 7, 8, 9),
+    "mrpc": glue("MRPC", 3, 4, 0),
+    "rte": glue("RTE", 1, 2, 3),
+    "wnut17": wnut17,
+    "atis_pos": atis_pos,
+}
