@@ -20,18 +20,23 @@ from wide_sets import banking77
 
 TARGET = 0.95
 FRESH_ROWS = 2000
+PROBE = {"epochs": 0}
 
 
 def one_draw(data: Path, old: int, more: int, draw: int, folder: Path) -> dict[str, Any]:
     rows = banking77(data, "train")
     random.Random(draw).shuffle(rows)
-    first = {"data": {"train": write_rows(folder / "april.csv", rows[:old])}}
+    first = {
+        "data": {"train": write_rows(folder / "april.csv", rows[:old])},
+        "hyperparameters": PROBE,
+    }
     nlptrials.run(first, out=folder / "april")
     again = {
         "data": {"train": write_rows(folder / "may.csv", rows[: old + more])},
         "hyperparameters": {
             "model_name_or_path": str(folder / "april"),
             "target_precision": TARGET,
+            **PROBE,
         },
     }
     result = nlptrials.run(again, out=folder / "may")

@@ -25,6 +25,7 @@ HUB = {
     "google/bert_uncased_L-2_H-128_A-2": ("bert",),
     "FacebookAI/roberta-base": ("roberta",),
     "intfloat/e5-small-v2": ("bert",),
+    "sentence-transformers/all-MiniLM-L12-v2": ("bert",),
     "sentence-transformers/all-MiniLM-L6-v2": ("bert",),
 }
 # Other tests cover what these need: a cluster, a package index, a port, or more processes.

@@ -1,5 +1,6 @@
 """The TF-IDF baseline is as strong with calibration as without it."""
 
+import json
 import random
 
 import pytest
@@ -7,8 +8,10 @@ import pytest
 from nlptrials.analysis.baselines import score_baselines
 from nlptrials.config.experiment import load_experiment
 from nlptrials.recipe.plan import prepare
-from support.tiny import write_csv
-from support.training import changed
+from nlptrials.runs.result import Result
+from nlptrials.runs.scores_text import verdict_line
+from support.tiny import sample_rows, write_csv
+from support.training import changed, write_config
 
 
 def noisy_rows(count):
@@ -36,3 +39,37 @@ def test_calibration_lowers_its_loss_and_changes_none_of_its_answers(config, tmp
     for split in ("metrics", "test_metrics"):
         for metric in ("accuracy", "f1_micro", "f1_macro"):
             assert calibrated[split][metric] == plain[split][metric]
+
+
+def test_a_model_of_random_labels_says_first_that_it_is_of_no_use(cli, config, tmp_path):
+    chance = random.Random(0)
+    rows = [row | {"label": chance.choice("ab")} for row in sample_rows()[:80]]
+    noise = changed(config, {"train": write_csv(tmp_path / "noise.csv", rows)})
+    printed = cli(
+        "run", write_config(tmp_path / "noise.yaml", noise), "--out", tmp_path / "run"
+    ).out
+    verdict = printed.splitlines()[0]
+    assert verdict.startswith("This model does not beat the majority baseline")
+    assert verdict in (tmp_path / "run/model/README.md").read_text()
+    assert verdict in (tmp_path / "run/report.html").read_text().partition("<h2>")[0]
+    assert json.loads((tmp_path / "run/result.json").read_text())["beats_baselines"] is False
+
+
+@pytest.mark.parametrize(
+    ("interval", "tfidf", "verdict"),
+    [
+        ([0.6, 0.8], 0.65, None),
+        ([0.45, 0.9], 0.65, "the majority baseline by more than noise: its validation accuracy"),
+        ([0.6, 0.8], 0.75, "the TF-IDF baseline: its validation accuracy is 0.7000, against 0.75"),
+    ],
+)
+def test_a_lucky_lead_over_a_constant_answer_does_not_count(interval, tfidf, verdict):
+    scores = {"majority": 0.5, "tfidf": tfidf, "probe": 0.7}
+    result = Result(
+        metric="accuracy",
+        metrics={"accuracy": 0.7},
+        intervals={"accuracy": interval},
+        schema={"labels": ["a", "b"]},
+        baselines={name: {"metrics": {"accuracy": score}} for name, score in scores.items()},
+    )
+    assert verdict in verdict_line(result) if verdict else verdict_line(result) is None

@@ -210,3 +210,46 @@ def test_check_describes_a_benchmark(cli, tmp_path, tiny):
     found = cli("check", experiment(tmp_path, tiny, task="mrpc"), "--json").json
     assert found["rows"] == {"train": 3668, "validation": 408}
     assert sorted(found["labels"].values()) == [1323, 2753]
+
+
+def two_texts(folder, first, second):
+    rows = sample_rows()[:30]
+    lines = [[f"about {row['text'][:30]}", row["text"], row["label"]] for row in rows]
+    return save(folder, [[first, second, "label"], *lines])
+
+
+@pytest.mark.parametrize(
+    ("first", "flags", "text", "said"),
+    [
+        ("Subject", [], [["Subject", "b"]], "--text Subject --text b --pair"),
+        ("Subject", ["--pair"], ["Subject", "b"], ""),
+        ("a", [], ["a", "b"], "--text a --text b --join"),
+        ("a", ["--join"], [["a", "b"]], ""),
+    ],
+)
+def test_two_text_columns_are_joined_if_one_is_a_subject(cli, tmp_path, first, flags, text, said):
+    file, model = (
+        two_texts(tmp_path, first, "b"),
+        f"hyperparameters.model_name_or_path={DISTILBERT}",
+    )
+    done = cli("init", file, model, "--text", first, "--text", "b", *flags, "--json")
+    assert done.json["data"]["text"] == text and said in done.err
+    assert cli("init", file, "--text", first, "--pair").code == 2
+
+
+@pytest.mark.parametrize(
+    ("columns", "text", "said"),
+    [
+        (["title", "text"], [["title", "text"]], "joined into one text. To read them as a pair"),
+        (["text1", "text2"], ["text1", "text2"], "are a pair"),
+        (
+            ["my notes", "text"],
+            "text",
+            "is left out. To read both as one text, give init --text 'my",
+        ),
+    ],
+)
+def test_a_guess_says_what_became_of_each_column_of_text(cli, tmp_path, columns, text, said):
+    model = f"hyperparameters.model_name_or_path={DISTILBERT}"
+    done = cli("init", two_texts(tmp_path, *columns), model, "--json")
+    assert done.json["data"]["text"] == text and said in done.err

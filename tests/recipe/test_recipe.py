@@ -1,5 +1,6 @@
 """What `run` chooses for a file, and what `init` writes of it."""
 
+import itertools
 import json
 import os
 import re
@@ -15,12 +16,14 @@ from nlptrials.recipe.language import is_english
 from nlptrials.recipe.plan import prepare
 from nlptrials.runs.folder import RunFolder
 from support.saved import save
+from support.tagged import made_sentences, write_conll
 from support.tiny import SAMPLE, as_sentence_encoder, sample_rows, write_csv
 from support.training import LSTM, changed, write_config
 
 E5, INTENTS = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L12-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased"
+TAGGER = "dslim/bert-base-NER"
 MULTILINGUAL_DISTILBERT = "distilbert/distilbert-base-multilingual-cased"
 
 
@@ -32,6 +35,7 @@ def offline(tiny, tmp_path, monkeypatch):
         as_sentence_encoder(tiny("bert"), name)
     for name in (DISTILBERT, MULTILINGUAL_DISTILBERT):
         shutil.copytree(tiny("distilbert"), name)
+    shutil.copytree(tiny("bert", ("O", "B-PER", "I-PER"), tags=True), TAGGER)
 
 
 @pytest.fixture
@@ -60,26 +64,89 @@ def folds_of(plan):
 
 
 @pytest.mark.parametrize(
-    ("counts", "model", "probe", "epochs", "folds"),
+    ("counts", "model", "folds", "validated"),
     [
-        (topics(3, 10), E5, True, 0, 5),
-        (topics(6, 64), E5, True, 4, 0),
-        (topics(77, 10), INTENTS, True, 0, 5),
-        (topics(77, 60), INTENTS, True, 4, 0),
-        (topics(150, 10), INTENTS, True, 2, 3),
-        (topics(2, 2000), DISTILBERT, False, 3, 0),
+        (topics(3, 10), E5, 3, "end"),
+        (topics(6, 64), E5, 3, "end"),
+        (topics(2, 600), E5, 0, "end"),
+        (topics(77, 10), INTENTS, 3, "end"),
+        (topics(150, 10), INTENTS, 3, "end"),
+        (topics(77, 60), INTENTS, 0, "epoch"),
+        (topics(2, 2000), E5, 0, "epoch"),
     ],
 )
-def test_a_bare_file_gets_the_manuals_table(bare, counts, model, probe, epochs, folds):
+def test_a_bare_file_gets_the_manuals_table(bare, counts, model, folds, validated):
     plan = planned(bare(counts))
-    found = (plan.source.name, plan.settings.probe, plan.settings.epochs, folds_of(plan))
-    assert found == (model, probe, epochs, folds) and plan.settings.calibrate
+    found = (plan.source.name, folds_of(plan), plan.settings.validation_interval)
+    assert found == (model, folds, validated)
+    assert plan.settings.probe and plan.settings.calibrate and 2 <= plan.settings.epochs <= 4
 
 
-def test_pairs_and_another_language_get_their_own_models(bare, tmp_path):
-    pairs = [[f"the first {n}", f"and the second {n}", n % 2] for n in range(40)]
-    file = save(tmp_path, [["sentence1", "sentence2", "label"], *pairs], "pairs.csv")
-    assert planned({"data": {"train": str(file)}}).source.name == DISTILBERT
+def test_more_rows_never_mean_less_training_nor_a_jump(bare):
+    sizes = [50, 100, 200, 400, 800, 1600, 3200]
+    passes = [2 * n * planned(bare(topics(2, n))).settings.epochs for n in sizes]
+    assert all(one < other <= 2.2 * one for one, other in itertools.pairwise(passes))
+
+
+def test_a_few_long_texts_get_the_probe_alone(bare):
+    plan = planned(bare(topics(2, 50), text="where is my order " * 100))
+    assert (plan.schedule.steps, folds_of(plan)) == (0, 5)
+
+
+def test_a_few_dozen_rows_choose_only_between_the_probe_and_the_last_step(bare):
+    few = bare(topics(3, 20))
+    result = nlptrials.run(few, {"data.validation": 0.3}, out="run")
+    assert [point["step"] for point in result["history"]] == [0, 12]
+    for setting in ({"epochs": 20}, {"patience": 2}):
+        assert planned(few, **setting).schedule.validations.interval == 4
+
+
+def pairs_file(folder, rows, labels=("0", "1")):
+    """The label says whether the two texts are the same."""
+    texts = [row["text"][:40] for row in sample_rows()]
+    lines = []
+    for n in range(rows):
+        first, other = texts[n % 480], texts[(7 * n + 1 + n // 480) % 480]
+        lines.append([f"{first} {n // 480}", f"{first if n % 2 else other}", labels[n % 2]])
+    return {"data": {"train": str(save(folder, [["text1", "text2", "label"], *lines], "two.csv"))}}
+
+
+def test_a_few_pairs_are_read_apart_unless_they_are_entailment(offline, tmp_path):
+    few = pairs_file(tmp_path, 40)
+    plan = planned(few)
+    assert (plan.source.name, plan.settings.pairs, plan.schedule.steps) == (INTENTS, "apart", 0)
+    for settings in ({"pairs": "together"}, {"probe": False}, {"model_name_or_path": DISTILBERT}):
+        plan = planned(few, **settings)
+        assert (plan.source.name[-7:], plan.settings.pairs) == ("uncased", "together")
+    plan = planned(pairs_file(tmp_path, 40, ("entailment", "neutral")))
+    assert (plan.source.name, plan.settings.pairs) == (DISTILBERT, "together")
+
+
+def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
+    class Stop(nlptrials.Callback):
+        def on_step(self, run, step, metrics):
+            raise KeyboardInterrupt
+
+    many = changed(pairs_file(tmp_path, 1000), epochs=0.1)
+    with pytest.raises(KeyboardInterrupt):
+        nlptrials.run(many, out="run", callbacks=[Stop()])
+    result = nlptrials.run(many, out="run")
+    scores = {t["hyperparameters"]["pairs"]: t["metrics"]["accuracy"] for t in result["trials"]}
+    assert scores["apart"] > 0.8 > scores["together"]
+    assert result["hyperparameters"]["pairs"] == "apart"
+    assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "1"
+    assert "tries `apart` too" in cli("init", many["data"]["train"], "data.test=null").out
+    assert "trials" not in nlptrials.run(changed(many, pairs="apart", epochs=0), out="one")
+
+
+def test_entities_start_from_the_probe_of_a_tagger(offline, tmp_path):
+    few = {"data": {"train": write_conll(tmp_path / "few.conll", made_sentences(30))}}
+    plan = planned(few)
+    assert (plan.source.name, plan.settings.probe, folds_of(plan)) == (TAGGER, True, 3)
+    assert not planned(few, model_name_or_path=DISTILBERT).settings.probe
+
+
+def test_another_language_gets_its_own_model(bare):
     german = bare(topics(3, 10), text="Die Suppe ist nicht gut")
     assert planned(german).source.name == MULTILINGUAL
     assert planned(german, probe=False).source.name == MULTILINGUAL_DISTILBERT
@@ -102,12 +169,8 @@ def test_english_is_told_from_other_languages(texts, english):
     assert is_english(texts) == english
 
 
-def test_long_texts_get_a_longer_limit_and_keep_both_ends(bare):
-    for words, length, truncation in (
-        (5, 128, "head"),
-        (200, 256, "head"),
-        (600, 512, "head_tail"),
-    ):
+def test_short_texts_leave_room_for_longer_ones_and_long_ones_keep_both_ends(bare):
+    for words, length, truncation in ((5, 512, "head"), (600, 512, "head_tail")):
         plan = planned(bare(topics(2, 10), text="my " * words), model_name_or_path=DISTILBERT)
         assert (plan.encoder.max_length, plan.encoder.truncation) == (length, truncation)
 
@@ -128,7 +191,7 @@ def test_rare_labels_are_weighted_unless_that_is_turned_off(bare):
 
 
 def test_only_a_length_or_a_part_that_needs_steps_fine_tunes_a_probe(bare):
-    few = bare(topics(3, 10))
+    few = changed(bare(topics(3, 10)), model_name_or_path=DISTILBERT, probe=True)
     for setting in ({"epochs": 1}, {"num_training_steps": 3}, {"lora_rank": 2}):
         assert planned(few, **setting).schedule.steps > 0
     idle = planned(few, weight_decay=0.1, schedule="linear")
@@ -146,13 +209,14 @@ def test_each_model_of_a_grid_gets_its_own_recipe_and_all_get_the_same_rows(bare
     search = grid(bare(topics(3, 10)), model_name_or_path=[E5, INTENTS, DISTILBERT])
     result = nlptrials.run(search, out="grid")
     found = [(t["hyperparameters"].get("prefix"), t["steps"] > 0) for t in result["trials"]]
-    assert found == [("query: ", False), (None, False), (None, True)]
+    assert found == [("query: ", True), (None, True), (None, True)]
     assert {trial["status"] for trial in result["trials"]} == {"completed"}
     assert "folds" not in result  # DistilBERT would have none by itself.
 
 
 def test_a_grid_of_probes_fits_each_with_its_folds_in_one_go(bare):
-    result = nlptrials.run(grid(bare(topics(3, 10)), model_name_or_path=[E5, INTENTS]), out="grid")
+    probes = changed(bare(topics(3, 10)), epochs=0)
+    result = nlptrials.run(grid(probes, model_name_or_path=[E5, INTENTS]), out="grid")
     assert len(result["folds"]) == 5 and nlptrials.load("grid").predict("my order")
     assert nlptrials.run("grid/best.yaml", out="again")["metrics"] == result["metrics"]
 
@@ -194,7 +258,7 @@ def test_a_search_of_the_batch_size_fine_tunes_the_probe(bare):
 
 def test_a_student_is_scored_on_the_rows_that_its_teacher_held_out(bare):
     few = bare(topics(3, 10))
-    nlptrials.run(few, {"hyperparameters.model_name_or_path": E5}, out="folded")
+    nlptrials.run(changed(few, model_name_or_path=E5, epochs=0), out="folded")
     with pytest.raises(nlptrials.UserError, match=r"train the teacher with data\.folds=false"):
         planned(few, teacher="folded", **LSTM)
     nlptrials.run(few, {"hyperparameters.model_name_or_path": E5, "data.folds": False}, out="big")
@@ -242,7 +306,7 @@ def test_naming_another_model_in_inits_experiment_is_as_naming_it_to_init(cli, b
 
 def test_the_yaml_says_why(cli, offline):
     printed = cli("init", SAMPLE).out
-    assert "# In English" in printed and "# With 102 rows a label" in printed
+    assert "# In English" in printed and "# The probe is kept if it is better" in printed
 
 
 def test_init_works_before_the_model_can_be_had(cli, offline, publish):
@@ -270,14 +334,21 @@ def test_what_init_writes_runs_unedited(cli, offline, kind):
     write_csv("few.csv", [{"text": row["text"], "label": label(row)} for row in rows] + lone)
     assert cli("init", "few.csv", "--out", "few.yaml").code == 0
     result = cli("run", "few.yaml", "--out", "run", "--json").json
-    assert (result["steps"], result["hyperparameters"]["probe"]) == (0, True)
-    assert result["rows"]["train"] + result["rows"]["test"] == len(rows + lone) or kind == "tiny"
-    assert result["test_metrics"].keys() == result["metrics"].keys()
+    assert result["steps"] and result["baselines"]["probe"]["metrics"]
+    assert len(result["folds"]) == 3 and result["rows"] == {"train": len(rows + lone)}
+
+
+def test_only_a_file_without_folds_holds_out_a_test_share(cli, bare):
+    def share(counts, *overrides):
+        return cli("init", bare(counts)["data"]["train"], *overrides, "--json").json["data"]["test"]
+
+    assert share(topics(3, 10)) is None and share(topics(3, 10), "data.test=0.2") == 0.2
+    assert share(topics(2, 700)) == share(topics(3, 10), "data.folds=false") == 0.15
 
 
 def test_an_earlier_runs_recipe_goes_on_with_a_new_label(offline):
     write_csv("old.csv", [row for row in sample_rows()[:60] if row["label"] != "billing"])
-    nlptrials.run({"data": {"train": "old.csv"}}, out="old")
+    nlptrials.run(changed({"data": {"train": "old.csv"}}, epochs=0), out="old")
     new = {"data": {"train": write_csv("new.csv", sample_rows()[:60])}}
     result = nlptrials.run(changed(new, model_name_or_path="old"), out="new")
     assert result["hyperparameters"]["probe"] and len(result["schema"]["labels"]) == 4

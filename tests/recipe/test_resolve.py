@@ -29,6 +29,7 @@ SETTINGS = {
     "model_name_or_path": MODELS[1:],
     "probe": [True, False, "auto"],
     "pooling": ["first", "mean"],
+    "pairs": ["together", "apart"],
     "epochs": [0, 1],
     "num_training_steps": [5],
     "global_batch_size": [4, 64],
@@ -70,6 +71,9 @@ def folder(tiny, tmp_path_factory):
     write("large.csv", 450, lambda n: ["spam", "ham"][n % 2])
     write("long.csv", 40, lambda n: n + 0.5, "Die Suppe ist nicht gut. " * 30)
     write("several.csv", 40, lambda n: ["spam;ham", "ham", "spam"][n % 3])
+    shutil.copytree(tiny("bert", ("O", "B-PER", "I-PER"), tags=True), root / rules.TAGGER)
+    pairs = [{"text": f"my order {n}", "pair": "is late", "label": n % 2} for n in range(40)]
+    write_csv(root / "pairs.csv", pairs)
     write_conll(root / "tags.conll", made_sentences(30))
     return root
 
@@ -82,13 +86,14 @@ FILES = [
     "long.csv",
     "several.csv",
     "tags.conll",
+    "pairs.csv",
 ]
 
 
 @pytest.fixture
 def experiment(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    for limit in ("FEW_ROWS", "SMALL_FILE_ROWS"):  # So that a large file is quick to read.
+    for limit in ("SCARCE_ROWS", "SMALL_FILE_ROWS"):  # So that a large file is quick to read.
         monkeypatch.setattr(rules, limit, 300)
     monkeypatch.setattr(DataFacts, "english", property(lambda self: "order" in self.texts[0][0]))
 

@@ -56,8 +56,11 @@ def _tokenizer(family):
     return kind(vocab={token: index for index, token in enumerate(tokens)})
 
 
-def build(folder, family, labels=None, answers=False, **settings):
-    """With `labels` or `answers`, the checkpoint has a head. `settings` go to its config."""
+def build(folder, family, labels=None, answers=False, tags=False, **settings):
+    """With `labels` or `answers`, the checkpoint has a head, and with `tags` a tagger's.
+
+    `settings` go to its config.
+    """
     import torch
     import transformers
 
@@ -82,6 +85,7 @@ def build(folder, family, labels=None, answers=False, **settings):
     torch.manual_seed(0)
     kind = transformers.AutoModelForSequenceClassification if labels else transformers.AutoModel
     kind = transformers.AutoModelForQuestionAnswering if answers else kind
+    kind = transformers.AutoModelForTokenClassification if tags else kind
     kind.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

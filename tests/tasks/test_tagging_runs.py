@@ -258,3 +258,25 @@ def test_wnut17_scores_its_test_set_once(cli, tiny, benchmarks, tmp_path):
 def test_what_cannot_tag_is_refused_by_name(tagging, tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
         fit(tagging, tmp_path, **settings)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlnet"])
+def test_a_probe_tags_words_with_the_frozen_model(tiny, tagging, tmp_path, family):
+    probe = {"probe": True, "epochs": 0, "max_seq_length": 32, "model_name_or_path": tiny(family)}
+    result = nlptrials.run(changed(tagging, {"validation": None}, **probe), out=tmp_path)
+    assert (result["steps"], len(result["folds"])) == (0, 5) and result["metrics"]["f1"] > 0.7
+    before, after = (
+        transformers.AutoModel.from_pretrained(folder).get_input_embeddings().weight
+        for folder in (tiny(family), tmp_path / "model")
+    )
+    assert torch.equal(before, after)
+    found = entities(nlptrials.load(tmp_path).predict(TEXT)[0])
+    assert set(found) & set(FOUND)
+
+
+def test_a_taggers_fine_tuning_starts_from_its_probe(tagging, tmp_path, monkeypatch):
+    monkeypatch.setattr("nlptrials.probe.words.MOST_WORDS", 600)
+    alone = fit(tagging, tmp_path / "alone", probe=True, epochs=0)
+    tuned = fit(tagging, tmp_path / "tuned", probe=True, epochs=1)
+    assert tuned["history"][0] == {"step": 0, "metrics": alone["metrics"]}
+    assert alone["metrics"]["f1"] > 0.5

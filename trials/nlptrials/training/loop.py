@@ -197,7 +197,8 @@ class Loop:
 
     def _checkpoint_is_due(self) -> bool:
         step = self.history.steps
-        if self.history.ended_by or step == self.history.best_step:
+        is_best = step == self.history.best_step and self.trial.plan.picks_step
+        if self.history.ended_by or is_best:
             return True
         overdue = time.monotonic() - self._checkpointed > SECONDS_BETWEEN_CHECKPOINTS
         return step in self.schedule.checkpoints or bool(self.ranks.broadcast(overdue))

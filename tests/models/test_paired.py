@@ -1,0 +1,93 @@
+"""A pair whose two texts are embedded apart."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import nlptrials
+from nlptrials import UserError
+from support.tiny import sample_rows, write_csv
+from support.training import changed, fit
+
+TEXTS = [row["text"] for row in sample_rows()[:60]]
+PAIRS = [(TEXTS[0], TEXTS[1]), ("no", TEXTS[2] * 2), (TEXTS[3], ""), (TEXTS[4], TEXTS[4])]
+APART = {"pairs": "apart", "probe": True, "epochs": 0, "max_seq_length": 512}
+
+
+@pytest.fixture
+def pairs(config, tmp_path):
+    rows = [
+        {"text": text, "pair": text if n % 2 else TEXTS[n - 1], "label": n % 2}
+        for n, text in enumerate(TEXTS)
+    ]
+    data = {"train": write_csv(tmp_path / "pairs.csv", rows), "text": ["text", "pair"]}
+    return changed(config, data, **APART)
+
+
+def logits_of(model, rows=PAIRS):
+    found = nlptrials.load(model, trust=True).predict(rows, logits=True)
+    return np.array([row["logits"] for row in found])
+
+
+@pytest.mark.parametrize(("family", "prefix"), [("bert", "my "), ("roberta", ""), ("mpnet", "")])
+def test_the_head_reads_the_cosine_of_two_embeddings(pairs, tiny, tmp_path, family, prefix):
+    result = fit(pairs, tmp_path / "run", model_name_or_path=tiny(family), prefix=prefix)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny(family))
+    encoder = transformers.AutoModel.from_pretrained(tiny(family))
+
+    def unit(text):
+        mean = encoder(**tokenizer(prefix + text, return_tensors="pt"))[0][0].mean(0)
+        return torch.nn.functional.normalize(mean - mean.mean(), dim=0)
+
+    with torch.no_grad():
+        terms = torch.stack([unit(one) * unit(other) for one, other in PAIRS])
+        features = torch.cat([terms.sum(1, keepdim=True), terms * 0.2 * 32**0.5], 1)
+        expected = nlptrials.load(tmp_path / "run").model.output_layer(features)
+    np.testing.assert_allclose(logits_of(tmp_path / "run"), expected, atol=1e-3)
+    assert result["metrics"]["accuracy"] > 0.7
+
+
+@pytest.mark.parametrize(
+    "options", [["onnx"], ["onnx", "--remove-padding"], ["torchscript"], ["pt2"]], ids=" ".join
+)
+def test_an_export_gives_the_same_logits(pairs, tiny, cli, tmp_path, options):
+    fit(pairs, tmp_path / "run", model_name_or_path=tiny("roberta"))
+    done = cli("export", tmp_path / "run", "--out", tmp_path / "out", "--format", *options)
+    assert done.code == 0, done.err
+    np.testing.assert_allclose(logits_of(tmp_path / "out"), logits_of(tmp_path / "run"), atol=1e-3)
+
+
+def test_an_exports_readme_reads_the_texts_apart_too(pairs, cli, tmp_path, monkeypatch):
+    fit(pairs, tmp_path / "run")
+    cli("export", tmp_path / "run", "--out", tmp_path / "out", "--format", "onnx")
+    monkeypatch.chdir(tmp_path / "out")
+    names = {}
+    exec(
+        re.findall(r"```python\n(.*)```", (tmp_path / "out/README.md").read_text(), re.S)[0], names
+    )
+    (found,) = names["run"](names["tokenizer"].encode_batch(PAIRS))
+    np.testing.assert_allclose(found, logits_of(tmp_path / "run"), atol=1e-3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"lora_rank": 2}], ids=["whole", "adapters"])
+def test_it_fine_tunes_and_opens_with_its_validation_logits(pairs, tmp_path, settings):
+    windows = {"max_seq_length": 32, "truncation": "windows"}
+    fit(pairs, tmp_path / "run", probe=False, epochs=1, **windows | settings)
+    lines = list(map(json.loads, (tmp_path / "run/predictions.jsonl").read_text().splitlines()))
+    found = logits_of(tmp_path / "run", [(line["text"], line["pair"]) for line in lines])
+    np.testing.assert_allclose(found, [line["logits"] for line in lines], atol=1e-4)
+    assert np.abs(found).max() > 1e-3
+
+
+def test_it_trains_further_only_apart_or_on_single_texts(pairs, config, tmp_path):
+    fit(pairs, tmp_path / "one")
+    again = changed(pairs, {"include_seen": True}, model_name_or_path=str(tmp_path / "one"))
+    assert fit(again, tmp_path / "two", pairs=None)["hyperparameters"]["pairs"] == "apart"
+    with pytest.raises(UserError, match="was trained with pairs: apart"):
+        fit(again, tmp_path / "three", pairs="together")
+    fit(config, tmp_path / "single", model_name_or_path=str(tmp_path / "one"), epochs=0)
+    assert nlptrials.load(tmp_path / "single").predict("my card")[0]["label"]
