@@ -40,8 +40,9 @@ def test_no_epochs_means_the_probe_alone(classifier):
 
 
 def test_a_learning_rate_fine_tunes_what_would_be_a_probe_alone(classifier):
-    assert classifier.fit(TEXTS, CODES).result_["steps"] == 0
-    assert classifier.set_params(learning_rate=1e-4).fit(TEXTS, CODES).result_["steps"] > 0
+    pairs = list(zip(TEXTS, TEXTS[::-1], strict=True))
+    assert classifier.fit(pairs, CODES).result_["steps"] == 0
+    assert classifier.set_params(learning_rate=1e-4).fit(pairs, CODES).result_["steps"] > 0
 
 
 def test_settings_may_hold_numpys_values_and_paths(classifier, encoder, tmp_path):

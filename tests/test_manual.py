@@ -44,7 +44,7 @@ SIGNS = {
 BEFORE = {
     "export": ["run experiments/demo.yaml --out runs/demo"],
     "few-labels": ["init reviews.csv --out reviews.yaml", "run reviews.yaml --out runs/reviews"],
-    "distillation": ["init reviews.csv --out reviews.yaml", "run reviews.yaml --out runs/reviews"],
+    "distillation": ["init reviews.csv --out reviews.yaml"],
 }
 
 

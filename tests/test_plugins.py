@@ -154,10 +154,8 @@ def test_a_task_has_its_own_loss_and_metric(cli, config, tmp_path):
     huber = [e * e / 2 if e < 0.1 else 0.1 * (e - 0.05) for e in errors]
     assert result["metrics"]["error"] == pytest.approx(sum(errors) / len(errors), abs=1e-5)
     assert result["metrics"]["loss"] == pytest.approx(sum(huber) / len(huber), abs=1e-5)
-    assert (
-        "error"
-        in cli("evaluate", tmp_path / "run", "--data", data["train"], "--json").json["metrics"]
-    )
+    scored = cli("evaluate", tmp_path / "run", "--data", data["train"], "--include-seen", "--json")
+    assert "error" in scored.json["metrics"]
 
 
 def test_a_benchmark_is_listed_trained_evaluated_and_bundled(cli, config, tmp_path):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -88,7 +89,7 @@ def test_the_test_split_is_the_headline_and_evaluate_repeats_it(cli, config, tmp
     output = cli(
         "run", path, "resources.slots_per_trial=99", "--out", tmp_path / "run", "--device", "cpu"
     )
-    assert output.out.split()[:2] == ["test", "validation"]
+    assert re.search(r"(?m)^ +test +validation ", output.out)
     assert "on cpu" in output.err
     assert "so the run uses 1" in output.err
     result = json.loads((tmp_path / "run/result.json").read_text())

@@ -15,7 +15,7 @@ from support.training import changed, fit
 
 TEXTS = [row["text"] for row in sample_rows()[:60]]
 PAIRS = [(TEXTS[0], TEXTS[1]), ("no", TEXTS[2] * 2), (TEXTS[3], ""), (TEXTS[4], TEXTS[4])]
-APART = {"pairs": "apart", "probe": True, "epochs": 0, "max_seq_length": 512}
+APART = {"pairs": "apart", "probe": True, "epochs": 0, "max_seq_length": 500}
 
 
 @pytest.fixture

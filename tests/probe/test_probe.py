@@ -96,7 +96,7 @@ def test_rows_are_embedded_once_and_again_for_another_prefix_or_pooling(config, 
 def test_audit_run_and_a_longer_file_share_their_embeddings(cli, tiny, tmp_path, embedded):
     model, rows = as_sentence_encoder(tiny("bert"), tmp_path / "encoder"), sample_rows()
     data = {"train": write_csv(tmp_path / "rows.csv", rows[:80]), "test": 0.2}
-    config = {"data": data, "hyperparameters": {"model_name_or_path": model}}
+    config = {"data": data, "hyperparameters": {"model_name_or_path": model, "epochs": 0}}
     assert cli("audit", write_config(tmp_path / "a.yaml", config)).code == 0
     assert sum(embedded) == 80 + 4  # The labels' names are rows too.
     assert len(nlptrials.run(config, out=tmp_path / "first")["folds"]) == 5

@@ -29,7 +29,10 @@ def embedding(text):
 @pytest.fixture
 def audit(cli, tiny, tmp_path, monkeypatch):
     def embed(self, examples):
-        return np.array([embedding(text) for (text,) in examples.tuples()], np.float32)
+        first, *second = (np.array(list(map(embedding, c.to_pylist()))) for c in examples.texts)
+        if second:  # A cosine, then its terms.
+            first = np.hstack([(first * second[0]).sum(1, keepdims=True), first * second[0] / 10])
+        return first.astype(np.float32)
 
     def run(rows, *arguments, **data):
         train = rows if isinstance(rows, str) else write_csv("rows.csv", rows)

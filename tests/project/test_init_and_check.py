@@ -50,9 +50,9 @@ def test_init_then_run_works_unedited_and_later_files_need_no_flags(
     save(tmp_path, cli("init", "my reviews.csv").out, "reviews.yaml")
     result = cli("run", "reviews.yaml", "--out", "run", "--json").json
     assert (result["schema"]["kind"], result["schema"]["labels"]) == (kind, CLASSES)
-    assert result["rows"] == {"train": 51, "test": 9}
-    assert "test_metrics" in result
-    assert cli("evaluate", "run", "--data", "my reviews.csv", "--json").json["rows"] == 9
+    assert result["rows"] == {"train": 60} and result["folds"]
+    again = cli("evaluate", "run", "--data", "my reviews.csv", "--include-seen", "--json")
+    assert again.json["rows"] == 60
     predictions = cli("predict", "run", "my reviews.csv", "--json").json
     assert [row["text"] for row in predictions] == [row["text"] for row in sample_rows()[:60]]
     assert answer in predictions[0]

@@ -199,7 +199,7 @@ def test_only_a_length_or_a_part_that_needs_steps_fine_tunes_a_probe(bare):
 
 
 def test_rows_too_few_for_folds_get_a_validation_share(bare):
-    few = bare({"spam": 2, "ham": 2})
+    few = changed(bare({"spam": 2, "ham": 2}), epochs=0)
     assert folds_of(planned(few)) == 0
     with pytest.raises(nlptrials.UserError, match=r"data\.folds is 5"):
         planned(few, {"folds": 5})

@@ -192,7 +192,7 @@ def test_compare_gives_back_each_runs_score(cli, run, tagging, tmp_path):
     first, second = cli("compare", tmp_path, run, "--json").json["runs"]
     strong = json.loads((run / "result.json").read_text())["metrics"]["f1"]
     assert (first["mean"], second["mean"], second["verdict"]) == (weak, strong, "better")
-    on_file = ("--data", tagging["data"]["train"], "--json")
+    on_file = ("--data", tagging["data"]["train"], "--include-seen", "--json")
     first, second = cli("compare", run, tmp_path, *on_file).json["runs"]
     assert first["mean"] == cli("evaluate", run, *on_file).json["metrics"]["f1"]
     assert second["worse_classes"][0]["verdict"] == "worse"

@@ -33,7 +33,7 @@ class Earlier:
 
     def refusal(self, left: int, usual: int, split: str) -> UserError:
         fixes = ["Add new rows."]
-        if split == "validation":
+        if split == "validation" and left:
             fixes = ["Add new rows, or score all that there are with data.folds=5."]
         if self.has_start:
             fixes.append(
@@ -41,7 +41,10 @@ class Earlier:
                 "hyperparameters.model_name_or_path."
             )
         if self.has_teacher:
-            fixes.append("Or train the teacher with data.folds=false, so that it holds rows out.")
+            fixes.append(
+                "Or train the teacher with data.folds=false, in a new --out, so that it holds "
+                "rows out."
+            )
         fixes.append("data.include_seen=true scores the seen rows too, which flatters the model.")
         return UserError(
             f"{self.named} has trained on {usual - left:,} of the {usual:,} {split} rows, which "
