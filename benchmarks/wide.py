@@ -171,7 +171,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2, help="Draws that run side by side.")
     parser.add_argument("--out", type=lambda path: Path(path).resolve(), default="runs/wide")
     parser.add_argument("--setfit-python", default=sys.executable, help="One that has setfit.")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if options.set and not options.dev:
         parser.error("Settings are chosen on rows of the train files. Add --dev.")
     if options.cases in ([], ["quick"]):
