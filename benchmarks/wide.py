@@ -98,6 +98,7 @@ class Draw:
             found["noise"] = (high - low) / 2
         if who != "release" and result.get("folds") and result["hyperparameters"]["probe"]:
             found["probe"] = baselines.get("probe", found[who])
+            # A tagger's baseline gives each word its commonest tag.
             found["tfidf"] = baselines.get("tfidf", baselines["majority"])
         return found
 
@@ -166,7 +167,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=1)
     parser.add_argument("--who", default="ours,probe,release", help="setfit is one more.")
     parser.add_argument("--dev", action="store_true", help="Score other rows of the train file.")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="For ours.")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--test-rows", type=int, help="Score a sample of this size.")
     parser.add_argument("--jobs", type=int, default=2, help="Draws that run side by side.")
     parser.add_argument("--out", type=lambda path: Path(path).resolve(), default="runs/wide")

@@ -50,7 +50,7 @@ def test_a_model_of_random_labels_says_first_that_it_is_of_no_use(cli, config, t
     ).out
     verdict = printed.splitlines()[0]
     assert verdict.startswith("This model does not beat the majority baseline")
-    assert verdict in (tmp_path / "run/model/README.md").read_text()
+    assert verdict in (tmp_path / "run/model/README.md").read_text().partition("## ")[0]
     assert verdict in (tmp_path / "run/report.html").read_text().partition("<h2>")[0]
     assert json.loads((tmp_path / "run/result.json").read_text())["beats_baselines"] is False
 

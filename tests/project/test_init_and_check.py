@@ -241,6 +241,7 @@ def test_two_text_columns_are_joined_if_one_is_a_subject(cli, tmp_path, first, f
     ("columns", "text", "said"),
     [
         (["title", "text"], [["title", "text"]], "joined into one text. To read them as a pair"),
+        (["title", "query"], "query", "'title' holds text too, and is left out"),
         (["text1", "text2"], ["text1", "text2"], "are a pair"),
         (
             ["my notes", "text"],

@@ -89,8 +89,9 @@ def test_more_rows_never_mean_less_training_nor_a_jump(bare):
 
 
 def test_a_few_long_texts_get_the_probe_alone(bare):
-    plan = planned(bare(topics(2, 50), text="where is my order " * 100))
-    assert (plan.schedule.steps, folds_of(plan)) == (0, 5)
+    plans = [planned(bare(topics(2, n), text="where is my order " * 40)) for n in (10, 400, 600)]
+    found = [(plan.schedule.steps > 0, folds_of(plan)) for plan in plans]
+    assert found == [(False, 5), (False, 5), (True, 0)]
 
 
 def test_a_few_dozen_rows_choose_only_between_the_probe_and_the_last_step(bare):
@@ -118,8 +119,10 @@ def test_a_few_pairs_are_read_apart_unless_they_are_entailment(offline, tmp_path
     for settings in ({"pairs": "together"}, {"probe": False}, {"model_name_or_path": DISTILBERT}):
         plan = planned(few, **settings)
         assert (plan.source.name[-7:], plan.settings.pairs) == ("uncased", "together")
-    plan = planned(pairs_file(tmp_path, 40, ("entailment", "neutral")))
+    entailment = pairs_file(tmp_path, 40, ("entailment", "neutral"))
+    plan = planned(entailment)
     assert (plan.source.name, plan.settings.pairs) == (DISTILBERT, "together")
+    assert planned(entailment, epochs=0).settings.pairs == "together"
 
 
 def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
@@ -136,6 +139,7 @@ def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
     assert result["hyperparameters"]["pairs"] == "apart"
     assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "1"
     assert "tries `apart` too" in cli("init", many["data"]["train"], "data.test=null").out
+    assert "a second apart" in cli("check", write_config("many.yaml", many)).err
     assert "trials" not in nlptrials.run(changed(many, pairs="apart", epochs=0), out="one")
 
 

@@ -11,7 +11,6 @@ from nlptrials.analysis.baselines import score_baselines
 from nlptrials.analysis.intervals import intervals
 from nlptrials.analysis.teacher import side_by_side
 from nlptrials.analysis.trust import confidence_figures, trust_warnings
-from nlptrials.config.searcher import beats
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.inference.predictor import open_predictor
 from nlptrials.models.devices import choose_device
@@ -21,7 +20,7 @@ from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_logits, write_predictions
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import add_to_card, unbeaten_baseline
+from nlptrials.runs.scores_text import add_to_card, verdict_line
 from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Task, joined_metrics
 from nlptrials.tasks.held_out import Scored
@@ -71,7 +70,7 @@ def add_extras(
         *trust_warnings(result.confidence, result.headline_split),
         *_fresh_start(plan, result),
     ]
-    return replace(result, warnings=warnings, beats_baselines=unbeaten_baseline(result) is None)
+    return replace(result, warnings=warnings, beats_baselines=verdict_line(result) is None)
 
 
 def _with_headline(
@@ -151,16 +150,8 @@ def _one_answer(predictions: Path, task: Task, result: Result) -> list[str]:
 
 
 def _unbeaten(result: Result) -> list[str]:
-    key, metric = "test_metrics" if result.test_metrics else "metrics", result.metric
-    ours = (result.test_metrics or result.metrics)[metric]
-    advice = "another learning_rate, more epochs or a larger model"
+    advice = "more rows, another learning_rate, more epochs or a larger model"
     if result.distillation:
         advice = "more text for the teacher to label (data.unlabeled), or a higher augment"
-    return [
-        f"The model does not beat the {result.baseline_title(name)}: {metric} is "
-        f"{ours:.4f} against {scores[key][metric]:.4f}. Try {advice}."
-        for name, scores in (result.baselines or {}).items()
-        if name != "probe"  # It competed for best model on the validation rows.
-        and metric in scores[key]
-        and not beats(metric, ours, scores[key][metric])
-    ]
+    verdict = verdict_line(result)
+    return [f"{verdict} Try {advice}."] if verdict else []

@@ -73,6 +73,7 @@ def _text_key(texts: list[int | str], join: bool | None) -> Any:
     if len(texts) == 1:
         return texts[0]
     if join is None and len(texts) == 2:
-        join = any(fold_name(str(name)) in names.OF_HEADINGS for name in texts)
+        folded = {fold_name(str(name)) for name in texts}
+        join = bool(folded & names.OF_HEADINGS) and folded.isdisjoint(names.QUESTION)
         console.say(two_readings(texts, is_pair=not join))
     return texts if join is False else [texts]

@@ -39,6 +39,7 @@ RATE_AFTER_PROBE = 1e-4
 MOST_EPOCHS_AFTER_PROBE = 4
 LARGE_FILE_EPOCHS = 2
 EXTRA_TOKENS = 25_000
+LONG_TEXT = 100  # In tokens.
 USUAL_TOKENS = 30  # In a row of a benchmark, whose texts are not sampled.
 
 # Fine-tuning from a new head.
@@ -127,12 +128,10 @@ def _reads_apart(given: Hyperparameters, data: DataFacts) -> bool:
     """Whether a sentence encoder should embed each text of a pair by itself."""
     if given.pairs:
         return given.reads_apart
-    if given.probe is False or given.pooling == "first":
+    if given.probe is False or given.pooling == "first" or data.is_entailment:
         return False
-    if _asks_for_probe(given):
-        return True
     # Reading them together takes about a thousand rows to learn.
-    return data.rows < SCARCE_ROWS and not (data.is_entailment or data.is_benchmark)
+    return _asks_for_probe(given) or (data.rows < SCARCE_ROWS and not data.is_benchmark)
 
 
 def tries_both_readings(experiment: Experiment, data: DataFacts) -> bool:
@@ -372,17 +371,14 @@ def _choose_training(
 
 
 def _epochs_after_probe(model: ModelFacts, data: DataFacts) -> float:
-    """The tokens that it trains on grow with the rows, with no jump.
-
-    A large file gets two epochs, and a smaller one a part of that. Every file gets the extra
-    tokens, which are most of a small one's training. A few long texts get the probe alone.
-    """
-    if data.task.schema.pairs:
+    """Two epochs for a large file, and a part of that for a smaller one, plus the extra tokens."""
+    length = float(model.tokens.clip(max=LONGEST).mean()) if len(model.tokens) else USUAL_TOKENS
+    # The folds of a few long texts would take an hour, and the probe has much to go by.
+    if data.task.schema.pairs or (length > LONG_TEXT and data.rows < SCARCE_ROWS):
         return 0
-    lengths = model.tokens.clip(max=LONGEST)
-    tokens = data.rows * (float(lengths.mean()) if len(lengths) else USUAL_TOKENS)
-    epochs = LARGE_FILE_EPOCHS * min(data.rows / SMALL_FILE_ROWS, 1) + EXTRA_TOKENS / tokens
-    return 0 if epochs < 1 else round(min(epochs, MOST_EPOCHS_AFTER_PROBE), 1)
+    epochs = LARGE_FILE_EPOCHS * min(data.rows / SMALL_FILE_ROWS, 1)
+    epochs += EXTRA_TOKENS / (data.rows * length)
+    return round(min(epochs, MOST_EPOCHS_AFTER_PROBE), 1)
 
 
 def _needs_steps(experiment: Experiment, asked: Hyperparameters) -> bool:

@@ -17,34 +17,26 @@ def interval_text(ends: Sequence[float] | None) -> str | None:
     return " to ".join(f"{x:.4f}" if abs(x) < 1e4 else f"{x:.4g}" for x in ends) if ends else None
 
 
-def unbeaten_baseline(result: Result) -> str | None:
-    """The first that the model does not beat. It has to beat a constant answer beyond noise."""
+def verdict_line(result: Result) -> str | None:
+    """The headline of a model that is of no use. It has to beat a constant answer beyond noise."""
     key, metric = "test_metrics" if result.test_metrics else "metrics", result.metric
-    ours = (result.test_metrics or result.metrics).get(metric)
+    ours = getattr(result, key).get(metric)
     for name, scores in (result.baselines or {}).items():
         theirs = scores.get(key, {}).get(metric)
         if name == "probe" or ours is None or theirs is None:  # A probe may be the model.
             continue
-        needed = [ours]
         if name == "majority":
-            needed += (result.intervals or {}).get(metric, [])
-        if not all(beats(metric, score, theirs) for score in needed):
-            return name
+            ends = (result.intervals or {}).get(metric, [])
+            is_better = all(beats(metric, score, theirs) for score in [ours, *ends])
+        else:
+            is_better = beats(metric, ours, theirs) or ours == theirs == 1  # Both are perfect.
+        if not is_better:
+            noise = " by more than noise" if beats(metric, ours, theirs) else ""
+            return (
+                f"This model does not beat the {result.baseline_title(name)}{noise}: its "
+                f"{result.headline_split} {metric} is {ours:.4f}, against {theirs:.4f}."
+            )
     return None
-
-
-def verdict_line(result: Result) -> str | None:
-    """The headline of a model that is of no use."""
-    name = unbeaten_baseline(result)
-    if name is None:
-        return None
-    key, metric = "test_metrics" if result.test_metrics else "metrics", result.metric
-    ours, theirs = getattr(result, key)[metric], (result.baselines or {})[name][key][metric]
-    noise = " by more than noise" if beats(metric, ours, theirs) else ""
-    return (
-        f"This model does not beat the {result.baseline_title(name)}{noise}: its "
-        f"{result.headline_split} {metric} is {ours:.4f}, against {theirs:.4f}."
-    )
 
 
 def seen_rows_line(counts: Mapping[str, int], has_folds: bool) -> str:
@@ -112,8 +104,6 @@ def add_to_card(model: Path, result: Result) -> None:
     card, parts = model / "README.md", []
     if not card.is_file() or result.intervals is None:
         return
-    if verdict := verdict_line(result):
-        parts.append(_block(verdict))
     if result.folds:
         parts += [
             f"This model trained on all the rows. {len(result.folds)} like it each scored rows it "
@@ -133,6 +123,9 @@ def add_to_card(model: Path, result: Result) -> None:
     parts += confidence_lines(result.confidence, result.headline_split)
     parts += seen_lines(result)
     before = card.read_text(encoding="utf-8").partition(CARD_HEADING)[0]
+    verdict = verdict_line(result)
+    if verdict and verdict not in before:
+        before = before.replace("\n## ", f"\n{_block(verdict)}\n\n## ", 1)
     write_text(card, before + CARD_HEADING + "".join(f"\n{part}\n" for part in parts))
 
 

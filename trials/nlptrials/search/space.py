@@ -15,6 +15,11 @@ from nlptrials.recipe.plan import Plan, prepare
 from nlptrials.recipe.resolve import CHOSEN_KEYS, DECIDING_KEYS, tries_both_readings
 from nlptrials.runs.identity import Identity, defaulted_keys
 
+BOTH_READINGS = (
+    "one trial reads each pair's texts together and a second apart, and the better is kept "
+    "(hyperparameters.pairs)"
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Checked:
@@ -49,7 +54,10 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     """Stops at the first sound point, unless `whole` is set or the others bear on the folds."""
     load_plugins(experiment)
     dataset = read_dataset(experiment.data, Cache.open(experiment.data.cache))
-    if not one_model and tries_both_readings(experiment, DataFacts.of(dataset, experiment)):
+    tries_both = not one_model and tries_both_readings(
+        experiment, DataFacts.of(dataset, experiment)
+    )
+    if tries_both:
         experiment = _with_both_readings(experiment)
     refused: list[UserError] = []
     trials = _sound_trials(experiment, dataset, one_model, refused)
@@ -67,6 +75,9 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     # Only a list of models is tried whole. In any other space, a point that was not may train.
     if refused or deciding - {"model_name_or_path"}:
         alone = False
+    if tries_both:
+        corpus = dataclasses.replace(plan.corpus, notes=[*plan.corpus.notes, BOTH_READINGS])
+        plan = dataclasses.replace(plan, corpus=corpus)
     divided = dataclasses.replace(experiment, data=plan.experiment.data)
     return Checked(
         divided, values, plan, 0 if alone else folds, defaulted_keys(experiment), refused

@@ -24,6 +24,9 @@ def write_report(out: Path) -> None:
     assert result is not None
     shows_test = bool(result.test_metrics) and folder.test_predictions.exists()
     warnings = [result.error, *result.warnings] if result.error else result.warnings
+    verdict = verdict_line(result)
+    if verdict:  # Its warning, which has the advice, becomes the headline.
+        verdict = next((line for line in warnings if line.startswith(verdict)), verdict)
     text = _template().render(
         result=result,
         name=result.name or out.resolve().name,
@@ -37,8 +40,8 @@ def write_report(out: Path) -> None:
         labels=(result.schema or {}).get("labels", ()),
         search=result.search,
         seeds=result.seeds,
-        verdict=verdict_line(result),
-        warnings=warnings,
+        verdict=verdict,
+        warnings=[line for line in warnings if line != verdict],
         scores=_scores(result),
         distillation=result.distillation,
         training_charts=list(training_charts(result)) if result.steps else [],

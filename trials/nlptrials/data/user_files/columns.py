@@ -159,7 +159,8 @@ def guess_texts(table: Table, taken: list[int], pairs: bool | None) -> Texts:
     real = {c.name for c in columns if c.name == "text" or c.length * 4 >= longest}
     if body := next((name for name in names.TEXT if name in named and name in real), None):
         headings = [named[name] for name in names.HEADINGS if name in named]
-        joins = headings and headings[0] in {c.at for c in columns if not c.repeats}
+        varied = {c.at for c in columns if not c.repeats}
+        joins = headings and headings[0] in varied and body not in names.QUESTION
         return [[headings[0], named[body]] if joins else [named[body]]]
     worded = prose or [column for column in columns if column.length and not column.repeats]
     worded = worded or [column for column in columns if column.length] or columns

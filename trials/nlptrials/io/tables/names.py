@@ -13,7 +13,7 @@ PAIRS = (
 )
 HEADINGS = ("subject", "title", "headline")
 OF_HEADINGS = frozenset(  # In a column that the user names. Only the first three are guessed.
-    {*HEADINGS, "summary", "betreff", "titel", "objet", "sujet", "titre", "asunto", "titulo"}
+    {*HEADINGS, "betreff", "titel", "objet", "sujet", "titre", "asunto", "titulo"}
 )
 
 LABEL = ("label", "labels", "goldlabel", "target", "class", "y")

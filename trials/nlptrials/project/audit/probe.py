@@ -50,7 +50,7 @@ def _plan(experiment: Experiment, dataset: Dataset, kept: set[str]) -> Plan:
     """The recipe fills in the rest, as it does for `run`."""
     asked = experiment.hyperparameters
     settings: dict[str, Any] = {key: value for key, value in asked.given().items() if key in kept}
-    settings |= {**(asked.model_extra or {}), "probe": True, "epochs": 0}
+    settings |= {**(asked.model_extra or {}), "probe": True, "epochs": 0, "pairs": "apart"}
     if settings.get("pooling") == "first":
         del settings["pooling"]
     alone = dataclasses.replace(
