@@ -125,11 +125,8 @@ def test_seeds_are_headlined_as_mean_and_spread(config, tmp_path, cli):
     losses = [trial["metrics"]["loss"] for trial in result["trials"]]
     assert len(set(losses)) == 3
     spread = f"{statistics.mean(losses):.4f} ± {statistics.stdev(losses):.4f}"
-    assert (
-        spread in printed.out.partition("grid search")[0]
-       
+    assert spread in printed.out.partition("grid search")[0]
     assert spread in (out / "report.html").read_text()
-    )
     kept = {(out / f"trials/{number}/predictions.jsonl").read_text() for number in (1, 2, 3)}
     assert len(kept) == 3
     whole, single = cli("compare", out, out / "trials/2", "--json").json["runs"]
