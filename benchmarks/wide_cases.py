@@ -24,6 +24,7 @@ GROUPS = {
     "64": [f"{name}@64x" for name in AT_64],
     "curves": [f"{name}{size}" for name in CURVES for size in ("@200", "@999", "@1500", "")],
     "pairs": ["qqp@300", "stsb@200", "qqp@2000", "mrpc", "rte"],
+    "long": ["bbc", "imdb_long@50x"],
     "others": ["goemotions@2000", "sst5_stars@1000", "sst5@4000", "wnut17@100", "atis_pos@100"],
 }
 GROUPS["all"] = [name for group in list(GROUPS.values())[1:] for name in group]
@@ -55,7 +56,7 @@ class Case:
         rows, scored = SETS[self.name](data, "train"), []
         if dev:
             random.Random("dev").shuffle(rows)
-            count = min(DEV_ROWS, len(rows) // 3)
+            count = min(DEV_ROWS, len(rows) // 2)
             scored, rows = rows[:count], rows[count:]
         random.Random(draw).shuffle(rows)
         return self._drawn(rows), scored or SETS[self.name](data, "test")

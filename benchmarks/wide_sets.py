@@ -4,6 +4,7 @@ import csv
 import gzip
 import itertools
 import json
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -51,6 +52,17 @@ def sst5_stars(data: Path, split: str) -> Rows:
     return [[text, f"{stars.index(label) / 4:.2f}"] for text, label in rows]
 
 
+def imdb_long(data: Path, split: str) -> Rows:
+    """The reviews of over 450 words, which is beyond 512 tokens."""
+    rows = []
+    with tarfile.open(min((data / "imdb").glob("aclImdb*.tar.gz"))) as archive:
+        for member in archive:
+            folder = Path(member.name).parts[1:-1]
+            if folder in ((split, "pos"), (split, "neg")) and (file := archive.extractfile(member)):
+                rows.append([file.read().decode(), folder[1]])
+    return sorted(row for row in rows if len(row[0].split()) > 450)
+
+
 def glue(task: str, *columns: int) -> Reader:
     """GLUE's test labels are hidden, so its dev rows are the test rows."""
 
@@ -89,6 +101,7 @@ SETS: dict[str, Reader] = {
     "clinc150": clinc150,
     **{name: suite(name) for name in ("hwu64", "sst5", "subj", "trec", "bbc")},
     **{name: suite(name) for name in ("tnews_zh", "tweet_sentiment_es")},
+    "imdb_long": imdb_long,
     "sst2": glue("SST-2", 0, 1),
     "emotions": emotions,
     "goemotions": goemotions,
