@@ -50,7 +50,7 @@ def test_init_then_run_works_unedited_and_later_files_need_no_flags(
     save(tmp_path, cli("init", "my reviews.csv").out, "reviews.yaml")
     result = cli("run", "reviews.yaml", "--out", "run", "--json").json
     assert (result["schema"]["kind"], result["schema"]["labels"]) == (kind, CLASSES)
-    assert result["rows"] == {"train": 60} and result["folds"]
+    assert sum(result["rows"].values()) == 60 and result["folds"]
     again = cli("evaluate", "run", "--data", "my reviews.csv", "--include-seen", "--json")
     assert again.json["rows"] == 60
     predictions = cli("predict", "run", "my reviews.csv", "--json").json

@@ -339,7 +339,9 @@ def test_what_init_writes_runs_unedited(cli, offline, kind):
     assert cli("init", "few.csv", "--out", "few.yaml").code == 0
     result = cli("run", "few.yaml", "--out", "run", "--json").json
     assert result["steps"] and result["baselines"]["probe"]["metrics"]
-    assert len(result["folds"]) == 3 and result["rows"] == {"train": len(rows + lone)}
+    assert len(result["folds"]) == 3 and sum(result["rows"].values()) == len(rows + lone)
+    # Thresholds are tuned on the out-of-fold rows, so only test rows give them a fair score.
+    assert ("test_metrics" in result) == (kind == "multi_label")
 
 
 def test_only_a_file_without_folds_holds_out_a_test_share(cli, bare):
