@@ -15,7 +15,7 @@ from nlptrials.data.examples import Corpus, Examples
 from nlptrials.inference.predictor import open_predictor
 from nlptrials.models.devices import choose_device
 from nlptrials.models.folder import read_model_record
-from nlptrials.probe.model import open_probe
+from nlptrials.probe.model import probe_for
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_logits, write_predictions
@@ -112,7 +112,7 @@ def _score_probe(plan: Plan, result: Result, device: str) -> dict[str, Any]:
     if result.best_step == 0:
         return scores | {"test_metrics": result.test_metrics}
     with console.muted():
-        probe = open_probe(
+        probe = probe_for(plan.task)(
             plan.source, plan.task, plan.settings, corpus.train, plan.cache, choose_device(device)
         )
     head = probe.fit()

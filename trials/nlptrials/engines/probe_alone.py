@@ -13,7 +13,7 @@ from nlptrials.engines.lifecycle import finish, recording_failure, restore_repor
 from nlptrials.environment import is_chief
 from nlptrials.files import remove, replacing
 from nlptrials.models.devices import choose_device
-from nlptrials.probe.model import open_probe
+from nlptrials.probe.model import probe_for
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import write_predictions
@@ -63,7 +63,9 @@ def _fit(plan: Plan, folder: RunFolder, device: torch.device, events: Events) ->
         "hyperparameters.epochs."
     )
     events.run.steps = 0
-    probe = open_probe(plan.source, plan.task, plan.settings, corpus.train, plan.cache, device)
+    probe = probe_for(plan.task)(
+        plan.source, plan.task, plan.settings, corpus.train, plan.cache, device
+    )
     head = probe.fit()
     held_out = probe.held_out(corpus, head)
     scored = held_out.scored(plan.task, plan.settings)

@@ -3,7 +3,6 @@
 import re
 
 import numpy as np
-import torch
 
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Examples, Ints
@@ -53,16 +52,8 @@ class Probe(BaseProbe):
         return self.fit(trained).logits(self.embeddings[scored])
 
 
-def open_probe(
-    source: Source,
-    task: Task,
-    settings: Hyperparameters,
-    train: Examples,
-    cache: Cache,
-    device: torch.device,
-) -> BaseProbe:
-    kind = WordProbe if task.labels_words else Probe
-    return kind(source, task, settings, train, cache, device)
+def probe_for(task: Task) -> type[BaseProbe]:
+    return WordProbe if task.labels_words else Probe
 
 
 def _label_names(task: Task) -> Examples:

@@ -209,7 +209,8 @@ class RunFolder:
         if "digests" not in mark:
             raise self._refusal("was collected from Determined, and cannot go on here. Move it")
         document = read_document(self.path / layout.EXPERIMENT)
-        defaulted, document = upgrade(mark, document, self.recorded_schema())
+        schema = self.recorded_schema() if holds_earlier_run(self.path) else None
+        defaulted, document = upgrade(mark, document, schema)
         return Identity(parse_stored(document, now), mark["digests"], tuple(defaulted))
 
     def recorded_schema(self) -> Document | None:

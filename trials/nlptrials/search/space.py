@@ -54,9 +54,8 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     """Stops at the first sound point, unless `whole` is set or the others bear on the folds."""
     load_plugins(experiment)
     dataset = read_dataset(experiment.data, Cache.open(experiment.data.cache))
-    tries_both = not one_model and tries_both_readings(
-        experiment, DataFacts.of(dataset, experiment)
-    )
+    may_try_both = dataset.schema.pairs and not one_model  # Facts cost a sample of the texts.
+    tries_both = may_try_both and tries_both_readings(experiment, DataFacts.of(dataset, experiment))
     if tries_both:
         experiment = _with_both_readings(experiment)
     refused: list[UserError] = []

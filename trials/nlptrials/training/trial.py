@@ -16,7 +16,7 @@ from nlptrials.models import memory
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import autocast, scoring_budget, to_device
 from nlptrials.models.start import starting_model
-from nlptrials.probe.model import open_probe
+from nlptrials.probe.model import probe_for
 from nlptrials.recipe.plan import Plan, prepare
 from nlptrials.training import loaders
 from nlptrials.training.determined.contexts import TrialContext, experiment_of
@@ -120,7 +120,9 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
         plan = self.plan
         if plan.settings.probe:
             train, device = plan.corpus.train, self.context.device
-            probe = open_probe(plan.source, plan.task, plan.settings, train, plan.cache, device)
+            probe = probe_for(plan.task)(
+                plan.source, plan.task, plan.settings, train, plan.cache, device
+            )
             return probe.model_with(probe.fit())
         return starting_model(plan.source, plan.task, plan.settings, self._objective.gold)
 
