@@ -94,11 +94,27 @@ def thresholds(samples: int) -> Iterator[list[Any]]:
     yield ["all", "", 0.0, float((precision >= TARGET).mean())]
 
 
+def flattery(samples: int) -> Iterator[list[Any]]:
+    """The score of the rows that multi-label thresholds are fitted to, and the true one."""
+    random = np.random.default_rng(0)
+    task = task_for(Schema("multi_label", [str(label) for label in range(12)]))
+    logits, targets = Case("f1_micro", 0, 12, 1.5, "multi_label").population(random)
+    for rows in (50, 150, 600):
+        scores = []
+        for _ in range(samples):
+            own, fresh = (random.integers(POPULATION, size=size) for size in (rows, 5000))
+            tuned = task.tuned(logits[own], targets[own])
+            scores.append([tuned.metric("f1_micro", logits[r], targets[r]) for r in (own, fresh)])
+        yield [rows, *np.mean(scores, axis=0).tolist()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--samples", type=int, default=1000)
     samples = parser.parse_args().samples
     print_table(["held-out rows", "margin", "below the target", "coverage"], thresholds(samples))
+    print()
+    print_table(["held-out rows", "their micro F1", "on fresh rows"], flattery(samples))
     print(flush=True)
     header = ["metric", "outputs", "rows", "groups", "true score", "held"]
     print(*header, sep="\t")

@@ -340,8 +340,7 @@ def test_what_init_writes_runs_unedited(cli, offline, kind):
     result = cli("run", "few.yaml", "--out", "run", "--json").json
     assert result["steps"] and result["baselines"]["probe"]["metrics"]
     assert len(result["folds"]) == 3 and sum(result["rows"].values()) == len(rows + lone)
-    # Thresholds are tuned on the out-of-fold rows, so only test rows give them a fair score.
-    assert ("test_metrics" in result) == (kind == "multi_label")
+    assert "test_metrics" not in result
 
 
 def test_only_a_file_without_folds_holds_out_a_test_share(cli, bare):

@@ -61,12 +61,38 @@ def test_multi_label_metrics_equal_scikit_learns():
 
 
 def test_each_label_gets_its_own_threshold():
-    gold = np.array([[1, 1]] * 3 + [[0, 0]] * 3, bool)
-    probabilities = np.array([[0.22, 0.9]] * 3 + [[0.02, 0.78]] * 3)
-    logits = np.log(probabilities / (1 - probabilities))
+    gold = np.array([[1, 1]] * 100 + [[0, 0]] * 100, bool)
+    logits = logit([[0.22, 0.9]] * 100 + [[0.02, 0.78]] * 100)
     task = task_for(Schema("multi_label", ["a", "b"])).tuned(logits, gold)
-    assert task.schema.decision.thresholds == [0.2, 0.8]
-    assert [p["labels"] for p in task.predictions(logits, None)[2:4]] == [["a", "b"], []]
+    first, second = task.decision.thresholds
+    assert 0.02 < first < 0.22 and 0.78 < second < 0.9
+    assert [p["labels"] for p in task.predictions(logits, None)[99:101]] == [["a", "b"], []]
+
+
+@pytest.mark.parametrize(("skill", "metric"), [(0, "f1_macro"), (1.5, "f1_micro"), (3, "f1_micro")])
+def test_thresholds_do_not_flatter_the_rows_that_they_are_fitted_to(skill, metric):
+    random = np.random.default_rng(0)
+    gold = random.random((30 * 150, 12)) < 0.2 / np.sqrt(np.arange(1, 13))
+    logits = skill * gold + random.normal(size=gold.shape)
+    gaps = []
+    for rows in np.split(np.arange(len(gold)), 30):
+        task = task_for(Schema("multi_label", list("abcdefghijkl"))).tuned(logits[rows], gold[rows])
+        own = task.metric(metric, logits[rows], gold[rows])
+        gaps.append(own - task.metric(metric, logits, gold))
+    assert np.mean(gaps) < 0.01
+
+
+def test_a_temperature_changes_no_answer_of_several_labels():
+    random = np.random.default_rng(0)
+    gold = random.random((200, 3)) < 0.2
+    logits, task = 2 * gold + random.normal(size=gold.shape), Schema("multi_label", list("abc"))
+    sharp, soft = (task_for(task).tuned(own, gold) for own in (logits, logits / 3))
+    assert soft.agreement(logits / 3, soft.adopted(logits, sharp)) == 1
+
+
+def test_held_out_rows_with_no_label_leave_the_thresholds_at_a_half():
+    task = task_for(Schema("multi_label", ["a"])).tuned(np.ones((4, 1)), np.zeros((4, 1), bool))
+    assert task.decision.thresholds == [0.5]
 
 
 def test_two_models_agree_by_their_own_thresholds():

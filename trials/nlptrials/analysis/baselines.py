@@ -1,6 +1,5 @@
 """What a model has to beat: the majority class, and a linear model on TF-IDF features."""
 
-import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from nlptrials import console
@@ -40,20 +39,7 @@ def score_baselines(corpus: Corpus, task: Task, settings: Hyperparameters) -> di
         console.say(f"With {task.outputs:,} labels, the TF-IDF baseline is too large to fit.")
         return scores
     held_out, tested = _predict(functools.partial(_tfidf_logits, task), corpus)
-    return scores | {"tfidf": _scores(_decided(held_out, task, settings), corpus, tested)}
-
-
-def _decided(held_out: HeldOut, task: Task, settings: Hyperparameters) -> Scored:
-    """Calibration changes the baseline's loss, and none of its answers.
-
-    So its thresholds are tuned first, and then scaled. Tuned on the softer calibrated logits,
-    they choose rare labels too often, which costs 3 points of micro F1 on GoEmotions.
-    """
-    decision = held_out.fit_decision(task, settings)
-    tuned = task.tuned(held_out.logits, held_out.rows.gold).decision.thresholds
-    scaled = special.expit(decision.calibrate(special.logit(tuned)))
-    decision = dataclasses.replace(decision, thresholds=scaled.tolist())
-    return Scored.of(task.with_decision(decision), held_out.logits, held_out.rows)
+    return scores | {"tfidf": _scores(held_out.scored(task, settings), corpus, tested)}
 
 
 def _too_large(task: Task, rows: int) -> bool:

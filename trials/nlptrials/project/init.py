@@ -160,10 +160,7 @@ def _read_file(draft: Draft, source: str, overrides: Document) -> Dataset:
 
 
 def _hold_out_test(draft: Draft, given: Document, dataset: Dataset) -> None:
-    """Folds score every row, and then train on it, so they leave no need for a test share.
-
-    With several labels a row they do: a threshold for each is tuned on the rows that they score.
-    """
+    """Folds score every row, and then train on it, so they leave no need for a test share."""
     if "data.test" in draft.settings | given:
         return
     experiment = _experiment(draft, given)
@@ -172,8 +169,7 @@ def _hold_out_test(draft: Draft, given: Document, dataset: Dataset) -> None:
     start = Start.of(settings, data)
     with contextlib.suppress(UserError):  # Showing the recipe says what is wrong.
         folds = resolve(experiment, start.facts(settings, data, cache), data).folds
-        is_fair = folds and not data.task.takes_several_labels
-        if is_fair and divide(experiment, dataset, folds, Earlier())[1].folds:
+        if folds and divide(experiment, dataset, folds, Earlier())[1].folds:
             draft.set("data.test", None, "The folds score every row. A teacher needs a share here.")
             return
     draft.set("data.test", held_out_share(len(dataset.rows)))

@@ -17,13 +17,10 @@ from nlptrials.tasks.confident import ConfidentTask
 from nlptrials.tasks.counts import Counts, macro_support
 from nlptrials.tasks.multi_label.labels import READER
 from nlptrials.tasks.multi_label.response import ChosenLabels
+from nlptrials.tasks.multi_label.thresholds import fit_thresholds
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-# Nearest to a half first, so that a tie moves the threshold least.
-THRESHOLDS = sorted((step / 20 for step in range(1, 20)), key=lambda value: abs(value - 0.5))
-FEWEST_POSITIVES_TO_TUNE = 3
 
 
 class MultiLabel(ConfidentTask):
@@ -129,13 +126,8 @@ for text, row in zip(texts, logits):
         return float((np.logaddexp(0, logits) - expected * logits).mean())
 
     def tuned(self, logits: Array, targets: Array) -> Self:
-        probabilities = scipy.special.expit(logits.astype(float))
-        f1 = [_counts(probabilities >= threshold, targets).f1() for threshold in THRESHOLDS]
-        best = np.array(THRESHOLDS)[np.argmax(f1, axis=0)]
-        thresholds = np.where(targets.sum(0) >= FEWEST_POSITIVES_TO_TUNE, best, 0.5)
-        return self.with_decision(
-            dataclasses.replace(self.decision, thresholds=thresholds.tolist())
-        )
+        thresholds = fit_thresholds(logits, targets).tolist()
+        return self.with_decision(dataclasses.replace(self.decision, thresholds=thresholds))
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         probabilities = scipy.special.expit(logits.astype(float)).tolist()
