@@ -31,7 +31,7 @@ PLAIN = {"names_as_rows": False, "class_weights": False}
 def probe_of(config, data=FEW, **settings):
     plan = prepare(load_experiment(changed(config, data, **ALONE | PLAIN | settings)))
     train, cpu = plan.corpus.train, torch.device("cpu")
-    probe = Probe(plan.source, plan.task, plan.settings, train, plan.cache, cpu)
+    probe = Probe(plan.source, plan.task, plan.settings, plan.corpus, plan.cache, cpu)
     probe.plan, probe.targets = plan, train.gold
     return probe
 

@@ -48,7 +48,7 @@ def running(model, key="", names=(), **limits):
     predictor = nlptrials.load(model, "cpu") if isinstance(model, str) else model
     access = Access(key, names=names)
     service = Service(predictor, "the model", Limits(**limits), access)
-    server = http_server(service)
+    server = http_server(service.app, service.limits)
     with bound(access, 0) as listener, console.muted(), service.batcher:
         listener.listen()
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -29,6 +29,8 @@ Baseline = Callable[[Examples, list[Examples]], Array]
 
 def score_baselines(corpus: Corpus, task: Task, settings: Hyperparameters) -> dict[str, Any]:
     """The linear model gets a temperature and thresholds, as the trained model does."""
+    if not (corpus.train and corpus.validation):
+        return {}
     majority = functools.partial(_majority_logits, task)
     held_out, tested = _predict(majority, corpus)
     scores = {"majority": _scores(Scored(task, held_out.logits, held_out.rows), corpus, tested)}

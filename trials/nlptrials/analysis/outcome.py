@@ -20,7 +20,7 @@ from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_logits, write_predictions
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import add_to_card, verdict_line
+from nlptrials.runs.scores_text import add_to_card, score_caveats, verdict_line
 from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Task, joined_metrics
 from nlptrials.tasks.held_out import Scored
@@ -67,10 +67,12 @@ def add_extras(
         *plan.encoder.truncation_warnings(int(truncated.sum()), len(truncated)),
         *_one_answer(folder.predictions, plan.task, result),
         *_unbeaten(result),
+        *score_caveats(result),
         *trust_warnings(result.confidence, result.headline_split),
         *_fresh_start(plan, result),
     ]
-    return replace(result, warnings=warnings, beats_baselines=verdict_line(result) is None)
+    beats = verdict_line(result) is None if baselines else None
+    return replace(result, warnings=warnings, beats_baselines=beats)
 
 
 def _with_headline(
@@ -80,6 +82,8 @@ def _with_headline(
     corpus, record = plan.corpus, read_model_record(folder.model)
     assert record is not None
     task, outside = task_for(record.schema), None
+    if corpus.test is None and not corpus.validation:
+        return result
     if corpus.test is None:
         scored = Scored(task, read_logits(folder.path, task), corpus.validation)
     else:
@@ -113,7 +117,7 @@ def _score_probe(plan: Plan, result: Result, device: str) -> dict[str, Any]:
         return scores | {"test_metrics": result.test_metrics}
     with console.muted():
         probe = probe_for(plan.task)(
-            plan.source, plan.task, plan.settings, corpus.train, plan.cache, choose_device(device)
+            plan.source, plan.task, plan.settings, corpus, plan.cache, choose_device(device)
         )
     head = probe.fit()
     task = probe.held_out(corpus, head).scored(plan.task, plan.settings).task
@@ -140,7 +144,7 @@ def _one_answer(predictions: Path, task: Task, result: Result) -> list[str]:
         for row in map(json.loads, file):
             answers.add(json.dumps(task.answer_of(row), ensure_ascii=False))
             golds.add(json.dumps(row["gold"]))
-    if len(answers) > 1 or len(golds) == 1:
+    if len(answers) > 1 or len(golds) <= 1:
         return []
     return [
         f"Every {result.scored_on} row gets the same prediction, {answers.pop()}, as in the "

@@ -12,7 +12,7 @@ from nlptrials.version import __version__
 
 COMMANDS = (
     *("run", "check", "init", "evaluate", "predict", "export", "compare"),
-    *("audit", "serve", "bundle", "collect", "list"),
+    *("audit", "label", "serve", "bundle", "collect", "list"),
 )
 
 app = typer.Typer(

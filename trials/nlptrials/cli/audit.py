@@ -1,8 +1,6 @@
 """`nlptrials audit`"""
 
 import dataclasses
-import json
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +8,7 @@ from typer import Option
 
 from nlptrials import console
 from nlptrials.cli.options import Config, Device, Json, Overrides
-from nlptrials.cli.output import print_json, print_table, shortened
+from nlptrials.cli.output import print_json, print_table, run_command, shortened
 from nlptrials.errors import UserError
 
 SHOWN = 10
@@ -25,7 +23,7 @@ Out = Annotated[
     Option("--out", metavar="FILE", help="A new .csv, .tsv or .xlsx to correct and train on."),
 ]
 ToLabel = Annotated[
-    int, Option("--to-label", metavar="N", min=1, help="How many rows of data.unlabeled to pick.")
+    int, Option("--to-label", metavar="N", min=1, help="How many unlabelled rows to pick.")
 ]
 
 
@@ -61,10 +59,7 @@ def command(
         _show(found)
         console.warn(*found["warnings"][1:])
     if keys:
-        changes = [
-            f"data.{key}={json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()
-        ]
-        again = shlex.join(["nlptrials", "run", str(config), *(overrides or ()), *changes])
+        again = run_command(config, overrides, keys)
         console.say(f"Correct the labels in {out}, and then train on it: {again}")
 
 
@@ -97,7 +92,7 @@ def _show(found: dict[str, Any]) -> None:
     )
     _table("To label next", found.get("to_label", []), "suggested", "text", "pair")
     if found.get("to_label") == []:
-        print("\nEvery row of data.unlabeled is a near-duplicate of a labelled one.")
+        print("\nEvery unlabelled row is a near-duplicate of a labelled one.")
 
 
 def _table(title: str, lines: list[dict[str, Any]], *keys: str) -> None:

@@ -30,6 +30,10 @@ def command(
     label: Annotated[
         list[str] | None, Option(metavar="COL", help="Repeat it for a 0/1 column for each label.")
     ] = None,
+    label_names: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A label on each line. The data then needs no label column."),
+    ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the YAML here.")] = None,
     json: Json = False,
 ) -> None:
@@ -45,6 +49,8 @@ def command(
         columns["data.text"] = _text_key(texts, join)
     if labels:
         columns["data.label"] = labels if len(labels) > 1 else labels[0]
+    if label_names:
+        columns["data.label_names"] = label_names
     document, yaml = init(source, override(override({}, columns), overrides or ()), out)
     if output:
         with output.writing() as draft:

@@ -1,8 +1,10 @@
 """Results on stdout, as a table or as JSON."""
 
 import json
+import shlex
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 PREVIEW_CHARACTERS = 70
@@ -10,6 +12,12 @@ PREVIEW_CHARACTERS = 70
 
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False))
+
+
+def run_command(config: Path, overrides: Sequence[str] | None, keys: Mapping[str, Any]) -> str:
+    """The command that runs an experiment with these changes to its `data` section."""
+    changes = [f"data.{key}={json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
+    return shlex.join(["nlptrials", "run", str(config), *(overrides or ()), *changes])
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

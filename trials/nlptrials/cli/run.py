@@ -78,24 +78,32 @@ def summarise(result: Result, out: str | None) -> None:
         print("\n".join(headline(result)), end="\n\n")
     key, where = ("test_metrics", " (test)") if result.test_metrics else ("metrics", "")
     columns = {"test": result.test_metrics} if result.test_metrics else {}
-    columns["out of fold" if result.folds else "validation"] = result.metrics
+    if result.metrics:
+        columns["out of fold" if result.folds else "validation"] = result.metrics
     for name, scores in (result.baselines or {}).items():
         columns[result.baseline_title(name) + where] = scores[key]
-    names = sorted(result.metrics, key=lambda name: name != result.metric)
-    rows = [[name, *(column.get(name) for column in columns.values())] for name in names]
-    print_table(["", *columns], rows)
+    names = sorted(result.metrics or result.test_metrics or (), key=lambda n: n != result.metric)
+    rows = [
+        [result.score_title(name, result.headline_split), *(c.get(name) for c in columns.values())]
+        for name in names
+    ]
+    if rows:
+        print_table(["", *columns], rows)
     if result.distillation:
         _compare_with_teacher(result.distillation, result.metric, result.scored_on)
     if out:
         print(f"\n{_rows_scored(result)}")
         if ends := interval_text((result.intervals or {}).get(result.metric)):
-            print(f"The 95% interval of the {result.headline_split} {result.metric} is {ends}.")
+            title = result.score_title(result.metric, result.headline_split)
+            print(f"The 95% interval of the {result.headline_split} {title} is {ends}.")
         for line in confidence_lines(result.confidence, result.headline_split):
             print(line)
         which = (
             f"The final model, of all {result.rows['train']:,} rows"
             if result.folds
             else "The best model"
+            if result.metrics
+            else "The model"
         )
         print(f"{which}, from step {result.best_step:,}: {Path(out, layout.MODEL)}")
         print(f"The report: {Path(out, layout.REPORT)}")
@@ -106,6 +114,10 @@ def summarise(result: Result, out: str | None) -> None:
 
 
 def _rows_scored(result: Result) -> str:
+    if not result.metrics:
+        return (
+            f"Scored on {result.rows['test']:,} test rows." if result.test_metrics else "No score."
+        )
     test = f"{result.rows['test']:,} test and " if result.test_metrics else ""
     if not result.folds:
         return f"Scored on {test}{result.rows['validation']:,} validation rows."

@@ -8,12 +8,11 @@ import numpy as np
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks.load import divide_benchmark, read_benchmark
 from nlptrials.data.benchmarks.sources import edition_of
-from nlptrials.data.examples import Corpus, Examples, Schema, sampled_rows
+from nlptrials.data.examples import Corpus, Examples, Pool, Schema, sampled_rows
 from nlptrials.data.plugged import as_files, is_plugged
 from nlptrials.data.seen import Seen
 from nlptrials.data.unlabeled import load_unlabeled
 from nlptrials.data.unseen import Earlier, without_seen
-from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.data.user_files.labelled_file import LabelledFile
 from nlptrials.data.user_files.loading import read_train, split_corpus
 from nlptrials.io.cache import Cache
@@ -27,6 +26,14 @@ class Dataset:
     metric: str
     rows: Examples
     divide: Callable[[DataConfig, Earlier], Corpus]
+    pool: Pool | None = None
+    scorable_rows: int | None = None  # Of a file that is being labelled. Otherwise all are.
+
+    @classmethod
+    def undivided(cls, corpus: Corpus, rows: Examples) -> "Dataset":
+        """One that gives this corpus, however it is asked to divide."""
+        scorable = len(corpus.train) if corpus.pool else None
+        return cls(corpus.schema, corpus.metric, rows, lambda *_: corpus, corpus.pool, scorable)
 
 
 def load_corpus(data: DataConfig, cache: Cache) -> Corpus:
@@ -65,8 +72,8 @@ def dataset_of(file: LabelledFile, cache: Cache) -> Dataset:
         data = as_files(data)
         return _completed(split_corpus(file, data, cache, earlier), data, cache, earlier)
 
-    metric = reader_of(file.schema.kind).metric(file.examples.gold)
-    return Dataset(file.schema, metric, file.examples, divide)
+    scorable = None if file.pool is None and file.scorable is None else file.scorable_rows
+    return Dataset(file.schema, file.metric, file.examples, divide, file.pool, scorable)
 
 
 def _completed(corpus: Corpus, data: DataConfig, cache: Cache, earlier: Earlier) -> Corpus:

@@ -210,11 +210,25 @@ class Folds:
 
 
 @dataclasses.dataclass(frozen=True)
+class Pool:
+    """What a probe can learn from besides labelled rows and the labels' names."""
+
+    rows: Examples  # A sample of the train file's unlabelled rows.
+    descriptions: Mapping[str, str]  # By label.
+    is_asked_for: bool  # Whether data.label_names says that the names mean something.
+
+    @property
+    def digest(self) -> str:
+        whole = [self.rows.digest, dict(self.descriptions)]
+        return hashlib.sha256(json.dumps(whole).encode()).hexdigest()
+
+
+@dataclasses.dataclass(frozen=True)
 class Corpus:
     schema: Schema
     metric: str  # Picks the best model when the experiment names none.
     train: Examples
-    validation: Examples
+    validation: Examples  # Empty only if a partly labelled file has too few rows to score.
     test: Examples | None = None
     # Further sets that are scored with the validation or the test rows: MNLI's `mismatched`.
     # Their metrics carry the name as a suffix.
@@ -229,6 +243,8 @@ class Corpus:
     folds: Folds | None = None
     # By split, how many rows are not scored because this model, or an earlier one, trains on them.
     seen_rows: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    pool: Pool | None = None
+    model_labelled: bool = False  # Whether a model gave the scored rows their labels.
 
     def say_remarks(self) -> None:
         console.say(*self.notes)
@@ -237,7 +253,7 @@ class Corpus:
     def splits(self) -> dict[str, Examples]:
         """Train, validation and test, as far as there are any. Folds have no validation."""
         test = {} if self.test is None else {"test": self.test}
-        validation = {} if self.folds else {"validation": self.validation}
+        validation = {} if self.folds or not self.validation else {"validation": self.validation}
         return {"train": self.train, **validation, **test}
 
     def _unlabeled(self) -> dict[str, Examples]:
@@ -248,6 +264,8 @@ class Corpus:
         splits = self.splits()
         splits |= {f"validation_{name}": rows for name, rows in self.also_validation.items()}
         splits |= {f"test_{name}": rows for name, rows in self.also_test.items()}
+        if self.pool:
+            splits["pool"] = self.pool.rows
         return {name: len(rows) for name, rows in (splits | self._unlabeled()).items()}
 
     def digests(self) -> dict[str, str]:
@@ -255,4 +273,6 @@ class Corpus:
         found = {name: rows.digest for name, rows in (self.splits() | self._unlabeled()).items()}
         if self.folds:
             found["folds"] = hashlib.sha256(self.folds.of_rows.astype("<i8").tobytes()).hexdigest()
+        if self.pool:
+            found["pool"] = self.pool.digest
         return found | {"labels": labels}

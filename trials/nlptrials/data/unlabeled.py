@@ -7,6 +7,7 @@ import numpy as np
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import BENCHMARKS, load_benchmark
 from nlptrials.data.examples import Corpus, Examples
+from nlptrials.data.user_files.origins import with_origins
 from nlptrials.data.user_files.remembered import open_texts
 from nlptrials.data.user_files.rows import read_columns
 from nlptrials.errors import UserError
@@ -16,8 +17,10 @@ SENTENCE_BREAK = re.compile(r"<br\s*/?>|\n|(?<=[.!?])\s+(?=[^a-z])")
 FEWEST_WORDS = 3
 
 
-def load_unlabeled(data: DataConfig, corpus: Corpus, cache: Cache) -> tuple[Examples, list[str]]:
-    """The rows, in a seeded order, and the guesses made in reading them."""
+def load_unlabeled(
+    data: DataConfig, corpus: Corpus, cache: Cache, origins: bool = False
+) -> tuple[Examples, list[str]]:
+    """The rows, in a seeded order, and the guesses made. `origins` keeps their other columns."""
     assert data.unlabeled is not None
     schema, notes = corpus.schema, []
     if data.unlabeled in BENCHMARKS:
@@ -29,6 +32,9 @@ def load_unlabeled(data: DataConfig, corpus: Corpus, cache: Cache) -> tuple[Exam
             with open_texts(data.unlabeled, schema, cache, keys) as (table, texts):
                 rows = read_columns(table, texts, {})[0]
                 notes = [*table.notes, *table.warnings()]
+                if origins:
+                    used = [at for part in texts for at in part]
+                    rows = with_origins(rows, table, np.ones(len(rows), np.bool_), used)
         except UserError as error:
             raise UserError(
                 f"data.unlabeled: {error} Of the keys, only data.bad_rows applies to this file. "

@@ -11,6 +11,7 @@ from nlptrials.data.seen import Seen
 from nlptrials.errors import UserError
 
 FEWEST_SCORED = 10
+ENOUGH_SCORED = 100  # To choose between two models by.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +68,7 @@ def without_seen(corpus: Corpus, earlier: Earlier) -> Corpus:
         left = rows.where(~seen)
         if split.startswith("validation") and too_few(len(left), len(rows)):
             raise earlier.refusal(len(left), len(rows), "validation")
-        if not len(left):
+        if len(rows) and not len(left):
             raise UserError(
                 f"{earlier.named} has trained on every test row. Name a file of other rows in "
                 "data.test, or remove that key."

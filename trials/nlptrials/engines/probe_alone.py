@@ -58,18 +58,14 @@ def fit_probe(
 def _fit(plan: Plan, folder: RunFolder, device: torch.device, events: Events) -> Predict:
     """Write the model, its held-out predictions and its result."""
     corpus, started = plan.corpus, time.monotonic()
-    console.say(
-        f"Fitting a head on the frozen {plan.source.name}, on {device}. To fine-tune it too, set "
-        "hyperparameters.epochs."
-    )
+    advice = " To fine-tune it too, set hyperparameters.epochs." if corpus.validation else ""
+    console.say(f"Fitting a head on the frozen {plan.source.name}, on {device}.{advice}")
     events.run.steps = 0
-    probe = probe_for(plan.task)(
-        plan.source, plan.task, plan.settings, corpus.train, plan.cache, device
-    )
+    probe = probe_for(plan.task)(plan.source, plan.task, plan.settings, corpus, plan.cache, device)
     head = probe.fit()
     held_out = probe.held_out(corpus, head)
     scored = held_out.scored(plan.task, plan.settings)
-    decision, scores = scored.task.decision, {"": scored.metrics()}
+    decision, scores = scored.task.decision, {"": scored.metrics() if scored.rows else {}}
     for split, rows in corpus.also_validation.items():
         scores[split] = Scored.of(scored.task, probe.logits(head, rows), rows).metrics()
     metrics = joined_metrics(scores)

@@ -24,15 +24,16 @@ class BaseProbe(abc.ABC):
         source: Source,
         task: Task,
         settings: Hyperparameters,
-        train: Examples,
+        corpus: Corpus,
         cache: Cache,
         device: torch.device,
     ) -> None:
+        train = corpus.train
         with memory.explaining_memory(f"loading {source.name}", memory.TO_LOAD):
             model = starting_model(source, task, settings, train.gold).to(device)
         if device.type == "cpu" and model.has_kernel_choice:
             model.kernel = fastest_kernel(cache)
-        self.model, self.task, self.train = model, task, train
+        self.model, self.task, self.train, self.pool = model, task, train, corpus.pool
         weight, bias = (each.detach().cpu().clone() for each in model.output_layer.parameters())
         self.start = LinearHead(weight, bias, model.scale, model.shift)
         self.label_weights = None

@@ -33,15 +33,21 @@ def fit_head(
     start: LinearHead,
     label_weights: Array | None,
     penalty: float | None = None,
+    bias_share: float = BIAS_SHARE,
+    population: Tensor | None = None,
 ) -> LinearHead:
-    """Minimise the task's loss, with a penalty on the distance from `start`."""
+    """Minimise the task's loss, with a penalty on the distance from `start`.
+
+    `population` are more embeddings, to centre and scale by where the fitted rows are too few.
+    """
     strength = penalty or PENALTY / task.outputs
     features, gold = torch.tensor(embeddings), torch.tensor(targets)
     weights = None if label_weights is None else torch.tensor(label_weights)
     standing = features @ start.weight.T + start.bias
     # Encoders differ in how widely they spread their texts, and one penalty has to suit them all.
-    centre = features.mean(0)
-    spread = float((features - centre).square().sum(1).mean().sqrt().clamp(min=1e-3))
+    population = features if population is None else population
+    centre = population.mean(0)
+    spread = float((population - centre).square().sum(1).mean().sqrt().clamp(min=1e-3))
     scaled = (features - centre) / spread
     weight_change = torch.zeros_like(start.weight).requires_grad_()
     bias_change = torch.zeros_like(start.bias).requires_grad_()
@@ -57,7 +63,7 @@ def fit_head(
         optimizer.zero_grad()
         logits = (standing + scaled @ weight_change.T + bias_change) * start.scale + start.shift
         loss = task.losses(logits, gold, weights).sum() / start.scale**2
-        distance = weight_change.square().sum() + BIAS_SHARE * bias_change.square().sum()
+        distance = weight_change.square().sum() + bias_share * bias_change.square().sum()
         total = loss + strength * distance
         total.backward()
         return total

@@ -21,7 +21,8 @@ def check(experiment: Experiment) -> dict[str, Any]:
     plan = checked.plan
     corpus, splits = plan.corpus, plan.corpus.splits()
     found = audit(corpus.schema, splits)
-    lengths = measure(sample_texts(splits.values()), plan.encoder.tokenizer)
+    pooled = [corpus.pool.rows] if corpus.pool else []
+    lengths = measure(sample_texts([*splits.values(), *pooled]), plan.encoder.tokenizer)
     truncated = float((lengths.tokens > plan.encoder.max_length).mean())
     labels: collections.Counter[str] = collections.Counter()
     for counts in found.labels.values():

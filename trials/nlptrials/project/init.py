@@ -20,7 +20,7 @@ from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment, parse_exp
 from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.corpus import Dataset, dataset_of, read_dataset
-from nlptrials.data.unseen import Earlier
+from nlptrials.data.unseen import FEWEST_SCORED, Earlier
 from nlptrials.data.user_files.beside import keys_beside
 from nlptrials.data.user_files.loading import held_out_share, read_train
 from nlptrials.errors import UserError
@@ -147,6 +147,8 @@ def _read_file(draft: Draft, source: str, overrides: Document) -> Dataset:
         train = read_train(data.model_copy(update={"label_names": beside["label_names"]}), cache)
 
     schema, rows = train.schema, len(train.examples)
+    if train.pool and train.unlabelled:
+        rows += len(train.unlabelled)
     draft.set("data.train", source)
     for key, value in schema.columns.items():
         draft.set(f"data.{key}", value)
@@ -166,6 +168,9 @@ def _hold_out_test(draft: Draft, given: Document, dataset: Dataset) -> None:
     experiment = _experiment(draft, given)
     cache, settings = Cache.open(experiment.data.cache), experiment.hyperparameters
     data = DataFacts.of(dataset, experiment)
+    if data.scores_fewer_than(FEWEST_SCORED):
+        draft.set("data.test", None, "A file of labelled rows here gives a score.")
+        return
     start = Start.of(settings, data)
     with contextlib.suppress(UserError):  # Showing the recipe says what is wrong.
         folds = resolve(experiment, start.facts(settings, data, cache), data).folds
@@ -212,6 +217,6 @@ def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) 
         divided, corpus = divide(experiment, dataset, folds, earlier)
         corpus.say_remarks()
         key = "folds" if corpus.folds else "validation"
-        if f"data.{key}" not in draft.settings:
+        if corpus.validation and f"data.{key}" not in draft.settings:
             draft.show(f"data.{key}", getattr(divided.data, key))
     return metric

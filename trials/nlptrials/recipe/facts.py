@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from nlptrials.config.experiment import Experiment
 from nlptrials.data.corpus import Dataset
-from nlptrials.data.examples import Schema
+from nlptrials.data.examples import Pool, Schema
 from nlptrials.data.plugged import as_files
 from nlptrials.data.user_files.columns import flattened
 from nlptrials.data.user_files.loading import held_out_share
@@ -39,11 +39,14 @@ class DataFacts:
     imbalanced: bool
     texts: list[tuple[str, ...]]  # A sample. Empty for a benchmark.
     is_benchmark: bool = False
+    pool: Pool | None = None
+    scorable_rows: int | None = None  # Of a file that is being labelled. Otherwise all are.
 
     @classmethod
     def of(cls, dataset: Dataset, experiment: Experiment) -> Self:
-        texts = sample_texts([dataset.rows])
-        return cls.counted(dataset.schema, dataset.metric, len(dataset.rows), texts, experiment)
+        texts = sample_texts([dataset.rows, *([dataset.pool.rows] if dataset.pool else [])])
+        facts = cls.counted(dataset.schema, dataset.metric, len(dataset.rows), texts, experiment)
+        return dataclasses.replace(facts, pool=dataset.pool, scorable_rows=dataset.scorable_rows)
 
     @classmethod
     def counted(
@@ -67,6 +70,10 @@ class DataFacts:
             texts=[] if data.task else texts,
             is_benchmark=data.task is not None,
         )
+
+    def scores_fewer_than(self, rows: int) -> bool:
+        """Whether it is being labelled, and has not yet so many rows that may be scored."""
+        return self.scorable_rows is not None and self.scorable_rows < rows
 
     @property
     def is_entailment(self) -> bool:

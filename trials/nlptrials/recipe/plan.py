@@ -16,7 +16,9 @@ from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.data.seen import Seen
 from nlptrials.data.tokens import cached_tokens
+from nlptrials.data.unseen import FEWEST_SCORED
 from nlptrials.distillation.setup import Distillation
+from nlptrials.errors import UserError
 from nlptrials.inference.protected import DataFile, describe_data
 from nlptrials.io.cache import Cache
 from nlptrials.models.folder import digest_of, find_tokenizer
@@ -98,7 +100,7 @@ class Plan:
 
     def truncated(self, rows: Examples) -> NDArray[np.bool_]:
         """For each row, whether the model reads only a part of it."""
-        if not self.encoder.may_truncate:
+        if not (self.encoder.may_truncate and len(rows)):
             return np.zeros(len(rows), np.bool_)
         return cached_tokens(rows, self.encoder, self.cache).truncated
 
@@ -162,6 +164,8 @@ def prepare(
         named.read_pairs_apart()
     plan = _plan(settled, _with_task_settings(corpus, recipe.settings), start, named, cache)
 
+    _check_labels(plan, one_model)
+
     notes = list(recipe.notes)
     if start.reason:
         notes.insert(0, f"The model is {start.name}. {start.reason}")
@@ -220,6 +224,22 @@ def _plan(
         code=_code_digests(settings),
         again=functools.partial(prepare, experiment),
         warnings=tuple(warnings),
+    )
+
+
+def _check_labels(plan: Plan, one_model: bool) -> None:
+    """Only a probe can be fitted with no labelled row, or with none to validate on."""
+    corpus, is_search = plan.corpus, plan.experiment.searcher.name != "single"
+    if not len(corpus.train) and not (plan.is_probe_alone and plan.settings.names_as_rows):
+        lack = "no labelled row"
+    elif not len(corpus.validation) and (one_model or is_search or not plan.is_probe_alone):
+        lack = f"under {FEWEST_SCORED} labelled rows that can be scored"
+    else:
+        return
+    raise UserError(
+        f"data.train has {lack}, so it can only give a probe on a sentence encoder, from the "
+        "labels' names. Use `nlptrials run` with the default model and no training settings, "
+        "search or --test. Or label more rows, with `nlptrials label`."
     )
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from nlptrials import plugins
 from nlptrials.config.experiment import FAMILY_KEYS, Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.unseen import ENOUGH_SCORED, FEWEST_SCORED
 from nlptrials.errors import UserError
 from nlptrials.models.spec import FamilySpec, default_family
 from nlptrials.recipe.facts import DataFacts, ModelFacts
@@ -40,6 +41,7 @@ MOST_EPOCHS_AFTER_PROBE = 4
 LARGE_FILE_EPOCHS = 2
 EXTRA_TOKENS = 25_000
 LONG_TEXT = 100  # In tokens.
+TO_TUNE_PER_LABEL = 5  # With fewer labelled rows, it forgets what names and other rows taught.
 USUAL_TOKENS = 30  # In a row of a benchmark, whose texts are not sampled.
 
 # Fine-tuning from a new head.
@@ -212,6 +214,13 @@ def _is_scarce(data: DataFacts) -> bool:
     return data.rows < SCARCE_ROWS or _rows_per_label(data) < SCARCE_PER_LABEL
 
 
+def _rests_on_names(data: DataFacts) -> bool:
+    """Whether its labelling has only begun."""
+    if data.pool is None:
+        return False
+    return data.scores_fewer_than(ENOUGH_SCORED) or _rows_per_label(data) < TO_TUNE_PER_LABEL
+
+
 def _suits_probe(asked: Hyperparameters, model: ModelFacts, data: DataFacts) -> bool:
     """Whether the frozen model already tells such rows apart."""
     if data.task.labels_words:
@@ -299,7 +308,9 @@ def _choose_probe_rows(draft: _Draft, data: DataFacts) -> None:
     """Whether the labels' names are rows too, and whether rare labels weigh more."""
     schema, has_probe = data.task.schema, draft.values["probe"]
     can_be_rows = bool(schema.labels) and data.task.labels_whole_texts and not schema.pairs
-    if has_probe and can_be_rows and _are_words(schema.labels):
+    if has_probe and data.pool and (data.pool.is_asked_for or _are_words(schema.labels)):
+        draft.choose("names_as_rows", True, "The labels' names and the unlabelled rows count too.")
+    elif has_probe and can_be_rows and _are_words(schema.labels):
         draft.choose("names_as_rows", True, "Each label's name is one more row of it.")
     draft.choose("names_as_rows", False)
     if draft.values["names_as_rows"] and not has_probe:
@@ -308,9 +319,15 @@ def _choose_probe_rows(draft: _Draft, data: DataFacts) -> None:
         draft.notes.append("names_as_rows needs single texts and named labels, so it is left out.")
         draft.values["names_as_rows"] = False
 
+    if data.pool and not (_are_words(schema.labels) or data.pool.descriptions):
+        draft.warnings.append(
+            "The labels' names say little about their texts. Describe each in data.label_names, "
+            "as `name: description`, or label more rows."
+        )
+
     # Each of several labels is rare beside its absence.
     has_rare_labels = data.imbalanced or data.task.takes_several_labels
-    if has_probe and has_rare_labels and not draft.asked.plugged_loss:
+    if has_probe and has_rare_labels and not (draft.asked.plugged_loss or _rests_on_names(data)):
         draft.choose("class_weights", "balanced", "Or the probe would ignore rare labels.")
     draft.choose("class_weights", False)
 
@@ -376,6 +393,8 @@ def _epochs_after_probe(model: ModelFacts, data: DataFacts) -> float:
     # The folds of a few long texts would take an hour, and the probe has much to go by.
     if data.task.schema.pairs or (length > LONG_TEXT and data.rows < SCARCE_ROWS):
         return 0
+    if _rests_on_names(data):
+        return 0
     epochs = LARGE_FILE_EPOCHS * min(data.rows / SMALL_FILE_ROWS, 1)
     epochs += EXTRA_TOKENS / (data.rows * length)
     return round(min(epochs, MOST_EPOCHS_AFTER_PROBE), 1)
@@ -405,6 +424,8 @@ def _choose_folds(
     one_model: bool,
 ) -> int:
     keys = experiment.data
+    if data.scores_fewer_than(FEWEST_SCORED):
+        return 0
     if keys.fold_count and one_model:
         raise UserError(FOLDS_NEED_RUN)
     if keys.folds not in (None, "auto"):
@@ -414,7 +435,7 @@ def _choose_folds(
         return 0
     if settings.teacher:  # It has seen the training rows, so folds would have few to score.
         return 0
-    needs_every_row = settings.probe and _is_scarce(data)
+    needs_every_row = (settings.probe and _is_scarce(data)) or data.scores_fewer_than(SCARCE_ROWS)
     if keys.folds == "auto" or (needs_every_row and keys.train is not None):
         return TRAINED_FOLDS if fine_tunes else PROBE_FOLDS
     return 0

@@ -56,7 +56,7 @@ def make_schedule(experiment: Experiment, rows: int, warnings: list[str]) -> Sch
     """Adds to `warnings`."""
     settings, searcher = experiment.hyperparameters, experiment.searcher
     harness = experiment.harness
-    per_epoch = math.ceil(rows / settings.global_batch_size)
+    per_epoch = math.ceil(max(rows, 1) / settings.global_batch_size)
 
     def in_steps(length: Length | None) -> int:
         sizes = {"batches": 1, "epochs": per_epoch, "records": 1 / settings.global_batch_size}

@@ -52,7 +52,7 @@ def _divide(
     if _would_validate_on_test_set(plain.data):
         plain = plain.with_data({"holdout": DEFAULT_HOLDOUT})
     corpus = dataset.divide(plain.data, earlier)
-    if plain.data.train is not None and plain.data.validation is None:
+    if plain.data.train is not None and plain.data.validation is None and corpus.validation:
         plain = plain.with_data({"validation": held_out_share(len(dataset.rows))})
     return plain, corpus
 

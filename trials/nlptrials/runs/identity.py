@@ -30,6 +30,7 @@ CHANGED_INPUTS = {
     "objects": "the plug-ins have",
     "starting model": "the starting model has",
     "tokenizer": "the tokenizer has",
+    "pool": "the unlabelled rows or the labels' descriptions have",
     "folds": "the groups or times have",
 }
 

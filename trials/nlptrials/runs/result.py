@@ -32,6 +32,7 @@ class Result:
     seen_rows: dict[str, int] | None = None
     seen_unknown: bool | None = None
     seen_scored: bool | None = None
+    model_labelled: bool | None = None  # Of the held-out rows, whose score is then an agreement.
     hyperparameters: dict[str, Any] = field(default_factory=dict)
     train_seconds: float = 0.0
     rows_per_second: float | None = None
@@ -61,6 +62,10 @@ class Result:
     @property
     def headline_split(self) -> str:
         return "test" if self.test_metrics else self.scored_on
+
+    def score_title(self, metric: str, split: str) -> str:
+        is_agreement = self.model_labelled and split != "test"
+        return f"agreement ({metric})" if is_agreement else metric
 
     def scored_rows(self, split: str) -> int:
         """How many `validation` or `test` rows were scored. Folds score training rows."""

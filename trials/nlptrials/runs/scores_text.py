@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials.config.searcher import beats
+from nlptrials.data.unseen import FEWEST_SCORED
 from nlptrials.files import write_text
 from nlptrials.runs.result import Result
 
@@ -37,6 +38,24 @@ def verdict_line(result: Result) -> str | None:
                 f"{result.headline_split} {metric} is {ours:.4f}, against {theirs:.4f}."
             )
     return None
+
+
+def score_caveats(result: Result) -> list[str]:
+    """Of a run on a file that is being labelled."""
+    if result.model_labelled:
+        return [
+            f"The {result.scored_on} rows are model-labelled, so their score is agreement with "
+            "that model. For an accuracy, label some yourself with `nlptrials label`."
+        ]
+    if result.metrics:
+        return []
+    lacks = "is not calibrated" if result.test_metrics else "has no score, and is not calibrated"
+    if result.hyperparameters.get("target_precision"):
+        lacks += ", so it accepts no row"
+    return [
+        f"This model {lacks}: that takes {FEWEST_SCORED} labelled rows that were drawn at random. "
+        "`nlptrials label` asks for them."
+    ]
 
 
 def seen_rows_line(counts: Mapping[str, int], has_folds: bool) -> str:
@@ -121,7 +140,7 @@ def add_to_card(model: Path, result: Result) -> None:
             _block("\n".join(table)),
         ]
     parts += confidence_lines(result.confidence, result.headline_split)
-    parts += seen_lines(result)
+    parts += seen_lines(result) + score_caveats(result)
     before = card.read_text(encoding="utf-8").partition(CARD_HEADING)[0]
     verdict = verdict_line(result)
     if verdict and verdict not in before:

@@ -103,8 +103,8 @@ def train_part(job: Job, trial: Trial) -> dict[str, str]:
         if whole.settings.probe and whole.task.labels_whole_texts:
             # All the rows are embedded in one call. An embedding's last bits depend on its batch,
             # and would otherwise depend on which fold came first.
-            train, device = whole.corpus.train, choose_device(job.device)
-            Probe(whole.source, whole.task, whole.settings, train, whole.cache, device)
+            device = choose_device(job.device)
+            Probe(whole.source, whole.task, whole.settings, whole.corpus, whole.cache, device)
     folder, events = job.folder_of(trial), job.events_of(trial)
     local.train(plan, folder, device=job.device, slots=job.slots, extras=False, events=events)
     return whole.corpus.digests()

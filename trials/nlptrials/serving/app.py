@@ -61,7 +61,7 @@ class Service:
             Route("/openapi.json", self.openapi),
         ]
         handlers: Any = {Refused: _refusal, HTTPException: _no_route}
-        middleware = [Middleware(_own_site_only, access)]
+        middleware = [Middleware(own_site_only, access)]
         self.app = Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
 
     async def inference_api(self, request: Request) -> Response:
@@ -189,7 +189,7 @@ class Service:
         return result.result()
 
 
-def _own_site_only(app: ASGIApp, access: Access) -> ASGIApp:
+def own_site_only(app: ASGIApp, access: Access) -> ASGIApp:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         request, answer = Request(scope), app
         try:

@@ -61,6 +61,8 @@ class HeldOut:
     def fit_decision(self, task: Task, settings: Hyperparameters) -> Decision:
         """The temperature, then any thresholds, then the least confidence and logit to accept."""
         decision, gold = Decision(), self.rows.gold
+        if not len(self.rows):
+            return Decision(target_precision=settings.target_precision)
         if not isinstance(task, ConfidentTask):
             return task.tuned(self.logits, gold).decision
         if settings.calibrate:

@@ -119,9 +119,9 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
     def build_model(self) -> TextModel:
         plan = self.plan
         if plan.settings.probe:
-            train, device = plan.corpus.train, self.context.device
+            corpus, device = plan.corpus, self.context.device
             probe = probe_for(plan.task)(
-                plan.source, plan.task, plan.settings, train, plan.cache, device
+                plan.source, plan.task, plan.settings, corpus, plan.cache, device
             )
             return probe.model_with(probe.fit())
         return starting_model(plan.source, plan.task, plan.settings, self._objective.gold)

@@ -121,6 +121,8 @@ def _explaining_damage(folder: Path, split: str) -> Iterator[None]:
 
 def _read_saved(folder: Path, split: str) -> Saved:
     result, lines = _read_result(folder), read_with_logits(folder, FILES[split])
+    if not lines and split not in result.rows:
+        raise UserError(f"{folder} had no labelled rows to score, so {ON_A_FILE}.")
     if len(lines) != result.scored_rows(split):
         raise ValueError(f"{len(lines)} predictions for {result.scored_rows(split)} rows")
     # Thresholds are never tuned on test rows: the published model has its own.

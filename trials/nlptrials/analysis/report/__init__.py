@@ -135,7 +135,7 @@ def _findings(predictions: Path, result: Result) -> Findings | None:
     if not (predictions.exists() and result.schema):
         return None
     rows = read_predictions(predictions.parent, predictions.name)
-    return findings(rows, task_for(Schema.from_json(result.schema)))
+    return findings(rows, task_for(Schema.from_json(result.schema))) if rows else None
 
 
 def _sections(folder: RunFolder, result: Result) -> dict[str, Record]:

@@ -263,6 +263,6 @@ def _likeliest_label(table: Table, taken: list[int]) -> list[int]:
             + _choices(table, "label", found)
         )
     raise UserError(
-        f"{table.source} has no column that looks like labels. Add one, or check data.separator. "
-        + _choices(table, "label")
+        f"{table.source} has no column that looks like labels. Add one, check data.separator, or "
+        "start from a list of the labels: init --label-names FILE. " + _choices(table, "label")
     )

@@ -17,18 +17,24 @@ Times = NDArray[np.float64]
 
 
 def with_folds(
-    corpus: Corpus, data: DataConfig, units: Ints, earlier: Earlier, times: Times | None = None
+    corpus: Corpus,
+    data: DataConfig,
+    units: Ints,
+    earlier: Earlier,
+    times: Times | None = None,
+    scorable: NDArray[np.bool_] | None = None,
 ) -> Corpus:
-    """The corpus with its folds. `units` and `times` have an entry for each training row."""
+    """The corpus with its folds. The arrays have an entry for each training row."""
     assert data.fold_count
     kept = sampled_rows(len(corpus.train), data.max_train_rows, data.split_seed)
     train, units = corpus.train.take(kept), np.unique(units[kept], return_inverse=True)[1]
     classes_of = reader_of(corpus.schema.kind).classes
-    # A seen row is in no fold: it trains them all, and none scores it.
-    unseen = ~earlier.in_units(train, units)
-    new, numbers = train.where(unseen), np.zeros(len(train), np.int64)
-    if too_few(len(new), len(train)):
-        raise earlier.refusal(len(new), len(train), "training")
+    # A seen row is in no fold: it trains them all, and none scores it. So does an unfair one.
+    fair = np.ones(len(train), np.bool_) if scorable is None else scorable[kept]
+    unseen = fair & ~earlier.in_units(train, units)
+    new, numbers, usual = train.where(unseen), np.zeros(len(train), np.int64), int(fair.sum())
+    if too_few(len(new), usual):
+        raise earlier.refusal(len(new), usual, "training")
     new_units = np.unique(units[unseen], return_inverse=True)[1]
     if times is None:
         hashes, classes = new.text_hashes(), classes_of(new.gold)
@@ -36,7 +42,9 @@ def with_folds(
     else:
         numbers[unseen] = by_time(new_units, times[kept][unseen], data.fold_count)
     folds = Folds(data.fold_count, numbers, forward=times is not None)
-    warnings = _size_warnings(folds) + _class_warnings(corpus, folds, classes_of(train.gold))
+    warnings = _size_warnings(folds)
+    if corpus.pool is None:
+        warnings += _class_warnings(corpus, folds, classes_of(train.gold))
     if times is not None:
         of_new = dataclasses.replace(folds, of_rows=numbers[unseen])
         warnings += _time_warnings(of_new, times[kept][unseen])
@@ -47,7 +55,7 @@ def with_folds(
         train=train,
         validation=train.take(np.flatnonzero(numbers)),
         folds=folds,
-        seen_rows={**corpus.seen_rows, "validation": len(train) - len(new)},
+        seen_rows={**corpus.seen_rows, "validation": usual - len(new)},
         notes=[*corpus.notes, *notes],
         warnings=[*corpus.warnings, *warnings],
     )

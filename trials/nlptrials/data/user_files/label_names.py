@@ -1,4 +1,4 @@
-"""`data.label_names`: names for labels that a file holds as numbers from 0."""
+"""`data.label_names`: the labels, which a file may hold by name, as numbers from 0, or not yet."""
 
 from collections.abc import Sequence
 
@@ -12,15 +12,26 @@ from nlptrials.io.tables.opening import open_table
 UNLABELLED = "-1"  # As the datasets library marks the rows of a test set.
 
 
+def _lines(path: str) -> list[tuple[str, str]]:
+    """Each label's name, and its description, which may be empty."""
+    with open_table(path, Layout(format="lines"), Cache.open()) as table:
+        parts = [f"{tidy(as_text(cells[0]))} ".partition(": ") for _, cells in table.rows()]
+    return [(name.strip(), description.strip()) for name, _, description in parts]
+
+
+def descriptions_of(keys: Reading) -> dict[str, str]:
+    lines = _lines(keys.label_names) if isinstance(keys.label_names, str) else []
+    return {spelled(name): description for name, description in lines if description}
+
+
 def names_of(keys: Reading) -> list[str] | None:
     names = keys.label_names
     if isinstance(names, str):
-        with open_table(names, Layout(format="lines"), Cache.open()) as table:
-            names = [tidy(as_text(cells[0])) for _, cells in table.rows()]
+        names = [name for name, _ in _lines(names)]
     if names is not None and (not all(names) or len(set(names)) < max(len(names), 2)):
         raise UserError(
             "data.label_names needs two or more names, none of them empty or repeated. Write a "
-            "list, or name a file with one on each line."
+            "list, or name a file with one on each line, as `name` or `name: description`."
         )
     return names
 

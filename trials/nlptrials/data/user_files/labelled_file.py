@@ -8,15 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Column, Reading
-from nlptrials.data.examples import Examples, Hashes, Ints, Schema
+from nlptrials.data.examples import Examples, Hashes, Ints, Pool, Schema
+from nlptrials.data.unseen import ENOUGH_SCORED, FEWEST_SCORED
 from nlptrials.data.user_files import columns
-from nlptrials.data.user_files.kinds import candidates
+from nlptrials.data.user_files.kinds import candidates, reader_of
 from nlptrials.data.user_files.labelling import LabelCells, spelled
 from nlptrials.data.user_files.origins import with_origins
 from nlptrials.data.user_files.rows import no_rows, read_columns
 from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import fold, is_blank, listing
+from nlptrials.io.tables.own_sheets import labeller_columns
 from nlptrials.io.tables.table import Table
 from nlptrials.io.tables.tools.spans import spans_in
 
@@ -32,6 +34,29 @@ class LabelledFile:
     warnings: list[str]
     together: Examples | None = None  # Rows equal in this share a split. Default: their texts.
     has_label: NDArray[np.bool_] | None = None  # Whether each row of the table is an example.
+    unlabelled: Examples | None = None  # The other rows.
+    # The rest is only for a train file.
+    pool: Pool | None = None
+    scorable: NDArray[np.bool_] | None = None  # [examples] None if any of them may be scored.
+    model_labelled: bool = False  # Whether a model labelled those that may.
+
+    @property
+    def scorable_rows(self) -> int:
+        return len(self.examples) if self.scorable is None else int(self.scorable.sum())
+
+    @property
+    def can_be_scored(self) -> bool:
+        """A file that is being labelled may have too few such rows so far."""
+        is_whole = self.pool is None and self.scorable is None
+        return is_whole or self.scorable_rows >= FEWEST_SCORED
+
+    @property
+    def metric(self) -> str:
+        """The default. A few labelled rows cannot show that the classes are imbalanced."""
+        reader = reader_of(self.schema.kind)
+        if self.pool and self.scorable_rows < ENOUGH_SCORED and not reader.several_labels:
+            return "accuracy"
+        return reader.metric(self.examples.gold)
 
     def units(self, hashes: Hashes) -> Ints:
         """Numbers the sets of rows that belong together. `hashes` are those of the texts."""
@@ -52,9 +77,14 @@ def _groups(cells: LabelCells) -> Ints:
 
 
 def read_labelled(
-    table: Table, keys: Reading, extras: Mapping[str, Column], pairs: bool | None = None
+    table: Table,
+    keys: Reading,
+    extras: Mapping[str, Column],
+    pairs: bool | None = None,
+    in_progress: bool = False,
 ) -> LabelledFile:
-    file = _read(table, keys, extras, pairs)
+    """`in_progress` says that it is being labelled, so that it may have no label yet."""
+    file = _read(table, keys, extras, pairs, in_progress)
     used = {
         columns.find(table, column, key)
         for key in ("text", "label")
@@ -65,7 +95,7 @@ def read_labelled(
 
 
 def _read(
-    table: Table, keys: Reading, extras: Mapping[str, Column], pairs: bool | None
+    table: Table, keys: Reading, extras: Mapping[str, Column], pairs: bool | None, in_progress: bool
 ) -> LabelledFile:
     if not table.sample:
         raise no_rows(table)
@@ -99,6 +129,8 @@ def _read(
         others["spilled"] = spilled
     examples, lines, cells = read_columns(table, texts, others)
     label_cells = cells.pop("label")
+    if labeller_columns(table) and keys.labels is None:
+        label_cells = dataclasses.replace(label_cells, adds_labels=True)
     _refuse_spans(label_cells)
     if spilled:
         _count_spilled(table, cells.pop("spilled"), lines)
@@ -111,16 +143,22 @@ def _read(
     labelled = read_cells(label_cells, keys)
     preview = examples.preview(labelled.shown[code] for code in label_cells.codes)
     has_label = np.array([shown is not None for shown in labelled.shown])[label_cells.codes]
-    if not has_label.any():
+    if not (has_label.any() or (in_progress and labelled.labels)):
         raise UserError(
             f"{table.source}: no row has a label in column {listing(label_cells.columns)}. Fill "
-            "it in, or set data.label. If it holds formulas, save the file from a spreadsheet."
+            "it in, set data.label, or start from a list of the labels: init --label-names FILE. "
+            "If it holds formulas, save the file from a spreadsheet."
         )
-    _remark(table, "has no label, and is left out.", lines[~has_label])
-    empty = examples.blank() & has_label
-    if empty[has_label].all():
+    if not in_progress:
+        _remark(table, "has no label, and is left out.", lines[~has_label])
+    blank = examples.blank()
+    empty = blank & has_label
+    if blank[has_label | in_progress].all():
         raise UserError(f"{table.source}: every text is empty. Check data.text.")
     _remark(table, "has an empty text, and is kept.", lines[empty])
+    waiting = np.flatnonzero(~has_label & ~blank)
+    numbers = np.array([table.number_of(at, lines[at]) for at in waiting.tolist()], np.int64)
+    unlabelled = dataclasses.replace(examples.take(waiting), numbers=numbers)
     examples = Examples(examples.texts, labelled.targets[label_cells.codes])
     if not has_label.all():
         examples = examples.take(np.flatnonzero(has_label))
@@ -143,6 +181,7 @@ def _read(
         table.notes + [f"{table.source}: {note}" for note in notes + labelled.notes],
         table.warnings() + labelled.warnings,
         has_label=has_label,
+        unlabelled=unlabelled,
     )
 
 

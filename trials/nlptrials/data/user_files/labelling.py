@@ -37,6 +37,7 @@ class LabelCells:
     values: list[tuple[str, ...]]  # A cell for each label column.
     codes: NDArray[np.int64]  # [rows] Indexes into `values`.
     place: Callable[[int], str]  # Where a value is first seen.
+    adds_labels: bool = False  # Whether it may have labels beyond the known ones.
 
     def only_column(self, kind: str) -> list[str]:
         if len(self.columns) > 1:
@@ -103,11 +104,16 @@ class Vocabulary:
                 )
         self.uses = dict(uses)
         self.fixed = known is not None
+        usual = {
+            key: max(forms, key=lambda name: (forms[name], name)) for key, forms in uses.items()
+        }
         if known is None:
-            usual = [max(forms, key=lambda name: (forms[name], name)) for forms in uses.values()]
-            self.labels = sorted(usual, key=_order)
+            self.labels = sorted(usual.values(), key=_order)
         else:
             self.labels = [self.respelled(name) for name in known]
+        if cells.adds_labels:
+            added = usual.keys() - {fold(spelled(name)) for name in self.labels}
+            self.labels += sorted((usual[key] for key in added), key=_order)
         self._exact = {spelled(name): index for index, name in enumerate(self.labels)}
         self._folded = {fold(name): index for name, index in reversed(self._exact.items())}
         if len(self._exact) < len(self.labels):

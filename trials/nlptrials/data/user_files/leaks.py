@@ -21,8 +21,12 @@ class Audit:
 
 
 def audit(
-    schema: Schema, splits: Mapping[str, Examples], hashes: Mapping[str, Hashes] | None = None
+    schema: Schema,
+    splits: Mapping[str, Examples],
+    hashes: Mapping[str, Hashes] | None = None,
+    needs_every_class: bool = True,
 ) -> Audit:
+    """A model that learns from the labels' names does not need rows of every class."""
     hashes = hashes or {name: rows.text_hashes() for name, rows in splits.items()}
     warnings = []
 
@@ -32,7 +36,8 @@ def audit(
 
     every = np.concatenate([hashes[name] for name in splits])
     _, first, text = np.unique(every, return_index=True, return_inverse=True)
-    targets = np.concatenate([rows.gold for rows in splits.values()]).reshape(len(every), -1)
+    targets = np.concatenate([rows.gold for rows in splits.values()])
+    targets = targets.reshape(len(every), -1 if len(every) else 1)
     again = np.flatnonzero(first[text] != np.arange(len(every)))
     disputed = np.unique(every[again[(targets[again] != targets[first[text[again]]]).any(axis=1)]])
     if len(disputed):
@@ -50,7 +55,9 @@ def audit(
             )
     labels = {name: _label_counts(schema, rows) for name, rows in splits.items()}
     overlap = sum(int(rows.sum()) for rows in leaked.values())
-    return Audit(labels, len(again), len(disputed), overlap, warnings + _thin_classes(labels))
+    if needs_every_class:
+        warnings += _thin_classes(labels)
+    return Audit(labels, len(again), len(disputed), overlap, warnings)
 
 
 def _label_counts(schema: Schema, rows: Examples) -> dict[str, int]:

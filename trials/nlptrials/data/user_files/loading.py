@@ -12,6 +12,7 @@ from nlptrials.data.unseen import Earlier, too_few
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.columns import wanted_names
 from nlptrials.data.user_files.folds import with_folds
+from nlptrials.data.user_files.in_progress import read_in_progress, with_scorable
 from nlptrials.data.user_files.kinds import allows_several, reader_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
 from nlptrials.data.user_files.leaks import audit
@@ -32,24 +33,26 @@ ENOUGH_HELD_OUT_ROWS = 5000
 
 def held_out_share(rows: int) -> float:
     """The default share for validation, and the one that `init` writes for the test."""
-    return min(HELD_OUT_SHARE, float(f"{ENOUGH_HELD_OUT_ROWS / rows:.1g}"))
+    return min(HELD_OUT_SHARE, float(f"{ENOUGH_HELD_OUT_ROWS / max(rows, 1):.1g}"))
 
 
 def open_train(data: DataConfig, cache: Cache) -> AbstractContextManager[Table]:
     assert data.train is not None
     wanted = wanted_names(data.text, data.label, data.group, data.time)
     several = allows_several(data)
-    return open_table(data.train, data, cache, wanted, several_labels=several, split="train")
+    may_lack_labels = data.label_names is not None and data.label is None
+    return open_table(data.train, data, cache, wanted, may_lack_labels, several, "train")
 
 
 def read_train(data: DataConfig, cache: Cache) -> LabelledFile:
     extras = data.model_dump(include={"group", "time"}, exclude_none=True)
     with open_train(data, cache) as table:
-        train = read_labelled(table, data, extras)
+        train = read_in_progress(table, data, extras)
         if not data.verbatim:
             train = in_audited_order(train, table)
+        train = with_scorable(train, table)
     targets = train.examples.gold
-    if (targets == targets[0]).all():
+    if train.pool is None and (targets == targets[0]).all():
         raise UserError(
             f"{train.source}: every row has the same label, so there is nothing to learn. "
             "Add rows with another, or check data.label."
@@ -61,11 +64,13 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: E
     default = held_out_share(len(train.examples))
     # Test rows are drawn first, so that they stay the same when the validation share changes.
     sources = {"test": data.test, "validation": data.validation or default}
-    if data.fold_count:
+    if not train.can_be_scored:
+        sources = {name: path for name, path in sources.items() if isinstance(path, str)}
+    elif data.fold_count:
         del sources["validation"]
     shares = {name: share for name, share in sources.items() if isinstance(share, float)}
     notes, warnings = list(train.notes), list(train.warnings)
-    if data.validation is None and not data.fold_count:
+    if data.validation is None and "validation" in shares:
         notes.append(f"{default * 100:g}% of the rows are for validation (data.validation)")
     every = train.examples.text_hashes()
     sides = _sides(train, every, shares, data, notes, warnings)
@@ -89,7 +94,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: E
             hashes[name] = rows[name].text_hashes()
             notes += other.notes
             warnings += other.warnings
-        elif name in side_of and side_of[name] in sides:
+        elif name == "train" or (name in side_of and side_of[name] in sides):
             own = np.flatnonzero(sides == side_of[name])
             rows[name], hashes[name] = examples.take(own), every[own]
     if not data.include_seen:
@@ -98,24 +103,27 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: E
             rows[name], hashes[name] = rows[name].where(~repeated), hashes[name][~repeated]
     corpus = Corpus(
         _remembering_group(train.schema, data),
-        reader_of(train.schema.kind).metric(train.examples.gold),
+        train.metric,
         rows["train"],
-        rows.get("validation", rows["train"]),
+        rows.get("validation", rows["train"].head(0)),
         rows.get("test"),
         out_of_scope=outside,
         preview=train.preview,
         notes=list(dict.fromkeys(notes)),
-        warnings=warnings + audit(train.schema, rows, hashes).warnings,
+        warnings=warnings + audit(train.schema, rows, hashes, train.pool is None).warnings,
         seen_rows=seen_rows,
+        pool=train.pool,
+        model_labelled=train.model_labelled and not isinstance(data.validation, str),
     )
-    if not data.fold_count:
+    if not (data.fold_count and train.can_be_scored):
         return corpus
     own, times = sides == splits.TRAIN, None
     if "time" in train.extras:
         times, form = read_times(train.extras["time"], data.time_format)
         times, said = times[own], [*corpus.notes, *_time_notes(form, data)]
         corpus = dataclasses.replace(corpus, notes=list(dict.fromkeys(said)))
-    return with_folds(corpus, data, train.units(every)[own], earlier, times)
+    scorable = None if train.scorable is None else train.scorable[own]
+    return with_folds(corpus, data, train.units(every)[own], earlier, times, scorable)
 
 
 def _repeated(hashes: dict[str, Hashes]) -> dict[str, NDArray[np.bool_]]:
@@ -142,7 +150,7 @@ def _remembering_group(schema: Schema, data: DataConfig) -> Schema:
 
 def in_test_share(train: LabelledFile, data: DataConfig) -> NDArray[np.bool_]:
     """For each of the train file's examples, whether a run holds it out as a test row."""
-    shares = {"test": data.test} if isinstance(data.test, float) else {}
+    shares = {"test": data.test} if isinstance(data.test, float) and train.can_be_scored else {}
     sides = _sides(train, train.examples.text_hashes(), shares, data, [], [])
     return np.asarray(sides != splits.TRAIN)
 
@@ -188,19 +196,23 @@ def _sides(
         warnings += _time_warnings(times, sides == splits.TRAIN)
     else:
         sides = splits.by_class(units, hashes, classes, list(shares.values()), data.split_seed)
+    if train.scorable is not None:
+        sides[~train.scorable] = splits.TRAIN
+    scorable = train.scorable_rows
     same = "duplicates" if train.together is None else "questions on one context"
     for side, (name, share) in enumerate(shares.items()):
         count = int((sides == side).sum())
         together = listing([same, *(f"rows of one {key}" for key in train.extras)])
         if not count:
             raise UserError(
-                f"{train.source}: none of its {len(sides):,} labelled rows can go to {name}, as "
+                f"{train.source}: none of its {scorable:,} labelled rows can go to {name}, as "
                 f"each class keeps a row in train and these stay together: {together}. Add rows, "
                 f"or set data.{name} to a file."
             )
-        if abs(count - share * len(sides)) > max(2, share * len(sides) / 3):
+        expected = share * scorable
+        if abs(count - expected) > max(2, expected / 3):
             warnings.append(
-                f"The {name} split has {count / len(sides):.1%} of the rows, not {share:.1%}, as "
+                f"The {name} split has {count / scorable:.1%} of the rows, not {share:.1%}, as "
                 f"each class keeps a row in train and these stay together: {together}."
             )
     return sides

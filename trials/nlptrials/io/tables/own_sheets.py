@@ -1,4 +1,4 @@
-"""Reads back the sheets that `audit` and `predict` write. The columns that they add mark them."""
+"""Reads back the sheets that `audit`, `label` and `predict` write. Added columns mark them."""
 
 import dataclasses
 import re
@@ -11,13 +11,17 @@ from nlptrials.io.tables.table import Table
 
 AUDIT_COLUMNS = ("suggested", "score", "audit", "row")
 SUSPECT, TEST_SUSPECT, TOO_RARE, TO_LABEL = "suspect", "suspect (test)", "too rare", "to label"
+LABEL_COLUMNS = ("labelled_by", "drawn")
+PERSON, MODEL = "person", "model: "  # In the first. A model's name follows.
+AT_RANDOM, UNCERTAIN = "at random", "uncertain"  # In the second.
 _NUMBERED = re.compile(r"_\d+$")  # An added name that the user's file had taken.
 
 
 def without_guards(table: Table, layout: Layout) -> Table:
     """In any other file, a leading `'` is a part of the user's text."""
     is_predicted = table.dialect is not None and "prediction" in _plain_names(table)
-    if layout.verbatim or (not is_predicted and row_column(table) is None):
+    is_ours = is_predicted or row_column(table) is not None or labeller_columns(table)
+    if layout.verbatim or not is_ours:
         return table
 
     def as_given(cells: list[Any]) -> list[Any]:
@@ -37,6 +41,24 @@ def row_column(table: Table) -> int | None:
     if "row" in names[mark:]:  # One before it may be the user's own.
         return names.index("row", mark)
     return names.index("row")
+
+
+def audit_columns(table: Table) -> list[int]:
+    """Those that an earlier `audit` added."""
+    last = row_column(table)
+    if last is None:
+        return []
+    names, places = _plain_names(table), range(last - len(AUDIT_COLUMNS) + 1, last + 1)
+    usual = zip(places, AUDIT_COLUMNS, strict=True)
+    return [at for at, name in usual if at >= 0 and names[at] in (name, "")]
+
+
+def labeller_columns(table: Table) -> tuple[int, int] | None:
+    """In a sheet of `label`, the columns that say who labelled a row, and why it was asked."""
+    last = {name: at for at, name in enumerate(_plain_names(table))}
+    if not set(LABEL_COLUMNS) <= last.keys():
+        return None
+    return last[LABEL_COLUMNS[0]], last[LABEL_COLUMNS[1]]
 
 
 def _plain_names(table: Table) -> list[str]:

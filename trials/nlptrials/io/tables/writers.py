@@ -25,17 +25,20 @@ CELL_CHARACTERS = 32_767
 _NOT_XML = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-@contextlib.contextmanager
-def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
+def line_format(dialect: Dialect) -> Callable[[list[str]], str]:
     """Always uses double quotes. A spreadsheet knows no others, and could run part of a cell."""
-    guards = 0
-
     # csv keeps its default line end, CR LF, so that it quotes a cell that holds either character.
     formatter = csv.writer(
         SimpleNamespace(write=str),  # So that writerow returns the line.
         delimiter=dialect.separator,
         quoting=csv.QUOTE_ALL if dialect.quote_all else csv.QUOTE_MINIMAL,
     )
+    return lambda cells: formatter.writerow(cells).removesuffix("\r\n") + dialect.line_end
+
+
+@contextlib.contextmanager
+def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
+    guards, line_of = 0, line_format(dialect)
 
     def inert(text: str) -> str:
         nonlocal guards
@@ -44,8 +47,7 @@ def delimited_writer(path: Path, dialect: Dialect) -> Iterator[Write]:
         return safe
 
     def write(cells: list[Any]) -> None:
-        line = formatter.writerow([inert(as_text(cell)) for cell in cells])
-        file.write(line.removesuffix("\r\n") + dialect.line_end)
+        file.write(line_of([inert(as_text(cell)) for cell in cells]))
 
     with path.open("w", encoding=dialect.encoding, newline="") as file:
         yield write

@@ -7,6 +7,7 @@ import numpy as np
 from nlptrials import console
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.searcher import beats
+from nlptrials.data.corpus import Dataset
 from nlptrials.data.unlabeled import load_unlabeled
 from nlptrials.data.user_files.loading import open_train
 from nlptrials.io.cache import Cache
@@ -14,10 +15,11 @@ from nlptrials.models.devices import choose_device
 from nlptrials.probe.model import Probe
 from nlptrials.project.audit.out_of_fold import OutOfFold, check_enough
 from nlptrials.project.audit.probe import probe_plan
-from nlptrials.project.audit.rows import AuditRows
+from nlptrials.project.audit.rows import AuditRows, read_rows
 from nlptrials.project.audit.suspects import confusions, suspects
 from nlptrials.project.audit.to_label import to_label
 from nlptrials.project.audit.train_file import check_unchanged
+from nlptrials.recipe.plan import Plan
 
 ONLY_A_SUSPECT = (
     "A suspect is only a suspect: in a published study, about half were real. Read each before "
@@ -26,21 +28,17 @@ ONLY_A_SUSPECT = (
 
 
 def audit(experiment: Experiment, rows: AuditRows, device: str, count: int) -> dict[str, Any]:
-    """`count` is how many of `data.unlabeled` to pick."""
+    """`count` is how many unlabelled rows to pick."""
     data, unlabeled = experiment.data, None
-    check_enough(rows)
     if data.unlabeled:
-        unlabeled, notes = load_unlabeled(data, rows.corpus, Cache.open(data.cache))
+        unlabeled, notes = load_unlabeled(data, rows.corpus, Cache.open(data.cache), origins=True)
         console.say(*notes)
-    plan = probe_plan(experiment, rows)
-    train, chosen = plan.corpus.train, choose_device(device)
-    probe = Probe(plan.source, plan.task, plan.settings, train, plan.cache, chosen)
-    judged = OutOfFold(probe, rows, plan.metric, data.split_seed)
+    plan, judged = _judged(experiment, rows, device)
     curve, more_labels = judged.learning_curve()
     suspected, too_rare = suspects(judged, rows)
     picked = {}
-    if unlabeled is not None:
-        picked["to_label"] = to_label(judged, rows.corpus.train, unlabeled, count)
+    if unlabeled is not None or rows.unlabelled:
+        picked["to_label"] = to_label(judged, rows.corpus.train, rows.unlabelled, unlabeled, count)
     if rows.digest:
         with open_train(data, Cache.open(data.cache)) as table:
             check_unchanged(table, table.numbered_rows(), rows.digest)
@@ -56,6 +54,21 @@ def audit(experiment: Experiment, rows: AuditRows, device: str, count: int) -> d
         **picked,
         "warnings": [ONLY_A_SUSPECT, *_warnings(judged, rows, curve[-1]["score"])],
     }
+
+
+def suspect_rows(experiment: Experiment, device: str) -> list[int]:
+    """The numbers of the suspects in the train file, likeliest first."""
+    rows = read_rows(experiment.data, Cache.open(experiment.data.cache))
+    suspected, _ = suspects(_judged(experiment, rows, device)[1], rows)
+    return [finding["row"] for finding in suspected]
+
+
+def _judged(experiment: Experiment, rows: AuditRows, device: str) -> tuple[Plan, OutOfFold]:
+    check_enough(rows)
+    plan = probe_plan(experiment, Dataset.undivided(rows.take(rows.fitted).corpus, rows.unsampled))
+    chosen = choose_device(device)
+    probe = Probe(plan.source, plan.task, plan.settings, plan.corpus, plan.cache, chosen)
+    return plan, OutOfFold(probe, rows, plan.metric, experiment.data.split_seed)
 
 
 def _warnings(judged: OutOfFold, rows: AuditRows, score: float) -> list[str]:

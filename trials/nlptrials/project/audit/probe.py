@@ -1,4 +1,4 @@
-"""The probe that an audit predicts with, whatever model the experiment trains."""
+"""The probe that `audit` and `label` predict with, whatever model the experiment trains."""
 
 import dataclasses
 from typing import Any
@@ -9,7 +9,6 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.searcher import Searcher
 from nlptrials.data.corpus import Dataset
 from nlptrials.io.cache import Cache
-from nlptrials.project.audit.rows import AuditRows
 from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.plan import Plan, prepare
 from nlptrials.recipe.start import Start
@@ -22,11 +21,9 @@ OF_THE_ENCODER = {
 }
 
 
-def probe_plan(experiment: Experiment, rows: AuditRows) -> Plan:
+def probe_plan(experiment: Experiment, dataset: Dataset) -> Plan:
     """With the experiment's model if that is an untrained sentence encoder, or the recipe's."""
     asked = experiment.hyperparameters
-    corpus = rows.take(rows.fitted).corpus
-    dataset = Dataset(corpus.schema, corpus.metric, rows.unsampled, lambda *_: corpus)
     if asked.model_name_or_path is None and asked.model_type is None:
         return _plan(experiment, dataset, OF_ANY_PROBE | (OF_THE_ENCODER - {"tokenizer_name"}))
     data = DataFacts.of(dataset, experiment)
@@ -40,7 +37,7 @@ def probe_plan(experiment: Experiment, rows: AuditRows) -> Plan:
         why = f"{asked.model_name_or_path} was trained for labels, perhaps on these rows"
     plan = _plan(experiment, dataset, OF_ANY_PROBE)
     console.say(
-        f"{why}, so the audit uses {plan.source.name}. To choose one, set "
+        f"{why}, so the probe uses {plan.source.name}. To choose one, set "
         "hyperparameters.model_name_or_path and hyperparameters.probe=true."
     )
     return plan

@@ -9,7 +9,6 @@ from nlptrials import console
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import load_benchmark
 from nlptrials.data.examples import Corpus, Examples, Ints, sampled_rows
-from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.data.user_files.loading import in_test_share, read_train
 from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import UserError
@@ -27,6 +26,7 @@ class AuditRows:
     in_test: NDArray[np.bool_]  # Those of a `data.test` share, which nothing is fitted on.
     unsampled: Examples  # Before `data.max_train_rows`. The recipe goes by these.
     digest: str | None = None  # Of the train file as it was read. A benchmark has none.
+    unlabelled: Examples | None = None  # That file's other rows.
 
     @property
     def numbers(self) -> Ints:
@@ -75,9 +75,10 @@ def _of_file(data: DataConfig, cache: Cache) -> AuditRows:
     console.say(*file.notes)
     console.warn(*file.warnings)
     train = file.examples
-    corpus = Corpus(file.schema, reader_of(file.schema.kind).metric(train.gold), train, train)
+    corpus = Corpus(file.schema, file.metric, train, train, pool=file.pool)
     units = file.units(train.text_hashes())
-    return AuditRows(corpus, units, in_test_share(file, data), train, digest)
+    in_test = in_test_share(file, data) if len(train) else np.zeros(0, np.bool_)
+    return AuditRows(corpus, units, in_test, train, digest, file.unlabelled)
 
 
 def _check_kind(kind: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,15 +10,24 @@ import numpy as np
 
 from nlptrials.config.data import DataConfig, Layout
 from nlptrials.data.examples import TEXT_NAMES
-from nlptrials.data.user_files.columns import Texts, find_texts
+from nlptrials.data.user_files.columns import Texts, find, find_texts, flattened
+from nlptrials.data.user_files.labelling import spelled
 from nlptrials.data.user_files.loading import open_train
 from nlptrials.inference.results import cell_format, sheet_writer
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Output
-from nlptrials.io.tables.cells import unused_names
+from nlptrials.io.tables.cells import as_text, fold, unused_names
 from nlptrials.io.tables.dialect import Dialect
 from nlptrials.io.tables.guards import guarded, looks_guarded
-from nlptrials.io.tables.own_sheets import AUDIT_COLUMNS, SUSPECT, TEST_SUSPECT, TO_LABEL, TOO_RARE
+from nlptrials.io.tables.own_sheets import (
+    AUDIT_COLUMNS,
+    SUSPECT,
+    TEST_SUSPECT,
+    TO_LABEL,
+    TOO_RARE,
+    audit_columns,
+    row_column,
+)
 from nlptrials.io.tables.table import Remarks, Row, Table
 from nlptrials.project.audit.rows import AuditRows
 from nlptrials.project.audit.train_file import check_unchanged
@@ -37,8 +47,10 @@ def write_sheet(
         if table.dialect and found.get("to_label"):  # The file's encoding may not spell those.
             table.dialect = dataclasses.replace(table.dialect, encoding=Dialect.encoding)
         shown, is_workbook = cell_format(output, table, task), _is_workbook(output)
+        texts = find_texts(table, columns["text"])
+        labels = [find(table, key, "label") for key in flattened(columns.get("label", "label"))]
         with sheet_writer(output, table, task) as write:
-            for line in _lines(table, cells, found, find_texts(table, columns["text"]), shown):
+            for line in _lines(table, cells, found, texts, labels, shown):
                 write(list(map(_for_a_workbook, line)) if is_workbook else line)
         has_header = any(table.names)
     if data.task:
@@ -60,26 +72,52 @@ def _lines(
     cells: dict[int, list[Any]],
     found: dict[str, Any],
     texts: Texts,
+    labels: list[int],
     shown: Callable[[Any], Any],
 ) -> Iterator[list[Any]]:
-    """`cells` are each row's, by its number."""
-    if any(table.names):
-        yield [*table.names, *unused_names(AUDIT_COLUMNS, table.names)]
+    """`cells` are each row's, by its number. `texts` and `labels` are columns."""
+    kept = [at for at in range(len(table.names)) if at not in audit_columns(table)]
+    names, picked = [table.names[at] for at in kept], found.get("to_label", [])
+    # The unlabelled file's columns, such as its ids, are added where they are new.
+    given = dict.fromkeys(name for row in picked for name in row.get("columns", ()))
+    added = [name for name in given if any(names) and fold(name) not in map(fold, table.names)]
+    if any(names):
+        yield [*names, *added, *unused_names(AUDIT_COLUMNS, [*names, *added])]
+    order = _training_order(table, cells)
+
+    def line(number: int, *findings: Any) -> list[Any]:
+        return [*(cells[number][at] for at in kept), *[None] * len(added), *findings, order[number]]
+
     marked = [(each, TEST_SUSPECT if "split" in each else SUSPECT) for each in found["suspects"]]
     marked += [(each, TOO_RARE) for each in found["too_rare"]]
     for finding, mark in marked:
-        number = finding["row"]
         suggested = shown(finding["suggested"] if finding["suggested"] != [] else "[]")
-        yield [*cells[number], suggested, shown(finding["score"]), mark, number]
-    for row in found.get("to_label", ()):  # Training leaves a row out until it has a label.
-        empty: list[Any] = [None] * len(table.names)
+        yield line(finding["row"], suggested, shown(finding["score"]), mark)
+    for row in picked:  # Training leaves a row out until it has a label.
+        if "row" in row:
+            yield line(row["row"], shown(row["suggested"]), None, TO_LABEL)
+            continue
+        own = {fold(name): cell for name, cell in row.get("columns", {}).items()}
+        new = [None if at in labels else own.get(fold(name)) for at, name in enumerate(table.names)]
         for name, parts in zip(TEXT_NAMES, texts, strict=False):
-            empty[parts[0]] = row[name]
-        yield [*empty, shown(row["suggested"]), None, TO_LABEL, None]
-    written = {finding["row"] for finding, _ in marked}
-    for number, own in cells.items():
+            new[parts[0]] = row[name]
+        others = [own.get(fold(name)) for name in added]
+        yield [*(new[at] for at in kept), *others, shown(row["suggested"]), None, TO_LABEL, None]
+    written = {finding["row"] for finding, _ in marked} | {row.get("row") for row in picked}
+    for number in cells:
         if number not in written:
-            yield [*own, None, None, None, number]
+            yield line(number, None, None, None)
+
+
+def _training_order(table: Table, cells: dict[int, list[Any]]) -> dict[int, int]:
+    """Each row's number, which in a sheet of an earlier audit is the one that it has there."""
+    at = row_column(table)
+    if at is None:
+        return {number: number for number in cells}
+    written = {number: spelled(as_text(own[at])) for number, own in cells.items()}
+    order = {number: int(cell) for number, cell in written.items() if cell.isdecimal()}
+    later = itertools.count(max(order.values(), default=-1) + 1)
+    return order | {number: next(later) for number in cells if number not in order}
 
 
 def _is_workbook(output: Output) -> bool:

@@ -1,62 +1,69 @@
-"""Picks the unlabelled rows to label next: uncertain ones, and no near-duplicates."""
+"""Picks the unlabelled rows to label next, as `label` does, but all at once."""
 
+import json
 from typing import Any
 
 import numpy as np
 
 from nlptrials.data.examples import Examples, named
+from nlptrials.probe.asking import CANDIDATES, Picker, doubts
 from nlptrials.project.audit.out_of_fold import OutOfFold
 from nlptrials.tasks.base import Array
 
-NEAR_DUPLICATE = 0.9  # The cosine of two centred embeddings.
-
 
 def to_label(
-    judged: OutOfFold, labelled: Examples, unlabeled: Examples, count: int
+    judged: OutOfFold, labelled: Examples, own: Examples | None, other: Examples | None, count: int
 ) -> list[dict[str, Any]]:
-    probe, task = judged.probe, judged.task
-    known = np.isin(unlabeled.text_hashes(), labelled.text_hashes())
-    firsts = np.sort(np.unique(unlabeled.text_hashes(), return_index=True)[1])
-    pool = unlabeled.take(firsts[~(known | unlabeled.blank())[firsts]])
-    if not len(pool):
+    """`own` are the train file's unlabelled rows, and `other` those of `data.unlabeled`."""
+    known, pools = labelled.text_hashes(), []
+    for rows in (own, other):
+        if rows is not None:
+            hashes, firsts = np.unique(rows.text_hashes(), return_index=True)
+            is_new = ~np.isin(hashes, known) & ~rows.blank()[firsts]
+            pools.append((rows.take(np.sort(firsts[is_new])), rows is own))
+            known = np.concatenate([known, hashes])
+    places = [(pool, is_own, at) for pool, is_own in pools for at in range(len(pool))]
+    if not places:
         return []
-    features = probe.embed(pool)
-    logits, centre = judged.head.logits(features), judged.embeddings.mean(0)
-    order = np.argsort(_certainty(judged, features, logits), kind="stable")
-    rows = _distinct(order, _unit(features - centre), _unit(judged.embeddings - centre), count)
-    picked = pool.take(rows)
-    return [
-        {**named(texts), "suggested": task.answer_of(prediction)}
-        for texts, prediction in zip(
-            picked.tuples(), task.predictions(logits[rows], picked), strict=True
-        )
-    ]
+    features = np.concatenate([judged.probe.embed(pool) for pool, _ in pools])
+    logits, found = judged.head.logits(features), []
+    for place in _picks(judged, features, _doubts(judged, features, logits), count):
+        pool, is_own, at = places[place]
+        row = pool.take(np.array([at]))
+        (prediction,) = judged.task.predictions(logits[[place]], row)
+        entry = {**named(row.tuples()[0]), "suggested": judged.task.answer_of(prediction)}
+        if is_own and row.numbers is not None:
+            entry["row"] = int(row.numbers[0])
+        elif row.columns is not None:
+            entry["columns"] = json.loads(row.columns[0].as_py())
+        found.append(entry)
+    return found
 
 
-def _certainty(judged: OutOfFold, features: Array, logits: Array) -> Array:
-    """For each row, how far the probe is from another answer."""
+def _doubts(judged: OutOfFold, features: Array, logits: Array) -> Array:
     probe = judged.probe
-    if judged.task.takes_several_labels:
-        certainty = np.abs(probe.task.adopted(logits, judged.task)).min(1)
-    elif logits.shape[1] > 1:
-        certainty = np.ptp(np.partition(logits, -2, axis=1)[:, -2:], axis=1)
-    else:  # A value has no probability, but the folds' probes can disagree about it.
-        splits = map(judged.folds.split, judged.folds.numbers)
-        heads = [probe.fit(trained) for trained, _ in splits]
-        certainty = -np.std([head.logits(features)[:, 0] for head in heads], axis=0)
-    return np.asarray(certainty)
+    if not judged.task.gives_value:
+        return doubts(judged.task, probe.task.adopted(logits, judged.task))
+    # A value has no probability, but the folds' probes can disagree about it.
+    splits = map(judged.folds.split, judged.folds.numbers)
+    heads = [probe.fit(trained) for trained, _ in splits]
+    spread = np.std([head.logits(features)[:, 0] for head in heads], axis=0)
+    return np.asarray(spread / max(spread.max(), 1e-12))
 
 
-def _distinct(order: Array, pool: Array, labelled: Array, count: int) -> Array:
-    """The first `count` rows of `order` that are unlike each other, and unlike the labelled."""
-    rows: list[int] = []
-    for row in order:
-        if len(rows) == count:
+def _picks(judged: OutOfFold, features: Array, doubt: Array, count: int) -> list[int]:
+    """A large pool is taken in parts. Each gives up to a tenth of its rows, or its share."""
+    order = np.random.default_rng(0).permutation(len(features))
+    parts = np.array_split(order, -(-len(order) // CANDIDATES))
+    picks: list[int] = []
+    for part in parts:
+        share = max(CANDIDATES // 10, -(-count // len(parts)))
+        labelled = np.concatenate([judged.embeddings, features[picks]])
+        picker = Picker(features[part], doubt[part], labelled, judged.embeddings.mean(0))
+        for _ in range(min(share, count - len(picks))):
+            if (place := picker.pick()) is None:
+                break
+            picks.append(int(part[place]))
+        if len(picks) == count:
             break
-        if all((others @ pool[row] < NEAR_DUPLICATE).all() for others in (pool[rows], labelled)):
-            rows.append(row)
-    return np.array(rows, np.int64)
-
-
-def _unit(vectors: Array) -> Array:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
+    return picks

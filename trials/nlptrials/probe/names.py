@@ -1,0 +1,95 @@
+"""The probe for a file that is not all labelled: names, unlabelled rows and labels all count.
+
+Each label has a direction, which starts as that of its name. A few times over, the rows that the
+head gives it pull it to their mean. The labelled rows then correct that head, as they would fit any
+probe. docs/labelling.md has the figures.
+"""
+
+import dataclasses
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from nlptrials.probe.head import LinearHead, fit_head
+from nlptrials.tasks.base import Array, Task
+
+ROUNDS = 3
+SHARPNESS = 20.0  # The logit of a cosine of 1.
+NAME_SHARE = 0.3  # Of a label's direction. Its rows have the rest.
+LABELLED_WEIGHT = 3.0  # In unlabelled rows.
+FEW_ROWS = 2.0  # The mean of so many rows counts half.
+ROWS_TO_HALVE_NAMES = 7.0  # Labelled rows for each label.
+BIAS_SHARE = 10.0  # Of the penalty. Or the first labels would rule out each class that they lack.
+COMMON = 1.5  # A class is favoured only by the odds that it has beyond so many times even ones.
+MOST_SHARE = 0.95
+SHARE_ROUNDS = 8
+LABELS_IN_A_ROW = 1.2  # Where a row may have several, until labelled rows show how many.
+
+
+def fit_from_names(
+    task: Task,
+    names: Array,
+    unlabelled: Array,
+    labelled: Array,
+    targets: Array,
+    label_weights: Array | None = None,
+) -> LinearHead:
+    """The first three arrays are embeddings: [labels, width], and [rows, width] twice."""
+    pool, known, named = (torch.tensor(each) for each in (unlabelled, labelled, names))
+    rows, gold = torch.cat([pool, known]), torch.tensor(targets)
+    if not task.takes_several_labels:
+        gold = one_hot(gold, task.outputs)
+    trust = 1 / (1 + len(known) / task.outputs / ROWS_TO_HALVE_NAMES)
+    name_shares = NAME_SHARE / (1 + gold.sum(0)[:, None] / ROWS_TO_HALVE_NAMES)
+
+    def head_of(directions: Tensor, centre: Tensor) -> LinearHead:
+        head = _unsupervised_head(task, directions, centre, rows)
+        if not len(known):
+            return head
+        start = LinearHead(head.weight * trust, head.bias * trust)
+        return fit_head(
+            task, labelled, targets, start, label_weights, None, BIAS_SHARE * trust, rows
+        )
+
+    centre = named.mean(0)
+    of_names = normalize(named - centre)
+    head = head_of(of_names, centre)
+    for _ in range(ROUNDS):
+        answers = (pool @ head.weight.T + head.bias).softmax(1)
+        weights = torch.cat([answers, LABELLED_WEIGHT * gold]) + 1e-6  # [rows, labels]
+        counts = weights.sum(0)[:, None]
+        means, sureness = weights.T @ rows / counts, counts / (counts + FEW_ROWS)
+        # Not the rows' own mean, which would lie inside a class that has most of them.
+        centre = (sureness * means).sum(0) / sureness.sum()
+        of_rows = sureness * normalize(means - centre)
+        head = head_of(normalize(name_shares * of_names + (1 - NAME_SHARE) * of_rows), centre)
+    return head
+
+
+def _unsupervised_head(task: Task, directions: Tensor, centre: Tensor, rows: Tensor) -> LinearHead:
+    """Its logits are about the rows' cosines with the directions, seen from the centre."""
+    radius = (rows - centre).norm(dim=1).mean().clamp(min=1e-3)
+    weight = directions * SHARPNESS / radius
+    bias = -weight @ centre
+    bias = bias + _favour(rows @ weight.T + bias)
+    head = LinearHead(weight, bias)
+    if not task.takes_several_labels:
+        return head
+    logits = (rows @ weight.T + bias).flatten()
+    chosen = min(LABELS_IN_A_ROW / task.outputs, 0.5)
+    cut = logits.kthvalue(max(round((1 - chosen) * len(logits)), 1)).values
+    return dataclasses.replace(head, bias=bias - cut)
+
+
+def _favour(logits: Tensor) -> Tensor:
+    """[labels] What to add for the classes that are plainly common, or others would share them out.
+
+    A class that is only a little ahead is more often one whose name is a little like every text.
+    """
+    favour = torch.zeros(logits.shape[1])
+    for _ in range(SHARE_ROUNDS):
+        shares = (logits + favour).softmax(1).mean(0).clamp(max=MOST_SHARE)
+        odds = shares / (1 - shares) * (len(shares) - 1)
+        favour = (odds / COMMON).clamp(min=1).log()
+    return favour
