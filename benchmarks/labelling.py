@@ -74,7 +74,7 @@ def names_alone(session: Session, embeddings: Array) -> Array:
 
 
 def from_names(folder: Path, pool: Rows, test: Rows, names: list[str]) -> Iterator[float]:
-    """Names alone and `run`: on the test rows, and with those weighted as the pool's classes are."""
+    """Names alone and `run`: on the test rows, then with those weighted as the pool is."""
     experiment = write_pool(folder, pool, names)
     nlptrials.run(experiment.to_document(), out=folder / "run")
     with open_session(experiment, folder / "labelled.csv") as (session, _):

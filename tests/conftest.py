@@ -8,7 +8,7 @@ from nlptrials import plugins
 from support.small_benchmarks import write_benchmarks
 from support.tiny import SAMPLE, build
 
-pytest_plugins = ["support.servers"]
+pytest_plugins = ["support.servers", "support.browser"]
 
 # Tiny models are fastest on one thread, and child processes must round as this one does.
 os.environ["OMP_NUM_THREADS"] = "1"

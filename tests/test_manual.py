@@ -12,7 +12,7 @@ import yaml
 import nlptrials
 from nlptrials.config.document import read_document
 from nlptrials.config.experiment import load_experiment
-from support.tiny import ROOT, sample_rows, write_csv
+from support.tiny import ROOT, as_sentence_encoder, sample_rows, write_csv
 
 PAGES = {path.stem: path for path in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")))}
 HUB = {
@@ -29,7 +29,9 @@ HUB = {
     "sentence-transformers/all-MiniLM-L6-v2": ("bert",),
 }
 # Other tests cover what these need: a cluster, a package index, a port, or more processes.
-ELSEWHERE = re.compile(r"\$best|predict best|--offline|--slots|--engine|^nlptrials (collect|serve)")
+ELSEWHERE = re.compile(
+    r"\$best|predict best|--offline|--slots|--engine|^nlptrials (collect|serve|label)"
+)
 # What each command's result holds, where it writes no file.
 SIGNS = {
     "run": ["The test run passed"],
@@ -70,6 +72,11 @@ def checkout(tiny, benchmarks, tmp_path, monkeypatch):
     for file in ("data/sample/tickets.csv", "reviews.csv"):
         write_csv(file, sample_rows()[:60])
     write_csv("may.csv", sample_rows()[30:90])
+    write_csv("messages.csv", [{"text": row["text"]} for row in sample_rows()[:60]])
+    Path("names.txt").write_text("\n".join({row["label"] for row in sample_rows()}))
+    shutil.copy("reviews.csv", "labelled.csv")
+    shutil.rmtree("intfloat/e5-small-v2")
+    as_sentence_encoder(tiny("bert"), "intfloat/e5-small-v2")
 
 
 def shortened(words):
@@ -77,6 +84,8 @@ def shortened(words):
         return words
     if "max_time" in read_document(Path(words[1]))["searcher"]:
         return [*words, "searcher.max_time=8", "searcher.max_trials=4", "--workers", "1"]
+    if words[1] == "messages.yaml":  # Too few labels to fine-tune.
+        return words
     return [*words, "hyperparameters.epochs=1"]
 
 
@@ -87,7 +96,7 @@ def did_its_work(words, printed, earlier_results):
         new = set(Path().rglob("result.json")) - earlier_results
         folder = out or min(new, key=lambda file: len(file.parts)).parent
         result = json.loads((folder / "result.json").read_text())
-        score = shown(result["metrics"][result["metric"]])
+        score = shown(result["metrics"][result["metric"]]) if result["metrics"] else "No score"
         return result["status"] == "completed" and score in printed and has_model(folder)
     if command == "init":
         return load_experiment(out or yaml.safe_load(printed)).data.model_fields_set

@@ -143,6 +143,24 @@ def test_the_rows_to_label_are_uncertain_and_unlike_each_other(audit):
     assert len(picked) == 22 and "w0 my card" not in [row["text"] for row in picked]
 
 
+def test_a_second_round_keeps_the_ids_and_doubles_no_row_or_column(audit):
+    pool = [{"id": f"P{n}", "text": f"y{n} card or parcel"} for n in range(9)]
+    keys = {"unlabeled": write_csv("pool.csv", pool), "text": "text", "label": "label"}
+    audit(topical(w3="login"), "--out", "one.csv", "--to-label", 4, **keys)
+    first = read("one.csv")
+    first[0]["label"] = first[1]["label"] = "card"  # The suspect, and one row to label.
+    audit(write_csv("one.csv", first), "--out", "two.csv", "--to-label", 9, **keys)
+    second = read("two.csv")
+    assert list(second[0]) == ["text", "label", "id", "suggested", "score", "audit", "row"]
+    assert len(second) == len({row["text"] for row in second}) == 99
+    assert {row["id"]: row["text"] for row in second if row["id"]} == {
+        row["id"]: row["text"] for row in pool
+    }
+    assert sum(row["audit"] == "to label" for row in second) == 8
+    corrected = next(row for row in second if row["text"] == "w3 my card")
+    assert (corrected["audit"], corrected["row"]) == ("", "3")
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.xlsx"])
 def test_the_sheet_keeps_text_as_text_and_the_printed_command_reads_it(audit, cli, name):
     rows = [{"message": row["text"], "team": row["label"]} for row in topical(w3="login")]

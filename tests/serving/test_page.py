@@ -1,33 +1,10 @@
 """The page, in a real browser."""
 
-import os
-import shutil
-
-import pytest
-from selenium import webdriver
 from selenium.webdriver.support.ui import WebDriverWait
 
 from support.serving import classifier, running
 
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
 MARKUP = "<b>bold</b>"
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("chromium and chromedriver are not installed")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    profile = f"--user-data-dir={tmp_path_factory.mktemp('profile')}"
-    for flag in (*FLAGS.split(), profile, *["--no-sandbox"] * (os.geteuid() == 0)):
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
 
 
 def ask(browser, *typed):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from nlptrials.probe.head import LinearHead, fit_head
+from nlptrials.probe.head import PENALTY, LinearHead, fit_head
 from nlptrials.tasks.base import Array, Task
 
 ROUNDS = 3
@@ -42,15 +42,16 @@ def fit_from_names(
         gold = one_hot(gold, task.outputs)
     trust = 1 / (1 + len(known) / task.outputs / ROWS_TO_HALVE_NAMES)
     name_shares = NAME_SHARE / (1 + gold.sum(0)[:, None] / ROWS_TO_HALVE_NAMES)
+    penalty, bias_share = PENALTY / task.outputs, BIAS_SHARE * trust
+    if task.takes_several_labels:  # A row's loss is a mean over them, and it tells of each one.
+        penalty, bias_share = penalty / task.outputs, trust
 
     def head_of(directions: Tensor, centre: Tensor) -> LinearHead:
         head = _unsupervised_head(task, directions, centre, rows)
         if not len(known):
             return head
         start = LinearHead(head.weight * trust, head.bias * trust)
-        return fit_head(
-            task, labelled, targets, start, label_weights, None, BIAS_SHARE * trust, rows
-        )
+        return fit_head(task, labelled, targets, start, label_weights, penalty, bias_share, rows)
 
     centre = named.mean(0)
     of_names = normalize(named - centre)

@@ -14,7 +14,7 @@ from nlptrials.data.user_files.columns import wanted_names
 from nlptrials.data.user_files.folds import with_folds
 from nlptrials.data.user_files.in_progress import read_in_progress, with_scorable
 from nlptrials.data.user_files.kinds import allows_several, reader_of
-from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
+from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled, sample_warnings
 from nlptrials.data.user_files.leaks import audit
 from nlptrials.data.user_files.order import in_audited_order
 from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
@@ -167,7 +167,8 @@ def read_like(
         check_out_of_scope(data.out_of_scope, schema)
         given |= {"labels": [*schema.labels, *data.out_of_scope], "positive_label": None}
     with open_like(path, schema, cache, given, split=split) as (table, keys):
-        return read_labelled(table, keys, group_in(table, data.group), schema.pairs)
+        file = read_labelled(table, keys, group_in(table, data.group), schema.pairs)
+        return dataclasses.replace(file, warnings=[*file.warnings, *sample_warnings(table)])
 
 
 def _sides(

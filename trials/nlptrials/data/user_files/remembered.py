@@ -10,7 +10,7 @@ from nlptrials.config.data import Reading
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import columns
 from nlptrials.data.user_files.kinds import allows_several, reader_of
-from nlptrials.data.user_files.labelled_file import read_labelled
+from nlptrials.data.user_files.labelled_file import read_labelled, sample_warnings
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables import names
@@ -28,6 +28,7 @@ def load_scored(
     with open_like(path, schema, cache, given) as (table, keys):
         group = asked or group_in(table, schema.columns.get("group"))
         file = read_labelled(table, keys, {} if None in group.values() else group, schema.pairs)
+        console.warn(*sample_warnings(table))
     # The model's own positive label wins over one guessed from this file.
     own = bool(schema.positive_label) and "positive_label" not in overrides
     console.say(*(note for note in file.notes if "data.positive_label" not in note or not own))

@@ -25,7 +25,7 @@ def to_label(
     places = [(pool, is_own, at) for pool, is_own in pools for at in range(len(pool))]
     if not places:
         return []
-    features = np.concatenate([judged.probe.embed(pool) for pool, _ in pools])
+    features = np.concatenate([judged.probe.embed(pool) for pool, _ in pools if pool])
     logits, found = judged.head.logits(features), []
     for place in _picks(judged, features, _doubts(judged, features, logits), count):
         pool, is_own, at = places[place]

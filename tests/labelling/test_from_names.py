@@ -1,0 +1,190 @@
+"""A model from the labels' names, and the score of a file that is partly labelled."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nlptrials
+from nlptrials.data.examples import Schema
+from nlptrials.probe.names import fit_from_names
+from nlptrials.tasks import task_for
+from support.labelling import NAMES, embed, messages, topic_of
+from support.tiny import write_csv
+
+
+def logits_of(run, texts):
+    layer = nlptrials.load(run).runner.model.output_layer
+    return embed(texts) @ layer.weight.detach().numpy().T + layer.bias.detach().numpy()
+
+
+def test_texts_and_names_give_a_model_that_claims_no_score(project, cli):
+    project.write([row | {"priority": 1 + n % 3} for n, row in enumerate(messages())])
+    model = f"hyperparameters.model_name_or_path={project.encoder}"
+    assert (
+        cli("init", "messages.csv", "--label-names", "names.txt", model, "--out", "a.yaml").code
+        == 0
+    )
+    done = cli("run", "a.yaml", "--out", "run")
+    result = json.loads(Path("run/result.json").read_text())
+    assert "No score" in done.out and "has no score" in Path("run/report.html").read_text()
+    assert result["metrics"] == {} and "intervals" not in result and not result["baselines"]
+    assert result["rows"] == {"train": 0, "pool": 120}
+    assert logits_of("run", ["w900 login", "w901 card"]).argmax(1).tolist() == [2, 0]
+    assert "finished already" in cli("run", "a.yaml", "--out", "run").err
+    assert cli("check", "a.yaml", "--json").json["steps"] == 0
+    assert "no labelled rows" in cli("compare", "run", "run").err
+
+
+def test_a_file_of_plain_lines_needs_no_header(project, cli):
+    Path("lines.txt").write_text("\n".join(f"{row['text']}, thanks" for row in messages(9)))
+    found = cli("check", project.write(train="lines.txt"), "--json").json
+    assert found["rows"]["pool"] == 9 and found["preview"][0]["text"] == "w0 my card, thanks"
+
+
+def test_a_description_says_what_a_name_does_not(project, cli):
+    config = project.write(names=["A: my card", "B: a parcel", "C: login: failed"])
+    result = cli("run", config, "--out", "run", "--json").json
+    assert result["schema"]["labels"] == ["A", "B", "C"]
+    assert logits_of("run", ["w900 parcel", "w901 login"]).argmax(1).tolist() == [1, 2]
+    assert "say little" in cli("check", project.write(names=["A", "B"])).err
+
+
+def test_names_give_several_labels_a_row(project, cli):
+    rows = messages(topics=(*NAMES, *NAMES, "card and login"))
+    assert cli("run", project.write(rows, kind="multi_label"), "--out", "run").code == 0
+    chosen = logits_of("run", ["parcel", "card login"]) > 0
+    assert chosen.tolist() == [[False, True, False], [True, False, True]]
+
+
+def test_a_test_file_scores_a_model_from_names(project, cli):
+    tested = [{"text": f"w{900 + n} {name}", "label": name} for n, name in enumerate(NAMES * 4)]
+    done = cli("run", project.write(test=write_csv("test.csv", tested)), "--out", "run")
+    result = json.loads(Path("run/result.json").read_text())
+    assert result["test_metrics"]["accuracy"] == 1 and result["metrics"] == {}
+    assert "Scored on 12 test rows" in done.out
+
+
+@pytest.mark.parametrize("setting", ["epochs=1", "probe=false", "names_as_rows=false"])
+def test_what_needs_labels_is_refused_without_them(project, cli, setting):
+    done = cli("run", project.write(), f"hyperparameters.{setting}", "--out", "run")
+    assert done.code == 2 and "no labelled row" in done.err
+
+
+def test_a_model_with_no_labels_accepts_no_row(project, cli):
+    cli("run", project.write(), "hyperparameters.target_precision=0.9", "--out", "run")
+    assert not nlptrials.load("run").predict("my card")[0]["accepted"]
+
+
+def test_a_file_with_no_labels_and_no_names_is_told_of_the_flag(project, cli):
+    project.write([{"id": row["id"], "text": row["text"]} for row in messages()])
+    assert "--label-names" in cli("init", "messages.csv").err
+
+
+def test_names_still_stand_for_a_files_numbers(project, cli):
+    rows = [{"text": row["text"], "code": n % 3} for n, row in enumerate(messages())]
+    found = cli("check", project.write(rows), "--json").json
+    assert found["labels"] == dict.fromkeys(NAMES, 40) and "pool" not in found["rows"]
+
+
+def sheet(*parts):
+    """Each part is a count of rows, their labeller, and why they were asked."""
+    rows = iter(messages(400))
+    marked = [
+        (row := next(rows)) | {"label": topic_of(row["text"]), "labelled_by": by, "drawn": drawn}
+        for count, by, drawn in parts
+        for _ in range(count)
+    ]
+    return marked + [row | {"label": "", "labelled_by": "", "drawn": ""} for row in rows]
+
+
+RANDOM, UNCERTAIN = "at random", "uncertain"
+
+
+@pytest.mark.parametrize(
+    ("parts", "scored", "is_agreement"),
+    [
+        ([(12, "person", RANDOM), (30, "person", UNCERTAIN), (20, "", "")], 12, False),
+        ([(9, "person", RANDOM), (30, "person", UNCERTAIN)], 0, False),
+        ([(3, "person", RANDOM), (12, "model: m", RANDOM), (30, "model: m", UNCERTAIN)], 15, True),
+        ([(11, "person", RANDOM), (40, "model: m", RANDOM)], 11, False),
+        ([(100, "", ""), (2, "person", RANDOM), (6, "person", UNCERTAIN)], 102, False),
+    ],
+)
+def test_only_a_fair_sample_is_scored(project, cli, parts, scored, is_agreement):
+    done = cli("run", project.write(sheet(*parts)), "hyperparameters.epochs=0", "--out", "run")
+    result = json.loads(Path("run/result.json").read_text())
+    lines = Path("run/predictions.jsonl").read_text().splitlines()
+    assert [json.loads(line)["row"] for line in lines] == list(range(scored))
+    assert result["rows"]["train"] == sum(count for count, *_ in parts)
+    assert result.get("model_labelled", False) == is_agreement
+    for shown in (done.out, Path("run/report.html").read_text()):
+        assert ("agreement (" in shown) == is_agreement
+
+
+def test_a_share_holds_out_only_rows_that_were_drawn_at_random(project, cli):
+    rows = sheet((60, "person", RANDOM), (180, "person", UNCERTAIN))
+    assert cli("run", project.write(rows, validation=0.3, test=0.2), "--out", "run").code == 0
+    for name in ("predictions", "test_predictions"):
+        lines = Path(f"run/{name}.jsonl").read_text().splitlines()
+        assert {json.loads(line)["columns"]["drawn"] for line in lines} == {RANDOM}
+
+
+def test_evaluate_says_that_model_labelled_rows_give_an_agreement(project, cli):
+    cli("run", project.write(), "--out", "run")
+    done = cli(
+        "evaluate", "run", "--data", write_csv("by_llm.csv", sheet((20, "model: m", RANDOM)))
+    )
+    assert done.code == 0 and "is agreement with that model" in done.err
+
+
+def test_a_file_with_enough_labels_is_fine_tuned_from_that_probe(project, cli):
+    rows = sheet((100, "person", RANDOM), (20, "person", UNCERTAIN))
+    result = cli("run", project.write(rows), "hyperparameters.epochs=0.2", "--json").json
+    assert result["steps"] and result["baselines"]["probe"]["metrics"]
+    assert sum(fold["rows"]["validation"] for fold in result["folds"]) == 100
+    assert cli("check", "messages.yaml", "--json").json["steps"] > 0
+
+
+class World:
+    """Ten classes, whose names are only roughly where their rows are."""
+
+    def __init__(self):
+        self.random = np.random.default_rng(0)
+        self.means = self.random.normal(size=(10, 64))
+        self.names = (self.means + 2 * self.random.normal(size=(10, 64))).astype(np.float32)
+        self.task = task_for(Schema("classification", list("abcdefghij")))
+
+    def rows(self, count, shares=None):
+        labels = self.random.choice(10, count, p=shares)
+        return (self.means[labels] + 2 * self.random.normal(size=(count, 64))).astype("f4"), labels
+
+    def accuracies(self, labelled, shares=None, names=None):
+        """Of the names alone, and of the probe."""
+        names = self.names if names is None else names
+        head = fit_from_names(self.task, names, self.rows(1000, shares)[0], *self.rows(labelled))
+        tested, gold = self.rows(2000, shares)
+        centred = names - names.mean(0)
+        alone = (tested - names.mean(0)) @ (centred.T / np.linalg.norm(centred, axis=1))
+        return [(logits.argmax(1) == gold).mean() for logits in (alone, head.logits(tested))]
+
+
+def test_unlabelled_rows_improve_on_the_names():
+    alone, ours = World().accuracies(0)
+    assert ours > alone + 0.15
+
+
+def test_a_class_with_most_of_the_rows_is_not_shared_out():
+    alone, ours = World().accuracies(0, [0.7, *[0.3 / 9] * 9])
+    assert ours > alone
+
+
+def test_the_first_labels_do_not_rule_out_the_classes_that_they_lack():
+    assert World().accuracies(4)[1] > World().accuracies(0)[1] - 0.02
+
+
+def test_labels_win_over_names_that_mislead():
+    world = World()
+    alone, ours = world.accuracies(200, names=np.roll(world.names, 1, 0))
+    assert alone < 0.15 and ours > 0.9
