@@ -29,7 +29,7 @@ RELEASE = "feb824c"
 QUICK_TEST_ROWS = 300
 # With folds, the probe and TF-IDF are fitted to every row.
 PROBE = ("hyperparameters.probe=true", "hyperparameters.epochs=0", "data.folds=3")
-COLUMNS = ("ours", "probe", "tfidf", "release", "setfit")
+COLUMNS = ("ours", "probe", "tfidf", "release", "release_share", "setfit")
 
 Record = dict[str, Any]  # Of one draw: scores by contender, and `seconds` by contender.
 
@@ -75,15 +75,22 @@ class Draw:
             test = random.Random(0).sample(test, min(self.options.test_rows, len(test)))
         files = self.case.write(work / "train", train), self.case.write(work / "test", test)
         cache = work.parent / ("ours" if who == "probe" else who) / "cache"
-        source = _release(self.options.out) if who == "release" else HERE.parent / "trials"
+        is_release = who.startswith("release")
+        source = _release(self.options.out) if is_release else HERE.parent / "trials"
         shell = Shell(work, {"NLPTRIALS_CACHE": str(cache), "PYTHONPATH": str(source)})
 
         overrides = [*(PROBE if who == "probe" else ()), f"data.test={files[1]}"]
-        if who != "release":
+        if who == "release_share":  # As for a user with no test file: its `init` holds out a share.
+            overrides = []
+        elif not is_release:
             overrides += self.options.set
         shell.nlptrials("init", files[0], *overrides, "--out", "case.yaml")
         if who == "setfit":
             found = self._setfit(shell, *files)
+        elif who == "release_share":
+            shell.nlptrials("run", "case.yaml", "--out", "run")
+            scores = json.loads(shell.nlptrials("evaluate", "run", "--data", files[1], "--json"))
+            found = {who: scores["metrics"][self.case.metric]}
         else:
             found = self._scores(who, shell.nlptrials("run", "case.yaml", "--out", "run", "--json"))
         seconds[who] = shell.seconds
@@ -165,7 +172,7 @@ def main() -> None:
     parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("cases", nargs="*", help=f"{Case.__doc__} Or: {', '.join(GROUPS)}.")
     parser.add_argument("--draws", type=int, default=1)
-    parser.add_argument("--who", default="ours,probe,release", help="setfit is one more.")
+    parser.add_argument("--who", default="ours,probe,release", help="Also release_share, setfit.")
     parser.add_argument("--dev", action="store_true", help="Score other rows of the train file.")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--test-rows", type=int, help="Score a sample of this size.")
