@@ -81,7 +81,7 @@ def from_names(folder: Path, pool: Rows, test: Rows, names: list[str]) -> Iterat
         tested = Tested(session, test)
         alone = names_alone(session, tested.embeddings)
         # The saved model's own head, on embeddings that are cached.
-        layer = nlptrials.load(folder / "run").runner.model.output_layer  # type: ignore[attr-defined]
+        layer = nlptrials.load(folder / "run").model.output_layer
     ours = tested.embeddings @ layer.weight.detach().numpy().T + layer.bias.detach().numpy()
     in_pool, in_test = ([label for _, label in rows] for rows in (pool, test))
     weights = np.array([in_pool.count(label) / in_test.count(label) for label in in_test])

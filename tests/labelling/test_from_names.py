@@ -15,7 +15,7 @@ from support.tiny import write_csv
 
 
 def logits_of(run, texts):
-    layer = nlptrials.load(run).runner.model.output_layer
+    layer = nlptrials.load(run).model.output_layer
     return embed(texts) @ layer.weight.detach().numpy().T + layer.bias.detach().numpy()
 
 
@@ -178,6 +178,14 @@ def test_unlabelled_rows_improve_on_the_names():
 def test_a_class_with_most_of_the_rows_is_not_shared_out():
     alone, ours = World().accuracies(0, [0.7, *[0.3 / 9] * 9])
     assert ours > alone
+
+
+def test_a_pool_too_small_for_most_classes_leaves_them_their_names():
+    world = World()
+    few = world.rows(12, [0.7, 0.3, *[0] * 8])[0]
+    head = fit_from_names(world.task, world.means.astype("f4"), few, *world.rows(0))
+    tested, gold = world.rows(2000)
+    assert (head.logits(tested).argmax(1) == gold).mean() > 0.93
 
 
 def test_the_first_labels_do_not_rule_out_the_classes_that_they_lack():

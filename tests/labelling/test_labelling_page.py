@@ -59,7 +59,9 @@ def test_the_likeliest_of_many_labels_is_on_the_first_key(project, browser):
 
 
 def test_markup_stays_text_and_a_phone_needs_no_scrolling_sideways(project, browser):
-    rows = [row | {"channel": f"{MARKUP}!", "text": f"{MARKUP} {row['text']}"} for row in messages()]
+    rows = [
+        row | {"channel": f"{MARKUP}!", "text": f"{MARKUP} {row['text']}"} for row in messages()
+    ]
     project.write(rows, names=[MARKUP, "x" * 150, "card"])
     browser.set_window_size(375, 700)
     with project.page() as url:

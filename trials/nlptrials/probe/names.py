@@ -19,6 +19,7 @@ SHARPNESS = 20.0  # The logit of a cosine of 1.
 NAME_SHARE = 0.3  # Of a label's direction. Its rows have the rest.
 LABELLED_WEIGHT = 3.0  # In unlabelled rows.
 FEW_ROWS = 2.0  # The mean of so many rows counts half.
+USUAL_ROWS = 3.0  # If the median label has so many rows, all directions move half way.
 ROWS_TO_HALVE_NAMES = 7.0  # Labelled rows for each label.
 BIAS_SHARE = 10.0  # Of the penalty. Or the first labels would rule out each class that they lack.
 COMMON = 1.5  # A class is favoured only by the odds that it has beyond so many times even ones.
@@ -46,16 +47,15 @@ def fit_from_names(
     if task.takes_several_labels:  # A row's loss is a mean over them, and it tells of each one.
         penalty, bias_share = penalty / task.outputs, trust
 
-    def head_of(directions: Tensor, centre: Tensor) -> LinearHead:
-        head = _unsupervised_head(task, directions, centre, rows)
+    def head_of(directions: Tensor, centre: Tensor, moved: float) -> LinearHead:
+        head = _unsupervised_head(task, directions, centre, rows, moved)
         if not len(known):
             return head
         start = LinearHead(head.weight * trust, head.bias * trust)
         return fit_head(task, labelled, targets, start, label_weights, penalty, bias_share, rows)
 
-    centre = named.mean(0)
-    of_names = normalize(named - centre)
-    head = head_of(of_names, centre)
+    of_names = normalize(named - named.mean(0))
+    head = head_of(of_names, named.mean(0), 1.0)
     for _ in range(ROUNDS):
         answers = (pool @ head.weight.T + head.bias).softmax(1)
         weights = torch.cat([answers, LABELLED_WEIGHT * gold]) + 1e-6  # [rows, labels]
@@ -64,16 +64,22 @@ def fit_from_names(
         # Not the rows' own mean, which would lie inside a class that has most of them.
         centre = (sureness * means).sum(0) / sureness.sum()
         of_rows = sureness * normalize(means - centre)
-        head = head_of(normalize(name_shares * of_names + (1 - NAME_SHARE) * of_rows), centre)
+        directions = normalize(name_shares * of_names + (1 - NAME_SHARE) * of_rows)
+        # A direction that has moved is nearer to every text, so few may not move without the rest.
+        moved = float(counts.median() ** 2 / (counts.median() ** 2 + USUAL_ROWS**2))
+        directions = normalize(of_names.lerp(directions, moved))
+        head = head_of(directions, named.mean(0).lerp(centre, moved), moved)
     return head
 
 
-def _unsupervised_head(task: Task, directions: Tensor, centre: Tensor, rows: Tensor) -> LinearHead:
+def _unsupervised_head(
+    task: Task, directions: Tensor, centre: Tensor, rows: Tensor, favoured: float
+) -> LinearHead:
     """Its logits are about the rows' cosines with the directions, seen from the centre."""
     radius = (rows - centre).norm(dim=1).mean().clamp(min=1e-3)
     weight = directions * SHARPNESS / radius
     bias = -weight @ centre
-    bias = bias + _favour(rows @ weight.T + bias)
+    bias = bias + favoured * _favour(rows @ weight.T + bias)
     head = LinearHead(weight, bias)
     if not task.takes_several_labels:
         return head
