@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import socket
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -10,6 +13,7 @@ import pytest
 
 from nlptrials.labelling import llm
 from support.labelling import NAMES, answer_rightly, labelled, read, topic_of
+from support.serving import until
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -135,3 +139,29 @@ def test_a_persons_label_replaces_the_models_and_is_never_replaced(chat, project
     chat.label(200)
     assert not {text for text, *_ in chat.asked} & {*asked, *by_model}
     assert all(labelled()[text] == topic_of(text) for text in asked)
+
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.mark.hub(SMOL)
+def test_a_real_server_takes_the_request(project, cli):
+    """It shows that the protocol works, and nothing of the labels' quality."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [Path(sys.executable).with_name("transformers"), "serve", SMOL, "--device", "cpu"]
+    with subprocess.Popen([*command, "--host", "127.0.0.1", "--port", str(port)]) as server:
+        try:
+            until(lambda: is_listening(port))
+            options = ("--llm", f"http://127.0.0.1:{port}/v1", "--llm-model", SMOL, "--rows", 1)
+            found = cli("label", project.write(), "--out", "labelled.csv", *options, "--json").json
+        finally:
+            server.kill()
+    assert found["llm"]["labelled"] + found["llm"]["bad_answers"] == 1
+    assert found["llm"]["prompt_tokens"] > 50 and found["llm"]["completion_tokens"] > 0
+    assert [row["labelled_by"] for row in read() if row["labelled_by"]] == [f"model: {SMOL}"]
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
