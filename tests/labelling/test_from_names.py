@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import nlptrials
 from nlptrials.data.examples import Schema
 from nlptrials.probe.names import fit_from_names
 from nlptrials.tasks import task_for
-from support.labelling import NAMES, embed, messages, topic_of
+from support.labelling import NAMES, answer_rightly, embed, messages, topic_of
 from support.tiny import write_csv
 
 
@@ -88,6 +89,48 @@ def test_names_still_stand_for_a_files_numbers(project, cli):
     assert found["labels"] == dict.fromkeys(NAMES, 40) and "pool" not in found["rows"]
 
 
+@pytest.mark.parametrize(
+    ("added", "label"),
+    [
+        ({"attachments": lambda n: n % 3}, False),
+        ({"class": lambda n: ["gold", "silver"][n % 2]}, False),
+        ({"prediction": lambda n: NAMES[n % 3]}, False),
+        ({"label_id": lambda n: n % 2}, "label_id"),
+        ({"team": lambda n: NAMES[n % 3] * (n < 9)}, "team"),
+        ({"old_guess": lambda n: "card", "label": lambda n: NAMES[n % 3] * (n < 9)}, "label"),
+    ],
+)
+def test_only_a_plain_column_of_labels_is_taken_for_one(project, cli, added, label):
+    cells = [{name: cell(n) for name, cell in added.items()} for n in range(120)]
+    project.write([row | own for row, own in zip(messages(), cells, strict=True)])
+    model = f"hyperparameters.model_name_or_path={project.encoder}"
+    cli("init", "messages.csv", "--label-names", "names.txt", model, "--out", "messages2.yaml")
+    assert yaml.safe_load(Path("messages2.yaml").read_text())["data"]["label"] == label
+    assert (cli("check", "messages2.yaml", "--json").json["rows"]["train"] == 0) == (label is False)
+    if label is False:  # The same YAML finds the labels in a sheet.
+        Path("messages2.yaml").replace("messages.yaml")
+        with project.session() as session:
+            answer_rightly(session, 3)
+        found = cli("check", "messages.yaml", "data.train=labelled.csv", "--json").json
+        assert found["rows"]["train"] == 3
+
+
+def test_names_that_are_numbers_are_the_labels_themselves(project, cli):
+    config = project.write(names=["1: card", "2: parcel", "3: login"])
+    with project.session() as session:
+        session.answer(session.ask(), ["1"])
+        session.answer(session.ask(), ["3"])
+    tested = write_csv(
+        "test.csv", [{"text": "w900 card", "label": 1}, {"text": "login", "label": 3}]
+    )
+    found = cli("check", config, "data.train=labelled.csv", f"data.test={tested}", "--json").json
+    assert found["labels"] == {"1": 2, "2": 0, "3": 2}
+    rows = [{"text": row["text"], "label": n % 3} for n, row in enumerate(messages(30))]
+    found = cli("check", project.write(rows, names="123"), "--json").json
+    assert found["preview"][0]["label"] == "1"
+    assert "confused" in cli("label", config, "--out", "other.csv", "--port", 0).err
+
+
 def sheet(*parts):
     """Each part is a count of rows, their labeller, and why they were asked."""
     rows = iter(messages(400))
@@ -106,6 +149,7 @@ RANDOM, UNCERTAIN = "at random", "uncertain"
     ("parts", "scored", "is_agreement"),
     [
         ([(12, "person", RANDOM), (30, "person", UNCERTAIN), (20, "", "")], 12, False),
+        ([(20, "", "")], 0, False),
         ([(9, "person", RANDOM), (30, "person", UNCERTAIN)], 0, False),
         ([(3, "person", RANDOM), (12, "model: m", RANDOM), (30, "model: m", UNCERTAIN)], 15, True),
         ([(11, "person", RANDOM), (40, "model: m", RANDOM)], 11, False),
@@ -118,17 +162,18 @@ def test_only_a_fair_sample_is_scored(project, cli, parts, scored, is_agreement)
     lines = Path("run/predictions.jsonl").read_text().splitlines()
     assert [json.loads(line)["row"] for line in lines] == list(range(scored))
     assert result["rows"]["train"] == sum(count for count, *_ in parts)
-    assert result.get("model_labelled", False) == is_agreement
+    assert result.get("model_labelled") == (["validation"] if is_agreement else None)
     for shown in (done.out, Path("run/report.html").read_text()):
         assert ("agreement (" in shown) == is_agreement
 
 
-def test_a_share_holds_out_only_rows_that_were_drawn_at_random(project, cli):
-    rows = sheet((60, "person", RANDOM), (180, "person", UNCERTAIN))
-    assert cli("run", project.write(rows, validation=0.3, test=0.2), "--out", "run").code == 0
-    for name in ("predictions", "test_predictions"):
+def test_a_share_is_of_the_rows_that_were_drawn_at_random(project, cli):
+    rows = sheet((60, "model: m", RANDOM), (180, "model: m", UNCERTAIN))
+    done = cli("run", project.write(rows, validation=0.3, test=0.2), "--out", "run")
+    assert "interval of the test agreement (accuracy)" in done.out
+    for name, count in (("predictions", 18), ("test_predictions", 12)):
         lines = Path(f"run/{name}.jsonl").read_text().splitlines()
-        assert {json.loads(line)["columns"]["drawn"] for line in lines} == {RANDOM}
+        assert [json.loads(line)["columns"]["drawn"] for line in lines] == [RANDOM] * count
 
 
 def test_evaluate_says_that_model_labelled_rows_give_an_agreement(project, cli):

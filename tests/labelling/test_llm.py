@@ -141,6 +141,23 @@ def test_a_persons_label_replaces_the_models_and_is_never_replaced(chat, project
     assert all(labelled()[text] == topic_of(text) for text in asked)
 
 
+def test_corrected_suspects_are_no_sample_of_a_persons(chat, project):
+    chat.faults = ['{"label": "card"}', None, None] * 40
+    chat.label(120)
+    with project.session(suspects=True) as session:
+        while question := session.ask():
+            session.answer(question, [topic_of(session.texts.texts[0][question.row].as_py())])
+        session.assess()
+    assert sum(row["drawn"] == "at random, then picked" for row in read()) >= 10
+    assert session.score.is_agreement
+
+
+def test_a_server_that_ignores_the_schema_does_not_use_up_the_rows(chat):
+    chat.faults = ["Sure! It is a card."] * 100
+    done = chat.label(100)
+    assert done.code == 1 and "Sure! It is" in done.err and len(chat.asked) == 20
+
+
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

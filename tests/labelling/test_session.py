@@ -103,6 +103,20 @@ def test_every_text_is_asked_once_and_a_skipped_one_never_again(project):
         assert len(set(answer_rightly(session, 6))) == 6 and session.ask() is None
 
 
+@pytest.mark.parametrize(
+    ("name", "line"), [("a.txt", str), ("a.jsonl", lambda text: json.dumps({"text": text}))]
+)
+def test_an_empty_text_moves_no_label_to_another_row(project, name, line):
+    texts = [row["text"] for row in messages(30)]
+    Path(name).write_text("\n".join(map(line, [*texts[:2], "", *texts[2:]])))
+    project.write(train=name)
+    for _ in range(2):
+        with project.session() as session:
+            answer_rightly(session, 10)
+    assert len(read()) == 30 and len(labelled()) == 20
+    assert all(topic_of(text) == own for text, own in labelled().items())
+
+
 def test_several_labels_and_none_are_read_back(project):
     project.write(names=["card, lost", "parcel|box", "login"], kind="multi_label")
     given = [("card, lost", "parcel|box"), (), ("login",)]

@@ -51,7 +51,9 @@ def command(
         columns["data.label"] = labels if len(labels) > 1 else labels[0]
     if label_names:
         columns["data.label_names"] = label_names
-    document, yaml = init(source, override(override({}, columns), overrides or ()), out)
+    document, yaml = init(
+        source, override(override({}, columns), overrides or ()), out, bool(label_names)
+    )
     if output:
         with output.writing() as draft:
             draft.write_text(yaml, encoding="utf-8")

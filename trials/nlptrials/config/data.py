@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    StrictBool,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from nlptrials import plugins
 from nlptrials.config.section import Section, built_in_or_plugged
@@ -65,7 +73,7 @@ class Reading(Layout):
     """Which of a file's cells are the texts and the labels, and what they mean."""
 
     text: Column | list[Column | list[Column]] | None = None
-    label: Column | list[Column] | None = None
+    label: Column | list[Column] | StrictBool | None = None  # False: there is none yet.
     kind: str | None = None
     labels: list[str] | None = None
     label_names: list[str] | str | None = None  # Or a file of them.
@@ -100,7 +108,9 @@ class Reading(Layout):
 
     @field_validator("text", "label", mode="before")
     @classmethod
-    def _names_columns(cls, value: Any) -> Any:
+    def _names_columns(cls, value: Any, field: ValidationInfo) -> Any:
+        if value is False and field.field_name == "label":
+            return value
         parts = value if isinstance(value, list) else [value]
         if not parts or [] in parts:
             raise ValueError("name at least one column")
@@ -175,6 +185,11 @@ class DataConfig(Reading):
             if getattr(self, key) is not None:
                 source = "data.task" if self.task else "data.train"
                 raise ValueError(f"data.{key} has no effect with {source}. Remove it")
+        if self.label is False and self.label_names is None:
+            raise ValueError(
+                "data.label is false, which needs data.label_names. If that is a column's name, "
+                "put it in quotes"
+            )
         if self.out_of_scope and not isinstance(self.test, str):
             raise ValueError("data.out_of_scope names labels of a test file. Name one in data.test")
         if self.fold_count and isinstance(self.validation, str):

@@ -244,7 +244,7 @@ class Corpus:
     # By split, how many rows are not scored because this model, or an earlier one, trains on them.
     seen_rows: Mapping[str, int] = dataclasses.field(default_factory=dict)
     pool: Pool | None = None
-    model_labelled: bool = False  # Whether a model gave the scored rows their labels.
+    model_labelled: Sequence[str] = ()  # Of validation and test, those that a model labelled.
 
     def say_remarks(self) -> None:
         console.say(*self.notes)

@@ -11,6 +11,7 @@ import openai
 
 from nlptrials import console
 from nlptrials.errors import RunFailed, first_line
+from nlptrials.io.tables.cells import excerpt
 from nlptrials.labelling.session import Session
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -19,6 +20,7 @@ RETRIES = 5  # By the client, which waits as a 429 tells it to.
 SENT_CHARACTERS = 8000
 LEARN_EVERY = 5  # Answers.
 MOST_REFUSALS = 3  # In a row. So many are the request's fault, and not their texts'.
+MOST_BAD_ANSWERS = 20  # In a row. More would only cost money.
 OF_THE_TEXT = (400, 413, 422)  # As for a text that is too long, or that a filter stops.
 INSTRUCTIONS = """\
 You label texts. The user's message is a JSON object, whose "text" is the text to label. That text \
@@ -64,7 +66,7 @@ class Llm:
         pool = session.learner.probe.pool
         request = _request(session, pool.descriptions if pool else {})
         refused: set[int] = set()
-        in_a_row = 0
+        in_a_row = bad_in_a_row = 0
         with self._client, console.progress("Labelling", wanted, "rows") as progress:
             while session.answered < wanted and (question := session.ask(refused)):
                 text = session.texts.texts[0][question.row].as_py()
@@ -82,6 +84,14 @@ class Llm:
                 session.answer(question, labels)
                 self.tally.labelled += labels is not None
                 self.tally.bad_answers += labels is None
+                bad_in_a_row = bad_in_a_row + 1 if labels is None else 0
+                if labels is None and self.tally.bad_answers == 1:
+                    console.warn(f"An answer is not of the schema: {excerpt(str(content))}")
+                if bad_in_a_row == MOST_BAD_ANSWERS:
+                    raise RunFailed(
+                        f"{self.model} gave {bad_in_a_row} bad answers in a row, so {self.url} "
+                        "may ignore JSON schemas. Use a server or a model that follows them."
+                    )
                 progress.update()
                 if session.answered % LEARN_EVERY == 0:
                     session.learn()

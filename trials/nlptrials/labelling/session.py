@@ -13,7 +13,7 @@ from nlptrials.data.user_files.labelling import is_missing, spelled
 from nlptrials.errors import UserError
 from nlptrials.io.tables import limits
 from nlptrials.io.tables.cells import excerpt, fold
-from nlptrials.io.tables.own_sheets import AT_RANDOM, PERSON, UNCERTAIN
+from nlptrials.io.tables.own_sheets import AT_RANDOM, PERSON, PICKED, UNCERTAIN
 from nlptrials.labelling.learner import Answers, Learner, Score
 from nlptrials.labelling.sheet import Mark, Sheet
 from nlptrials.tasks.base import Array
@@ -121,7 +121,7 @@ class Session:
         for row in self.suspects or ():
             mark = self.sheet.mark(row)
             if not (mark.by_person or row in taken or row in self._skipped):
-                return Question(row, mark.drawn)
+                return Question(row, PICKED if mark.drawn == AT_RANDOM else mark.drawn)
         return None
 
     def _next_uncertain(self, taken: Collection[int]) -> Question | None:
@@ -137,7 +137,7 @@ class Session:
         for row in map(int, self.learner.order):
             if self._is_open(row) and row not in taken:
                 return Question(row, AT_RANDOM)
-            if row in self.answers and self.sheet.mark(row).drawn == UNCERTAIN:
+            if row in self.answers and self.sheet.mark(row).drawn in (UNCERTAIN, PICKED):
                 self._reached.add(row)
         return None
 
@@ -149,9 +149,12 @@ class Session:
         return row not in self.answers or (mark.by_model and self.labeller == PERSON)
 
     def _write(self, row: int, mark: Mark, labels: tuple[str, ...] | None) -> None:
-        reached = {
-            r: dataclasses.replace(self.sheet.mark(r), drawn=AT_RANDOM) for r in self._reached
-        }
+        reached = {}
+        for other in self._reached:
+            # A model's draw runs ahead of a person's, and does not make their label a fair one.
+            own = self.sheet.mark(other)
+            is_ahead = own.by_person and self.labeller != PERSON
+            reached[other] = dataclasses.replace(own, drawn=PICKED if is_ahead else AT_RANDOM)
         self.sheet.save(reached | {row: mark})
         self._reached.clear()
         if labels is None:
@@ -175,6 +178,8 @@ class Session:
         return tuple(dict.fromkeys(found))
 
     def _check_new(self, label: str, count: int) -> None:
+        if "labels" in self.task.schema.columns:
+            raise UserError("These labels are numbers. To add one, put it in data.label_names.")
         if self.data.labels or self.data.positive_label:
             key = "labels" if self.data.labels else "positive_label"
             raise UserError(f"data.{key} fixes the labels. To add one, start with data.{key}=null.")

@@ -23,7 +23,7 @@ from nlptrials.data.user_files.loading import open_train
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Kept, Output
-from nlptrials.io.tables.cells import as_text, fold, listing, unused_names
+from nlptrials.io.tables.cells import as_text, fold, is_blank, listing, unused_names
 from nlptrials.io.tables.dialect import Dialect
 from nlptrials.io.tables.guards import guarded
 from nlptrials.io.tables.opening import open_table
@@ -197,7 +197,8 @@ def _of_train(table: Table, schema: Schema, out: Path) -> Cells:
 def _rows(table: Table) -> list[list[str]]:
     rows = []
     for _, cells in table.rows():
-        rows.append(list(map(as_text, cells)))
+        if not is_blank(cells):  # It would be no row when the sheet is read.
+            rows.append(list(map(as_text, cells)))
         if len(rows) > MOST_ROWS:
             raise UserError(
                 f"{table.source} has over {MOST_ROWS:,} rows, which is the limit for `label`. "

@@ -53,6 +53,11 @@ def open_session(
         experiment = experiment.with_data(keys | {"label": sheet.cells.marks[0]})
         data = experiment.data
         file, texts = read_train(data, cache), _texts(data, cache)
+        if len(texts) != len(sheet.cells.rows):
+            raise UserError(
+                f"{out} has {len(sheet.cells.rows):,} rows, and reads as {len(texts):,}, so labels "
+                f"would go to the wrong ones. Save {given.source} as a plain CSV, and start anew."
+            )
         train = file.examples
         corpus = Corpus(file.schema, file.metric, train, train, pool=file.pool)
         plan = probe_plan(experiment, Dataset.undivided(corpus, train))
@@ -65,6 +70,11 @@ def open_session(
 
 
 def _check_kind(file: LabelledFile) -> None:
+    if any(map(str.isdecimal, file.schema.columns.get("label_names", ()))):
+        raise UserError(
+            f"{file.source} numbers its labels from 0, and their names are other numbers, so the "
+            "two would be confused. Put words in data.label_names, such as `1 star`."
+        )
     if file.schema.pairs or read_as(file.schema.kind) not in NAMED_KINDS:
         what = "pairs" if file.schema.pairs else file.schema.kind
         raise UserError(

@@ -22,7 +22,9 @@ from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.corpus import Dataset, dataset_of, read_dataset
 from nlptrials.data.unseen import FEWEST_SCORED, Earlier
 from nlptrials.data.user_files.beside import keys_beside
-from nlptrials.data.user_files.loading import held_out_share, read_train
+from nlptrials.data.user_files.label_column import plain_label_columns
+from nlptrials.data.user_files.label_names import names_of
+from nlptrials.data.user_files.loading import held_out_share, open_train, read_train
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.sources import STDIN, display_name
@@ -65,8 +67,13 @@ class Draft:
             self.comments[key] = comment
 
 
-def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, str]:
-    """The experiment, and its YAML. What `overrides` sets is kept as it is."""
+def init(
+    source: str, overrides: Document, out: Path | None, from_names: bool = False
+) -> tuple[Document, str]:
+    """The experiment, and its YAML. What `overrides` sets is kept as it is.
+
+    `from_names` says that the file may have no labels, so no doubtful column is taken for them.
+    """
     draft, given = Draft(), dict(_leaves(overrides))
     # Parsing imports any plug-ins, one of which may be the benchmark.
     settings = {"hyperparameters": overrides.get("hyperparameters")}
@@ -77,7 +84,7 @@ def init(source: str, overrides: Document, out: Path | None) -> tuple[Document, 
         draft.set("data.task", source)
         dataset = read_dataset(_experiment(draft, given).data, Cache.open())
     elif os.path.exists(source) or re.search(r"[./\\]", source) or source == STDIN:
-        dataset = _read_file(draft, source, overrides)
+        dataset = _read_file(draft, source, overrides, from_names)
     else:
         dataset = None
         _name_benchmark(draft, source)
@@ -132,7 +139,7 @@ def _name_benchmark(draft: Draft, name: str) -> None:
     draft.set("data.task", benchmark.name, benchmark.description)
 
 
-def _read_file(draft: Draft, source: str, overrides: Document) -> Dataset:
+def _read_file(draft: Draft, source: str, overrides: Document, from_names: bool) -> Dataset:
     if source == STDIN:
         raise UserError(
             "An experiment reads its data again for each run. Save it, and name the file."
@@ -141,6 +148,10 @@ def _read_file(draft: Draft, source: str, overrides: Document) -> Dataset:
     draft.set("name", re.sub(r"[^\w.-]+", "-", stem).strip("-.") or "experiment")
     data = parse_experiment(override(overrides, {"data.train": source}), one_trial=True).data
     cache = Cache.open(data.cache)
+    if from_names and data.label is None:
+        with open_train(data, cache) as table:
+            if not plain_label_columns(table, data, names_of(data) or []):
+                data = data.model_copy(update={"label": False})
     train = read_train(data, cache)
     beside = keys_beside(source, train, data, cache)
     if "label_names" in beside:
@@ -152,9 +163,11 @@ def _read_file(draft: Draft, source: str, overrides: Document) -> Dataset:
     draft.set("data.train", source)
     for key, value in schema.columns.items():
         draft.set(f"data.{key}", value)
+    if data.label is False:
+        draft.set("data.label", False, "No column has labels yet.")
     labels = f", with {len(schema.labels):,} labels" if schema.labels else ""
     draft.set("data.kind", schema.kind, f"{rows:,} rows{labels}.")
-    if schema.positive_label:
+    if schema.positive_label and not train.pool:  # It would keep `label` from adding a third.
         draft.set("data.positive_label", schema.positive_label)
     for key, value in beside.items():
         draft.set(f"data.{key}", value)

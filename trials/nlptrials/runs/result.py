@@ -32,7 +32,7 @@ class Result:
     seen_rows: dict[str, int] | None = None
     seen_unknown: bool | None = None
     seen_scored: bool | None = None
-    model_labelled: bool | None = None  # Of the held-out rows, whose score is then an agreement.
+    model_labelled: list[str] | None = None  # The splits whose score is only an agreement.
     hyperparameters: dict[str, Any] = field(default_factory=dict)
     train_seconds: float = 0.0
     rows_per_second: float | None = None
@@ -64,7 +64,7 @@ class Result:
         return "test" if self.test_metrics else self.scored_on
 
     def score_title(self, metric: str, split: str) -> str:
-        is_agreement = self.model_labelled and split != "test"
+        is_agreement = ("test" if split == "test" else "validation") in (self.model_labelled or ())
         return f"agreement ({metric})" if is_agreement else metric
 
     def scored_rows(self, split: str) -> int:

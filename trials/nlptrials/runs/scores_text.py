@@ -43,8 +43,9 @@ def verdict_line(result: Result) -> str | None:
 def score_caveats(result: Result) -> list[str]:
     """Of a run on a file that is being labelled."""
     if result.model_labelled:
+        splits = [name if name == "test" else result.scored_on for name in result.model_labelled]
         return [
-            f"The {result.scored_on} rows are model-labelled, so their score is agreement with "
+            f"The {' and '.join(splits)} rows are model-labelled, so their score is agreement with "
             "that model. For an accuracy, label some yourself with `nlptrials label`."
         ]
     if result.metrics:

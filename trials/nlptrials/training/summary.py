@@ -31,7 +31,7 @@ def summarise(plan: Plan, history: History, compute: dict[str, Any] | None = Non
         seen_rows=dict(plan.corpus.seen_rows) or None,
         seen_unknown=None if plan.inherited.complete else True,
         seen_scored=plan.scores_seen_rows or None,
-        model_labelled=plan.corpus.model_labelled or None,
+        model_labelled=list(plan.corpus.model_labelled) or None,
         hyperparameters=plan.settings.model_dump(exclude_none=True),
         train_seconds=history.seconds,
         rows_per_second=history.rows / history.step_seconds if history.steps else None,

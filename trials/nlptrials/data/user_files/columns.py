@@ -24,7 +24,7 @@ def flattened(key: Any) -> Iterator[Column]:
     if isinstance(key, list | tuple):
         for part in key:
             yield from flattened(part)
-    elif key is not None:
+    elif key is not None and key is not False:
         yield key
 
 

@@ -28,6 +28,11 @@ def names_of(keys: Reading) -> list[str] | None:
     names = keys.label_names
     if isinstance(names, str):
         names = [name for name, _ in _lines(names)]
+        if "" in names:  # It cannot be passed over, as a name's line may be its number.
+            line = names.index("") + 1
+            raise UserError(
+                f"data.label_names: {keys.label_names}, line {line} has no name. Remove it."
+            )
     if names is not None and (not all(names) or len(set(names)) < max(len(names), 2)):
         raise UserError(
             "data.label_names needs two or more names, none of them empty or repeated. Write a "

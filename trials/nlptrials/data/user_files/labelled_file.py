@@ -17,8 +17,8 @@ from nlptrials.data.user_files.origins import with_origins
 from nlptrials.data.user_files.rows import no_rows, read_columns
 from nlptrials.data.user_files.splits import units_of
 from nlptrials.errors import UserError
-from nlptrials.io.tables.cells import as_text, fold, is_blank, listing
-from nlptrials.io.tables.own_sheets import MODEL, UNCERTAIN, labeller_columns
+from nlptrials.io.tables.cells import fold, is_blank, listing
+from nlptrials.io.tables.own_sheets import labeller_columns
 from nlptrials.io.tables.table import Table
 from nlptrials.io.tables.tools.spans import spans_in
 
@@ -58,6 +58,13 @@ class LabelledFile:
             return "accuracy"
         return reader.metric(self.examples.gold)
 
+    def take(self, rows: Ints) -> "LabelledFile":
+        extras = {k: dataclasses.replace(c, codes=c.codes[rows]) for k, c in self.extras.items()}
+        scorable = None if self.scorable is None else self.scorable[rows]
+        return dataclasses.replace(
+            self, examples=self.examples.take(rows), extras=extras, scorable=scorable
+        )
+
     def units(self, hashes: Hashes) -> Ints:
         """Numbers the sets of rows that belong together. `hashes` are those of the texts."""
         groups = _groups(self.extras["group"]) if "group" in self.extras else None
@@ -92,20 +99,6 @@ def read_labelled(
     }
     is_example = np.ones(len(file.examples), np.bool_) if file.has_label is None else file.has_label
     return dataclasses.replace(file, examples=with_origins(file.examples, table, is_example, used))
-
-
-def sample_warnings(table: Table) -> list[str]:
-    """For a sheet of `label` that is scored whole, as a test file is."""
-    added = labeller_columns(table)
-    if added is None:
-        return []
-    marks = {tuple(fold(as_text(cells[at])) for at in added) for _, cells in table.rows()}
-    found = []
-    if any(by.startswith(MODEL.strip()) for by, _ in marks):
-        found.append("has model-labelled rows, and a score on those is agreement with that model")
-    if any(drawn == UNCERTAIN for _, drawn in marks):
-        found.append("has rows that were asked about for being hard, so it is no fair sample")
-    return [f"{table.source} {line}." for line in found]
 
 
 def _read(

@@ -11,10 +11,11 @@ from nlptrials.data.examples import Corpus, Hashes, Ints, Schema
 from nlptrials.data.unseen import Earlier, too_few
 from nlptrials.data.user_files import splits
 from nlptrials.data.user_files.columns import wanted_names
+from nlptrials.data.user_files.fair_sample import sample_warnings, with_scorable
 from nlptrials.data.user_files.folds import with_folds
-from nlptrials.data.user_files.in_progress import read_in_progress, with_scorable
+from nlptrials.data.user_files.in_progress import read_in_progress
 from nlptrials.data.user_files.kinds import allows_several, reader_of
-from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled, sample_warnings
+from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
 from nlptrials.data.user_files.leaks import audit
 from nlptrials.data.user_files.order import in_audited_order
 from nlptrials.data.user_files.out_of_scope import check_out_of_scope, split_out_of_scope
@@ -40,7 +41,7 @@ def open_train(data: DataConfig, cache: Cache) -> AbstractContextManager[Table]:
     assert data.train is not None
     wanted = wanted_names(data.text, data.label, data.group, data.time)
     several = allows_several(data)
-    may_lack_labels = data.label_names is not None and data.label is None
+    may_lack_labels = data.label_names is not None and (data.label is None or data.label is False)
     return open_table(data.train, data, cache, wanted, may_lack_labels, several, "train")
 
 
@@ -101,6 +102,8 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: E
         for name, repeated in _repeated(hashes).items():
             seen_rows[name] = seen_rows.get(name, 0) + int(repeated.sum())
             rows[name], hashes[name] = rows[name].where(~repeated), hashes[name][~repeated]
+    from_train = [name for name in ("validation", "test") if name in shares]
+    from_train += ["validation"] if data.fold_count else []
     corpus = Corpus(
         _remembering_group(train.schema, data),
         train.metric,
@@ -113,7 +116,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: E
         warnings=warnings + audit(train.schema, rows, hashes, train.pool is None).warnings,
         seen_rows=seen_rows,
         pool=train.pool,
-        model_labelled=train.model_labelled and not isinstance(data.validation, str),
+        model_labelled=from_train if train.model_labelled and train.can_be_scored else (),
     )
     if not (data.fold_count and train.can_be_scored):
         return corpus
@@ -161,6 +164,8 @@ def read_like(
     schema = train.schema
     shared = set(Reading.model_fields) - {"text", "label"}
     given = data.model_dump(include=shared, exclude_none=True)
+    if "labels" in schema.columns:  # Its names are numbers, which stand for nothing else.
+        given.pop("label_names", None)
     given |= {"kind": schema.kind, "positive_label": schema.positive_label}
     given |= {"labels": list(schema.labels)} if schema.labels else {}
     if split == "test" and data.out_of_scope:
@@ -186,6 +191,10 @@ def _sides(
             keys and not data.fold_count
         )
         return np.full(len(hashes), splits.TRAIN)
+    if train.scorable is not None and not train.scorable.all():
+        sides, fair = np.full(len(hashes), splits.TRAIN), np.flatnonzero(train.scorable)
+        sides[fair] = _sides(train.take(fair), hashes[fair], shares, data, notes, warnings)
+        return sides
     units = train.units(hashes)
     classes = reader_of(train.schema.kind).classes(train.examples.gold)
     if "time" in train.extras:
@@ -197,23 +206,20 @@ def _sides(
         warnings += _time_warnings(times, sides == splits.TRAIN)
     else:
         sides = splits.by_class(units, hashes, classes, list(shares.values()), data.split_seed)
-    if train.scorable is not None:
-        sides[~train.scorable] = splits.TRAIN
-    scorable = train.scorable_rows
     same = "duplicates" if train.together is None else "questions on one context"
     for side, (name, share) in enumerate(shares.items()):
         count = int((sides == side).sum())
         together = listing([same, *(f"rows of one {key}" for key in train.extras)])
         if not count:
             raise UserError(
-                f"{train.source}: none of its {scorable:,} labelled rows can go to {name}, as "
+                f"{train.source}: none of its {len(sides):,} labelled rows can go to {name}, as "
                 f"each class keeps a row in train and these stay together: {together}. Add rows, "
                 f"or set data.{name} to a file."
             )
-        expected = share * scorable
+        expected = share * len(sides)
         if abs(count - expected) > max(2, expected / 3):
             warnings.append(
-                f"The {name} split has {count / scorable:.1%} of the rows, not {share:.1%}, as "
+                f"The {name} split has {count / len(sides):.1%} of the rows, not {share:.1%}, as "
                 f"each class keeps a row in train and these stay together: {together}."
             )
     return sides

@@ -3,8 +3,6 @@
 Batches and samples are drawn by a row's place, so another order would train another model.
 """
 
-import dataclasses
-
 import numpy as np
 
 from nlptrials.data.user_files.labelled_file import LabelledFile
@@ -22,8 +20,4 @@ def in_audited_order(file: LabelledFile, table: Table) -> LabelledFile:
     written = [spelled(as_text(cells[at])) for _, cells in table.read(Remarks())]
     numbers = np.array([float(cell) if cell.isdecimal() else np.inf for cell in written])
     order = np.argsort(numbers[file.has_label], kind="stable")
-    extras = {
-        key: dataclasses.replace(cells, codes=cells.codes[order])
-        for key, cells in file.extras.items()
-    }
-    return dataclasses.replace(file, examples=file.examples.take(order), extras=extras)
+    return file.take(order)

@@ -9,8 +9,9 @@ from nlptrials import console
 from nlptrials.config.data import Reading
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import columns
+from nlptrials.data.user_files.fair_sample import sample_warnings
 from nlptrials.data.user_files.kinds import allows_several, reader_of
-from nlptrials.data.user_files.labelled_file import read_labelled, sample_warnings
+from nlptrials.data.user_files.labelled_file import read_labelled
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables import names

@@ -14,6 +14,8 @@ SUSPECT, TEST_SUSPECT, TOO_RARE, TO_LABEL = "suspect", "suspect (test)", "too ra
 LABEL_COLUMNS = ("labelled_by", "drawn")
 PERSON, MODEL = "person", "model: "  # In the first. A model's name follows.
 AT_RANDOM, UNCERTAIN = "at random", "uncertain"  # In the second.
+# Of a model's random sample, and labelled by a person because it was picked. Not of their own.
+PICKED = "at random, then picked"
 _NUMBERED = re.compile(r"_\d+$")  # An added name that the user's file had taken.
 
 

@@ -57,7 +57,7 @@ def write_sheet(
         gone = data.model_dump(include={"task", "holdout", "path_to_mrpc"}, exclude_none=True)
         return {**dict.fromkeys(gone), "train": str(output.path), **columns, "label": "label"}
     # A guess could take an added column for the label, and the sheet has a layout of its own.
-    guessed = {key: columns[key] for key in ("text", "label") if getattr(data, key) is None}
+    guessed = {k: columns[k] for k in ("text", "label") if not list(flattened(getattr(data, k)))}
     stale = _stale_layout(data, table, output)
     return {
         "train": str(output.path),
