@@ -91,7 +91,7 @@ def from_names(folder: Path, pool: Rows, test: Rows, names: list[str]) -> Iterat
 
 
 def curve(folder: Path, pool: Rows, test: Rows, names: list[str]) -> Iterator[float]:
-    """At each stop, and then with as many random labels."""
+    """At each stop; with random labels; the page's last score, and whether its interval held."""
     with open_session(write_pool(folder, pool, names), folder / "labelled.csv") as (session, _):
         tested = Tested(session, test)
         for stop in STOPS:
@@ -102,6 +102,11 @@ def curve(folder: Path, pool: Rows, test: Rows, names: list[str]) -> Iterator[fl
             yield tested.of(session.fitted)
         answers = {row: tuple(pool[row][1].split(";")) for row in range(RANDOM_LABELS)}
         yield tested.of(session.learner.fit(session.labels, answers))
+        session.assess()
+        assert session.score and session.score.interval
+        low, high = session.score.interval
+        yield session.score.value
+        yield low <= tested.of(session.fitted) <= high
 
 
 def skewed(rows: Rows, size: int, draw: int) -> Rows:
@@ -122,6 +127,7 @@ def main() -> None:
     parser.add_argument("--dev", action="store_true", help="Score other rows of the train file.")
     options = parser.parse_args()
     measure, header = curve, [*(f"{stop} labels" for stop in STOPS), f"{RANDOM_LABELS} random"]
+    header += ["the page's score", "its interval holds"]
     if options.what == "names":
         measure, header = from_names, ["names alone", "ours", "weighted: names alone", "ours"]
     lines = []
