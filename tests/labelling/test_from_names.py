@@ -167,6 +167,13 @@ def test_only_a_fair_sample_is_scored(project, cli, parts, scored, is_agreement)
         assert ("agreement (" in shown) == is_agreement
 
 
+def test_a_sheet_is_known_when_its_columns_are_written_as_words(project, cli):
+    rows = sheet((12, "person", RANDOM), (30, "person", UNCERTAIN))
+    rows = [{name.replace("_", " ").title(): cell for name, cell in row.items()} for row in rows]
+    folds = cli("check", project.write(rows), "--json").json["folds"]
+    assert sum(fold["rows"]["validation"] for fold in folds) == 12
+
+
 def test_a_share_is_of_the_rows_that_were_drawn_at_random(project, cli):
     rows = sheet((60, "model: m", RANDOM), (180, "model: m", UNCERTAIN))
     done = cli("run", project.write(rows, validation=0.3, test=0.2), "--out", "run")

@@ -53,6 +53,7 @@ def read_in_progress(table: Table, data: DataConfig, extras: Mapping[str, Column
     remembered, notes = dict(file.schema.columns), list(file.notes)
     if not label:
         del remembered["label"]
+        notes.append(f"the labels are {listing(names)} (data.label_names)")
     if are_literal:
         remembered["labels"] = names
     elif names and not data.labels and (added := file.schema.labels[len(names) :]):

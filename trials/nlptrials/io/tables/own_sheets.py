@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from nlptrials.config.data import Layout
-from nlptrials.io.tables.cells import fold
+from nlptrials.io.tables.cells import fold, fold_name
 from nlptrials.io.tables.guards import unguarded
 from nlptrials.io.tables.table import Table
 
@@ -57,10 +57,9 @@ def audit_columns(table: Table) -> list[int]:
 
 def labeller_columns(table: Table) -> tuple[int, int] | None:
     """In a sheet of `label`, the columns that say who labelled a row, and why it was asked."""
-    last = {name: at for at, name in enumerate(_plain_names(table))}
-    if not set(LABEL_COLUMNS) <= last.keys():
-        return None
-    return last[LABEL_COLUMNS[0]], last[LABEL_COLUMNS[1]]
+    last = {fold_name(name): at for at, name in enumerate(_plain_names(table))}
+    by, drawn = (last.get(fold_name(name)) for name in LABEL_COLUMNS)
+    return None if by is None or drawn is None else (by, drawn)
 
 
 def _plain_names(table: Table) -> list[str]:
