@@ -51,6 +51,23 @@ def test_the_random_rows_are_the_same_whatever_else_was_asked(project):
         assert len(drawn) > 25 and sorted(drawn) == sorted(order[: len(drawn)])
 
 
+def test_the_labels_of_the_random_rows_do_not_steer_what_is_asked(project):
+    project.write()
+    asked = []
+    for label in ("card", "login"):
+        with project.session(f"{label}.csv") as session:
+            asked.append([])
+            for _ in range(12):
+                question = session.ask()
+                text = session.texts.texts[0][question.row].as_py()
+                session.answer(
+                    question, [label if question.drawn == "at random" else topic_of(text)]
+                )
+                session.learn()
+                asked[-1].append(question)
+    assert asked[0] == asked[1]
+
+
 def test_a_topic_that_has_no_name_comes_up_and_can_be_added(project, cli):
     rows = messages(300, (*NAMES * 8, "refund"))
     config = project.write(rows)

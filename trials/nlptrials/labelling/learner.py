@@ -2,7 +2,7 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -59,15 +59,22 @@ class Learner:
         self._random = np.random.default_rng(plan.experiment.data.split_seed)
         self._names: dict[tuple[str, ...], Array] = {}
 
-    def fit(self, labels: Sequence[str], answers: Answers) -> Fitted:
+    def fit(self, labels: Sequence[str], answers: Answers, sample: Collection[int] = ()) -> Fitted:
+        """`sample` are the rows that were drawn at random. The picker does not know their labels.
+
+        It would ask about no text near them, and out of fold they would then score too low.
+        """
         task, rows, targets = self._labelled(labels, answers)
         waiting = self._waiting(rows)
-        head = self._head(task, rows, targets, waiting)
+        head = guide = self._head(task, rows, targets, waiting)
+        known = ~np.isin(rows, list(sample))
+        if not known.all() and (known.any() or self.plan.settings.names_as_rows):
+            guide = self._head(task, rows[known], targets[known], waiting)
         # Another sample each time, so that any row of a large file can come up.
         candidates = self._random.permutation(waiting)[:CANDIDATES]
         embeddings = self.embeddings[candidates]
-        doubt = doubts(task, head.logits(embeddings))
-        picker = Picker(embeddings, doubt, self.embeddings[rows], self.centre)
+        doubt = doubts(task, guide.logits(embeddings))
+        picker = Picker(embeddings, doubt, self.embeddings[rows[known]], self.centre)
         return Fitted(task, head, candidates, picker)
 
     def score(self, sheet: bytes, data: DataConfig, answers: Answers) -> Score | None:

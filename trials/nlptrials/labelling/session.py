@@ -54,7 +54,7 @@ class Session:
         self.labeller, self.suspects, self.task = labeller, suspects, learner.plan.task
         self.answers, self.labels = dict(answers), list(self.task.schema.labels)
         self.lock = threading.RLock()
-        self.fitted = learner.fit(self.labels, self.answers)
+        self.fitted = learner.fit(self.labels, self.answers, self._sample())
         self.score: Score | None = None
         self.changed_share: float | None = None
         self.answered = 0
@@ -103,11 +103,11 @@ class Session:
     def learn(self) -> None:
         """Fit the probe again. Answers may come meanwhile."""
         with self.lock:
-            labels, answers = list(self.labels), dict(self.answers)
-        fitted = self.learner.fit(labels, answers)
+            labels, answers, sample = list(self.labels), dict(self.answers), self._sample()
+        fitted = self.learner.fit(labels, answers, sample)
         with self.lock:
-            since = [row for row in self.answers if row not in answers]
-            fitted.picker.cover(self.learner.embeddings[since])
+            since = self.answers.keys() - answers.keys() - self._sample()
+            fitted.picker.cover(self.learner.embeddings[list(since)])
             self.fitted = fitted
 
     def assess(self) -> None:
@@ -116,6 +116,9 @@ class Session:
             labels, answers, sheet = list(self.labels), dict(self.answers), self.sheet.content()
         self.score = self.learner.score(sheet, self.data, answers)
         self.changed_share = self.learner.changed_share(labels, answers)
+
+    def _sample(self) -> set[int]:
+        return {row for row in self.answers if self.sheet.mark(row).drawn == AT_RANDOM}
 
     def _next_suspect(self, taken: Collection[int]) -> Question | None:
         for row in self.suspects or ():
@@ -161,7 +164,6 @@ class Session:
             self.answers.pop(row, None)
         else:
             self.answers[row] = labels
-            self.fitted.picker.cover(self.learner.embeddings[[row]])
         first = list(self.task.schema.labels)
         used = {label for own in self.answers.values() for label in own}
         self.labels = first + sorted(used.difference(first))
