@@ -6,12 +6,10 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
+from nlptrials.data.enough import FEWEST_SCORED
 from nlptrials.data.examples import Corpus, Examples, Ints
 from nlptrials.data.seen import Seen
 from nlptrials.errors import UserError
-
-FEWEST_SCORED = 10
-ENOUGH_SCORED = 100  # To choose between two models by.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """How a labelling stands, in words: for the page and the terminal."""
 
-from nlptrials.data.unseen import FEWEST_SCORED
+from nlptrials.data.enough import FEWEST_SCORED
 from nlptrials.labelling.learner import RECENT_LABELS
 from nlptrials.labelling.session import RANDOM_EVERY, Session
 

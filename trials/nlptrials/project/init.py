@@ -20,7 +20,8 @@ from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment, parse_exp
 from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.corpus import Dataset, dataset_of, read_dataset
-from nlptrials.data.unseen import FEWEST_SCORED, Earlier
+from nlptrials.data.enough import FEWEST_SCORED
+from nlptrials.data.unseen import Earlier
 from nlptrials.data.user_files.beside import keys_beside
 from nlptrials.data.user_files.label_column import plain_label_columns
 from nlptrials.data.user_files.label_names import names_of
@@ -163,7 +164,7 @@ def _read_file(draft: Draft, source: str, overrides: Document, from_names: bool)
     draft.set("data.train", source)
     for key, value in schema.columns.items():
         draft.set(f"data.{key}", value)
-    if data.label is False:
+    if data.label is False and "label" not in schema.columns:
         draft.set("data.label", False, "No column has labels yet.")
     labels = f", with {len(schema.labels):,} labels" if schema.labels else ""
     draft.set("data.kind", schema.kind, f"{rows:,} rows{labels}.")

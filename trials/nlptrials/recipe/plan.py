@@ -13,10 +13,10 @@ from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.corpus import Dataset, read_dataset, trained_texts
 from nlptrials.data.encoder import TextEncoder
+from nlptrials.data.enough import FEWEST_SCORED
 from nlptrials.data.examples import Corpus, Examples
 from nlptrials.data.seen import Seen
 from nlptrials.data.tokens import cached_tokens
-from nlptrials.data.unseen import FEWEST_SCORED
 from nlptrials.distillation.setup import Distillation
 from nlptrials.errors import UserError
 from nlptrials.inference.protected import DataFile, describe_data

@@ -13,7 +13,7 @@ from typing import Any
 from nlptrials import plugins
 from nlptrials.config.experiment import FAMILY_KEYS, Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.data.unseen import ENOUGH_SCORED, FEWEST_SCORED
+from nlptrials.data.enough import ENOUGH_SCORED, FEWEST_SCORED
 from nlptrials.errors import UserError
 from nlptrials.models.spec import FamilySpec, default_family
 from nlptrials.recipe.facts import DataFacts, ModelFacts

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials.config.searcher import beats
-from nlptrials.data.unseen import FEWEST_SCORED
+from nlptrials.data.enough import FEWEST_SCORED
 from nlptrials.files import write_text
 from nlptrials.runs.result import Result
 

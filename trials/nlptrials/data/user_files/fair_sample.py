@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
-from nlptrials.data.unseen import ENOUGH_SCORED, FEWEST_SCORED
+from nlptrials.data.enough import ENOUGH_SCORED, FEWEST_SCORED
 from nlptrials.data.user_files.labelled_file import LabelledFile
 from nlptrials.io.tables.cells import as_text, fold
 from nlptrials.io.tables.own_sheets import AT_RANDOM, MODEL, PICKED, UNCERTAIN, labeller_columns

@@ -8,6 +8,7 @@ import numpy as np
 from nlptrials.config.data import Column, DataConfig, read_as
 from nlptrials.data.examples import Examples, Pool
 from nlptrials.data.user_files.columns import key_of
+from nlptrials.data.user_files.kinds import candidates
 from nlptrials.data.user_files.label_column import holds_numbers, holds_only, label_columns
 from nlptrials.data.user_files.label_names import descriptions_of, names_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
@@ -27,6 +28,11 @@ def read_in_progress(table: Table, data: DataConfig, extras: Mapping[str, Column
     names, is_sheet = names_of(data) or [], labeller_columns(table) is not None
     if not (names or is_sheet) or (data.kind and read_as(data.kind) not in NAMED_KINDS):
         return read_labelled(table, data, extras)
+    if not (data.kind or is_sheet) and (data.label is None or data.label is False):
+        guessing = data.model_copy(update={"label": None})
+        readers = [reader.read_table for reader in candidates(guessing).values()]
+        if any(read and read(table, guessing, {}) for read in readers):  # Tags, or questions.
+            return read_labelled(table, guessing, extras)
     label = label_columns(table, data, names)
     keys = data.model_copy(update={"label": key_of(table, label) if label else None})
     if label and (data.label is None or data.label is False):

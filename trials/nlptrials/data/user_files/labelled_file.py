@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import Column, Reading
+from nlptrials.data.enough import ENOUGH_SCORED, FEWEST_SCORED
 from nlptrials.data.examples import Examples, Hashes, Ints, Pool, Schema
-from nlptrials.data.unseen import ENOUGH_SCORED, FEWEST_SCORED
 from nlptrials.data.user_files import columns
 from nlptrials.data.user_files.kinds import candidates, reader_of
 from nlptrials.data.user_files.labelling import LabelCells, spelled
