@@ -1,6 +1,5 @@
 """`label --llm`, against a stand-in that can be told to misbehave."""
 
-import contextlib
 import json
 import socket
 import subprocess
@@ -13,6 +12,7 @@ import pytest
 
 from nlptrials.labelling import llm
 from support.labelling import NAMES, answer_rightly, labelled, read, topic_of
+from support.loopback import serving
 from support.serving import until
 
 
@@ -44,17 +44,11 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-@contextlib.contextmanager
 def stand_in():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.elsewhere = f"http://127.0.0.1:{server.server_port}/v1", ""
-        server.asked, server.faults, server.closing = [], [], threading.Event()
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.closing.set()
-            server.shutdown()
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.url, server.elsewhere = f"http://127.0.0.1:{server.server_port}/v1", ""
+    server.asked, server.faults, server.closing = [], [], threading.Event()
+    return serving(server)
 
 
 @pytest.fixture

@@ -26,8 +26,9 @@ class FileServer(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def serving():
-    with FileServer() as server:
+def serving(server=None):
+    """Any other server needs a `closing` event too."""
+    with server or FileServer() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

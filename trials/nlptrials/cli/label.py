@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib.util
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +10,7 @@ from urllib.parse import urlsplit
 from typer import Option
 
 from nlptrials import console
-from nlptrials.cli.options import Config, Device, Json, Overrides
+from nlptrials.cli.options import Config, Device, Json, Overrides, need_extra
 from nlptrials.cli.output import print_json, run_command
 from nlptrials.cli.serve import LIBRARIES
 from nlptrials.errors import UserError
@@ -80,7 +79,7 @@ def command(
 def _by_person(
     experiment: "Experiment", out: Path, device: str, port: int, suspects: bool
 ) -> Outcome:
-    _need(LIBRARIES, "serve")
+    need_extra("This", LIBRARIES, "serve")
     from nlptrials.serving.access import Access
     from nlptrials.serving.server import bound, http_server, listening
 
@@ -103,7 +102,7 @@ def _by_llm(
     _check_url(url)
     if not model:
         raise UserError("--llm needs the name of a model on that server: --llm-model NAME.")
-    _need(("openai",), "llm")
+    need_extra("This", ("openai",), "llm")
     from nlptrials.io.tables.own_sheets import MODEL
     from nlptrials.labelling.llm import Llm
     from nlptrials.labelling.start import open_session
@@ -128,11 +127,6 @@ def _check_url(url: str) -> None:
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return
     raise UserError(f"--llm is {url!r}. Give the server's URL, such as http://localhost:11434/v1.")
-
-
-def _need(libraries: tuple[str, ...], extra: str) -> None:
-    if missing := [name for name in libraries if importlib.util.find_spec(name) is None]:
-        raise UserError(f"This needs {', '.join(missing)}: pip install 'nlptrials[{extra}]'.")
 
 
 def _report(outcome: Outcome, as_json: bool) -> None:

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import importlib.util
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -39,6 +40,11 @@ Plugins = Annotated[
     Option("--plugin", metavar="FILE", help="A plug-in's .py file or module. Repeat it for more."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+
+
+def need_extra(doing: str, libraries: tuple[str, ...], extra: str) -> None:
+    if missing := [name for name in libraries if importlib.util.find_spec(name) is None]:
+        raise UserError(f"{doing} needs {', '.join(missing)}: pip install 'nlptrials[{extra}]'.")
 
 
 def data_keys(overrides: list[str] | None) -> dict[str, Any]:

@@ -1,12 +1,11 @@
 """`nlptrials serve`"""
 
-import importlib.util
 import os
 from typing import Annotated
 
 from typer import Option
 
-from nlptrials.cli.options import Device, Model, Plugins, Precision, Trust
+from nlptrials.cli.options import Device, Model, Plugins, Precision, Trust, need_extra
 from nlptrials.errors import UserError
 from nlptrials.serving.limits import KEY_VARIABLE, Limits
 
@@ -44,8 +43,7 @@ def command(
     plugin: Plugins = None,
 ) -> None:
     """Answer requests over HTTP. Set NLPTRIALS_API_KEY to require a key."""
-    if missing := [name for name in LIBRARIES if importlib.util.find_spec(name) is None]:
-        raise UserError(f"Serving needs {', '.join(missing)}: pip install 'nlptrials[serve]'.")
+    need_extra("Serving", LIBRARIES, "serve")
     from nlptrials.inference.predictor import load
     from nlptrials.serving.access import Access
     from nlptrials.serving.app import Service

@@ -83,6 +83,11 @@ class Reading(Layout):
     out_of_scope: list[str] | None = None
 
     @property
+    def names_no_label(self) -> bool:
+        """Whether `label` names no column. Position 0 is one."""
+        return self.label is None or self.label is False
+
+    @property
     def labels_words(self) -> bool | None:
         return plugins.find("task", read_as(self.kind)).reader.labels_words if self.kind else None
 

@@ -17,7 +17,7 @@ from nlptrials.data.user_files.in_progress import NAMED_KINDS
 from nlptrials.data.user_files.labelled_file import LabelledFile
 from nlptrials.data.user_files.loading import open_train, read_train
 from nlptrials.data.user_files.rows import read_columns
-from nlptrials.data.user_files.splits import shuffled_units
+from nlptrials.data.user_files.splits import shuffled_texts
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.own_sheets import PERSON
@@ -100,5 +100,4 @@ def _order(texts: Examples, answers: Answers, seed: int) -> Ints:
     """A row for each distinct text, a labelled one if it has any, in an order of their own."""
     rows = np.flatnonzero(~texts.blank())
     rows = rows[np.argsort(~np.isin(rows, list(answers)), kind="stable")]
-    hashes, firsts = np.unique(texts.text_hashes()[rows], return_index=True)
-    return rows[firsts[shuffled_units(np.arange(len(firsts)), hashes, seed)]]
+    return rows[shuffled_texts(texts.text_hashes()[rows], seed)]

@@ -12,7 +12,7 @@ from nlptrials.data.user_files.kinds import candidates
 from nlptrials.data.user_files.label_column import holds_numbers, holds_only, label_columns
 from nlptrials.data.user_files.label_names import descriptions_of, names_of
 from nlptrials.data.user_files.labelled_file import LabelledFile, read_labelled
-from nlptrials.data.user_files.splits import shuffled_units
+from nlptrials.data.user_files.splits import shuffled_texts
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import listing, unused_names
 from nlptrials.io.tables.own_sheets import labeller_columns
@@ -28,14 +28,14 @@ def read_in_progress(table: Table, data: DataConfig, extras: Mapping[str, Column
     names, is_sheet = names_of(data) or [], labeller_columns(table) is not None
     if not (names or is_sheet) or (data.kind and read_as(data.kind) not in NAMED_KINDS):
         return read_labelled(table, data, extras)
-    if not (data.kind or is_sheet) and (data.label is None or data.label is False):
+    if not (data.kind or is_sheet) and data.names_no_label:
         guessing = data.model_copy(update={"label": None})
         readers = [reader.read_table for reader in candidates(guessing).values()]
         if any(read and read(table, guessing, {}) for read in readers):  # Tags, or questions.
             return read_labelled(table, guessing, extras)
     label = label_columns(table, data, names)
     keys = data.model_copy(update={"label": key_of(table, label) if label else None})
-    if label and (data.label is None or data.label is False):
+    if label and data.names_no_label:
         table.notes.append(f"{table.source}: the label is column {keys.label!r} (data.label)")
     # Names such as 1 to 5 are the labels themselves, unless the file counts from 0.
     are_literal = any(map(str.isdecimal, names)) and len(label) < 2
@@ -91,12 +91,10 @@ def _with_pool(file: LabelledFile, data: DataConfig) -> LabelledFile:
 
 def _pool_rows(unlabelled: Examples, labelled: Examples, labels: int, seed: int) -> Examples:
     """A sample of the distinct texts that no labelled row has, whatever the file's order."""
-    hashes, firsts = np.unique(unlabelled.text_hashes(), return_index=True)
-    is_new = ~np.isin(hashes, labelled.text_hashes())
-    hashes, firsts = hashes[is_new], firsts[is_new]
-    if len(firsts):
-        firsts = firsts[shuffled_units(np.arange(len(firsts)), hashes, seed)]
-    return unlabelled.take(firsts[: pool_size(labels)])
+    hashes = unlabelled.text_hashes()
+    rows = shuffled_texts(hashes, seed)
+    rows = rows[~np.isin(hashes[rows], labelled.text_hashes())]
+    return unlabelled.take(rows[: pool_size(labels)])
 
 
 def pool_size(labels: int) -> int:

@@ -18,7 +18,7 @@ def label_columns(table: Table, data: DataConfig, names: list[str]) -> list[int]
     """Those that `data.label` names, or else the likeliest. Empty if there are none."""
     if data.label is False and labeller_columns(table) is None:
         return []
-    if data.label is None or data.label is False:
+    if data.names_no_label:
         return plain_label_columns(table, data, names) or _numbered_columns(table, data, names)
     return [columns.find(table, column, "label") for column in columns.flattened(data.label)]
 

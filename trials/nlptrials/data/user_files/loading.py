@@ -41,7 +41,7 @@ def open_train(data: DataConfig, cache: Cache) -> AbstractContextManager[Table]:
     assert data.train is not None
     wanted = wanted_names(data.text, data.label, data.group, data.time)
     several = allows_several(data)
-    may_lack_labels = data.label_names is not None and (data.label is None or data.label is False)
+    may_lack_labels = data.label_names is not None and data.names_no_label
     return open_table(data.train, data, cache, wanted, may_lack_labels, several, "train")
 
 
@@ -216,8 +216,7 @@ def _sides(
                 f"each class keeps a row in train and these stay together: {together}. Add rows, "
                 f"or set data.{name} to a file."
             )
-        expected = share * len(sides)
-        if abs(count - expected) > max(2, expected / 3):
+        if abs(count - share * len(sides)) > max(2, share * len(sides) / 3):
             warnings.append(
                 f"The {name} split has {count / len(sides):.1%} of the rows, not {share:.1%}, as "
                 f"each class keeps a row in train and these stay together: {together}."

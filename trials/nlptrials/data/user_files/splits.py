@@ -33,6 +33,12 @@ def shuffled_units(units: Ints, hashes: Hashes, seed: int) -> Ints:
     return np.argsort(_mixed(unit_hashes, seed), kind="stable")
 
 
+def shuffled_texts(hashes: Hashes, seed: int) -> Ints:
+    """The first row of each distinct text, in an order that comes from the texts."""
+    distinct, firsts = np.unique(hashes, return_index=True)
+    return firsts[np.argsort(_mixed(distinct, seed), kind="stable")]
+
+
 def by_class(
     units: Ints, hashes: Hashes, classes: tuple[Ints, ...], shares: Sequence[float], seed: int
 ) -> Ints:

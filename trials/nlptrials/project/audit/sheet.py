@@ -76,7 +76,8 @@ def _lines(
     shown: Callable[[Any], Any],
 ) -> Iterator[list[Any]]:
     """`cells` are each row's, by its number. `texts` and `labels` are columns."""
-    kept = [at for at in range(len(table.names)) if at not in audit_columns(table)]
+    stale = audit_columns(table)
+    kept = [at for at in range(len(table.names)) if at not in stale]
     names, picked = [table.names[at] for at in kept], found.get("to_label", [])
     # The unlabelled file's columns, such as its ids, are added where they are new.
     given = dict.fromkeys(name for row in picked for name in row.get("columns", ()))
