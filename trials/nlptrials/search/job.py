@@ -29,6 +29,7 @@ class Job:
     sound_values: Mapping[str, Any]  # A point of the space that passed every check.
     events: Events | None = None  # The whole run's, once it has its folder.
     folds: int = 0  # How many of a trial's folds are trainings. A probe alone fits its own.
+    tries_both_readings: bool = False
 
     def plan_of(self, trial: Trial) -> Plan:
         """That of the whole trial, with the defaults that it began with."""

@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from nlptrials.config.document import override
-from nlptrials.config.experiment import FAMILY_KEYS, Experiment, parse_experiment
+from nlptrials.config.experiment import FAMILY_KEYS, Experiment
 from nlptrials.data.corpus import Dataset, read_dataset
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
@@ -14,11 +13,7 @@ from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.plan import Plan, prepare
 from nlptrials.recipe.resolve import CHOSEN_KEYS, DECIDING_KEYS, tries_both_readings
 from nlptrials.runs.identity import Identity, defaulted_keys
-
-BOTH_READINGS = (
-    "one trial reads each pair's texts together and a second apart, and the better is kept "
-    "(hyperparameters.pairs)"
-)
+from nlptrials.search.readings import BOTH_READINGS, with_both_readings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +26,7 @@ class Checked:
     trained_folds: int  # How many of a trial's folds are trainings. A probe alone fits its own.
     defaulted: tuple[str, ...]
     refused: list[UserError]  # Why other points would fail, as far as they were tried.
+    tries_both_readings: bool  # Whether the recipe made this grid, for a file of pairs.
 
     def identity(self) -> Identity:
         """Its experiment has only those defaults filled in that all the trials share."""
@@ -57,7 +53,7 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     may_try_both = dataset.schema.pairs and not one_model  # Facts cost a sample of the texts.
     tries_both = may_try_both and tries_both_readings(experiment, DataFacts.of(dataset, experiment))
     if tries_both:
-        experiment = _with_both_readings(experiment)
+        experiment = with_both_readings(experiment)
     refused: list[UserError] = []
     trials = _sound_trials(experiment, dataset, one_model, refused)
     values, plan = next(trials)
@@ -78,17 +74,8 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
         corpus = dataclasses.replace(plan.corpus, notes=[*plan.corpus.notes, BOTH_READINGS])
         plan = dataclasses.replace(plan, corpus=corpus)
     divided = dataclasses.replace(experiment, data=plan.experiment.data)
-    return Checked(
-        divided, values, plan, 0 if alone else folds, defaulted_keys(experiment), refused
-    )
-
-
-def _with_both_readings(experiment: Experiment) -> Experiment:
-    """A grid of two trials, each with its own recipe."""
-    choices = {"type": "categorical", "vals": ["together", "apart"]}
-    changes = {"hyperparameters.pairs": choices, "searcher.name": "grid"}
-    grid = parse_experiment(override(experiment.to_document(), changes))
-    return dataclasses.replace(grid, objects=experiment.objects)
+    trained_folds, defaulted = 0 if alone else folds, defaulted_keys(experiment)
+    return Checked(divided, values, plan, trained_folds, defaulted, refused, bool(tries_both))
 
 
 def _sound_trials(

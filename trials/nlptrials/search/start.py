@@ -55,6 +55,7 @@ def search(
         digests=plan.corpus.digests(),
         sound_values=checked.values,
         folds=checked.trained_folds,
+        tries_both_readings=checked.tries_both_readings,
     )
     jobs = [job] * count_workers(job, workers) if cluster else share_devices(job, workers)
     with _claim(folder, identity):

@@ -22,6 +22,7 @@ from nlptrials.search.asha import Pruner
 from nlptrials.search.draws import draw
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import FINAL, Trial, editing, entry_of, holding, trainings
+from nlptrials.search.readings import handicap
 from nlptrials.search.record import describe, result_so_far
 from nlptrials.search.standings import contenders
 from nlptrials.training.signals import catching_signals
@@ -170,6 +171,8 @@ def _score(job: Job, trial: Trial, error: str | None) -> None:
     if result and error is None:
         value = result.metrics[job.metric]
         trial.status, trial.score = result.status, job.sign * value
+        if job.tries_both_readings:
+            trial.score += handicap(job.plan_of(trial), job.folder_of(trial))
         score = f"{'out-of-fold ' if result.folds else ''}{job.metric} {value:.4f}"
         say(f"{name} {trial.status} at step {result.steps:,}: best {score}")
     else:
