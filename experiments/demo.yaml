@@ -18,7 +18,6 @@ hyperparameters:
   model_name_or_path: sentence-transformers/all-MiniLM-L6-v2
   pooling: mean
   probe: true  # Fits the head on the frozen encoder. Fine-tuning starts from there.
-  learning_rate: 1.0e-4
   global_batch_size: 16
   epochs: 1
 

@@ -206,7 +206,29 @@ def test_the_probe_is_shown_beside_the_fine_tuned_model(config, tmp_path):
         assert tuned["baselines"]["probe"][split] == pytest.approx(alone[split], abs=1e-4)
 
 
+def test_fine_tuning_starts_from_the_shrunk_probe_and_step_0_is_the_whole_one(config, tmp_path):
+    still = {"probe": True, "learning_rate": 1e-12, "calibrate": False, "dropout": 0} | PLAIN
+    one_step = still | {"global_batch_size": FEW["max_train_rows"], "epochs": 1}
+    whole = fit(config, tmp_path / "whole", FEW, **one_step)
+    shrunk = fit(config, tmp_path / "shrunk", FEW, **one_step, probe_scale=0.3)
+    assert shrunk["history"][0] == whole["history"][0]
+    probe = probe_of(config)
+    logits, gold = torch.tensor(fitted(probe)[1]), torch.tensor(probe.targets)
+    for result, scale in ((whole, 1), (shrunk, 0.3)):
+        expected = float(torch.nn.functional.cross_entropy(logits * scale, gold))
+        assert result["train_loss"][0]["loss"] == pytest.approx(expected, abs=0.01)
+    assert shrunk["train_loss"][0]["loss"] > whole["train_loss"][0]["loss"] + 0.1
+
+
+def test_a_regressions_probe_is_never_shrunk(config, tmp_path):
+    prices = relabelled(tmp_path, lambda row: 1000.5 * len(row["text"]))
+    plan = prepare(load_experiment(changed(config, prices, probe=True, probe_scale=0.3)))
+    assert plan.settings.probe_scale == 1
+    assert any("probe_scale needs" in note for note in plan.notes)
+
+
 def test_a_run_that_stops_after_its_probe_resumes_exactly(config, tmp_path, monkeypatch):
+    config = changed(config, probe_scale=0.3)
     fit(config, tmp_path / "whole", FEW, probe=True)
 
     def stop(*_, **__):
@@ -281,3 +303,23 @@ def test_a_head_that_pooled_otherwise_is_not_said_to_have_other_labels(config, t
     fit(config, tmp_path / "old", FEW)
     make_trial(config, tmp_path, model_name_or_path=str(tmp_path / "old"), pooling="mean")
     assert "was trained with another head or pooling" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+def test_the_recipe_shrinks_only_a_calibrated_probe_and_saves_the_models_own_dropout(
+    config, tiny, tmp_path, family
+):
+    encoder = as_sentence_encoder(tiny(family), tmp_path / "encoder")
+    config = changed(config, FEW | {"folds": False}, model_name_or_path=str(encoder))
+    config = changed(config, calibrate=None)
+    raw = prepare(load_experiment(changed(config, calibrate=False))).settings
+    assert (raw.probe, raw.probe_scale, raw.dropout) == (True, None, None)
+
+    used = nlptrials.run(config, out=tmp_path / "run")["hyperparameters"]
+    assert (used["probe_scale"], used["dropout"]) == (0.3, 0)
+    own, saved = (
+        json.loads((folder / "config.json").read_text())
+        for folder in (tmp_path / "encoder", tmp_path / "run/model")
+    )
+    rates = {key: value for key, value in own.items() if "dropout" in key and value}
+    assert rates and rates.items() <= saved.items()

@@ -15,6 +15,7 @@ from nlptrials.config.experiment import load_experiment
 from nlptrials.recipe.language import is_english
 from nlptrials.recipe.plan import prepare
 from nlptrials.runs.folder import RunFolder
+from nlptrials.search.ledger import read_ledger
 from support.saved import save
 from support.tagged import made_sentences, write_conll
 from support.tiny import SAMPLE, as_sentence_encoder, sample_rows, write_csv
@@ -137,6 +138,10 @@ def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
     scores = {t["hyperparameters"]["pairs"]: t["metrics"]["accuracy"] for t in result["trials"]}
     assert scores["apart"] > 0.8 > scores["together"]
     assert result["hyperparameters"]["pairs"] == "apart"
+    together, apart = (-trial.score for trial in read_ledger(Path("run")))  # As they are ranked.
+    error = (scores["together"] * (1 - scores["together"]) / result["rows"]["validation"]) ** 0.5
+    assert scores["together"] - together == pytest.approx(error, rel=0.2)
+    assert apart == scores["apart"]
     assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "1"
     assert "tries `apart` too" in cli("init", many["data"]["train"], "data.test=null").out
     assert "a second apart" in cli("check", write_config("many.yaml", many)).err

@@ -35,6 +35,7 @@ SETTINGS = {
     "global_batch_size": [4, 64],
     "learning_rate": [1e-3],
     "weight_decay": [0.1],
+    "probe_scale": [1, 0.5],
     "max_seq_length": [16],
     "prefix": ["", "my "],
     "class_weights": [False, "balanced"],

@@ -49,6 +49,7 @@ class Hyperparameters(Section):
     prefix: str | None = None
     pairs: Literal["apart", "together"] | None = None
     probe: bool | None = None  # None is `auto`.
+    probe_scale: Annotated[float, Field(gt=0, le=1)] | None = None
     names_as_rows: bool | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     embeddings: str | None = None
@@ -118,6 +119,10 @@ class Hyperparameters(Section):
     def given(self) -> dict[str, Any]:
         """The keys that have been set. `null` and `auto` leave a key to the recipe."""
         return self.model_dump(exclude_unset=True, exclude_none=True)
+
+    @property
+    def shrinks_probe(self) -> bool:
+        return self.probe_scale is not None and self.probe_scale < 1
 
     @property
     def plugged_trial(self) -> str | None:

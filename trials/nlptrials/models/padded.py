@@ -1,6 +1,7 @@
 """The adapter that runs any of transformers' own models, on padded batches."""
 
 import contextlib
+import copy
 import inspect
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -38,6 +39,7 @@ class PaddedModel(TextModel):
     def __init__(self, network: Any, tokenizer: Any, head: TaskHead) -> None:
         super().__init__()
         self.network, self.tokenizer, self.task_head = network, tokenizer, head
+        self.saved_config: dict[str, Any] = {}  # Where config.json differs from the network's.
         config = network.config
         self.reads_segments = (
             "token_type_ids" in tokenizer.model_input_names
@@ -153,6 +155,10 @@ class PaddedModel(TextModel):
         with quiet_transformers():
             self.network.save_pretrained(folder, state_dict=own)
             self.tokenizer.save_pretrained(folder)
+            if self.saved_config:
+                config = copy.deepcopy(self.network.config)
+                config.update(self.saved_config)
+                config.save_pretrained(folder)
 
     def _describe_batches(self, max_length: int) -> None:
         """Make the saved tokenizer pad and truncate as training did."""

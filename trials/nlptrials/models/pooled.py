@@ -64,4 +64,5 @@ class PooledModel(HeadedModel):
         if not self.saves_plainly:
             return super().write_body(folder, weights, max_length)
         network, saved = mean_layer.as_classifier(self.body.network, weights)
+        network.config.update(self.body.saved_config)
         PaddedModel(network, self.body.tokenizer, self.task_head).write(folder, saved, max_length)

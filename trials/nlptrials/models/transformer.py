@@ -169,6 +169,8 @@ class TransformerSource(Source):
             console.say(f"{self.name} sets {setting}, so transformers' own padded model runs it.")
             packed = False
         model = (PackedModel if packed else PaddedModel)(network, self.wrapper, task.head)
+        if settings.shrinks_probe:  # No dropout suits this training, and not a later one.
+            model.saved_config = self._dropout_rates()
         if settings.backend == "compile":
             model.use_compiler()
         return self._with_head(model, task, settings) if headed else model
@@ -185,6 +187,13 @@ class TransformerSource(Source):
             model.restore(self.folder / HEAD_FILE)
         return model
 
+    def _dropout_rates(self) -> dict[str, float]:
+        return {
+            name: value
+            for name, value in self.config.to_dict().items()
+            if ("dropout" in name or name.endswith("pdrop")) and type(value) in (int, float)
+        }
+
     def _load(self, kind: Any, task: Task, dropout: float | None) -> Any:
         config = copy.deepcopy(self.config)
         config.id2label = dict(enumerate(task.schema.labels or task.head.labels))
@@ -192,9 +201,7 @@ class TransformerSource(Source):
         if task.schema != self.schema:  # Otherwise a cross-encoder's copy would lose its sigmoid.
             config.problem_type = task.problem_type
         if dropout is not None:
-            for name, value in config.to_dict().items():
-                if ("dropout" in name or name.endswith("pdrop")) and type(value) in (int, float):
-                    setattr(config, name, dropout)
+            config.update(dict.fromkeys(self._dropout_rates(), dropout))
         folder = self._weights()
         with checkpoint.reading("weights", self.name):
             network, report = kind.from_pretrained(

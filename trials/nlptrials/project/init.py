@@ -45,7 +45,7 @@ COMMENTS = {
     "searcher.metric": "Picks the best model.",
     "entrypoint": "This and what follows matter only on a cluster.",
 }
-TRIES_BOTH = "`run` tries `apart` too, and keeps the better. Set it to try only one."
+TRIES_BOTH = "`run` tries `apart` too, and keeps it unless it is clearly worse."
 NOT_WORTH_A_LINE = ("first", "together", "epoch")
 
 

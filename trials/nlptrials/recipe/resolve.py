@@ -36,7 +36,8 @@ LONGEST = 512  # In tokens. Beyond it, attention's memory outgrows a default bat
 BENCHMARK_LENGTH = 128  # Published scores are at this length.
 
 # Fine-tuning from a probe.
-RATE_AFTER_PROBE = 1e-4
+# At full size its logits leave most rows no loss, and the steps follow the few that it misses.
+PROBE_SCALE = 0.3
 MOST_EPOCHS_AFTER_PROBE = 4
 LARGE_FILE_EPOCHS = 2
 EXTRA_TOKENS = 25_000
@@ -53,14 +54,14 @@ CONSTANTS = Hyperparameters()  # The defaults that depend on nothing.
 # The settings that only a training step reads.
 STEP_KEYS = (
     *("learning_rate", "weight_decay", "adam_epsilon", "max_grad_norm", "dropout"),
-    *("schedule", "warmup_ratio", "num_warmup_steps", "cycle_epochs"),
+    *("schedule", "warmup_ratio", "num_warmup_steps", "cycle_epochs", "probe_scale"),
     *("global_batch_size", "gradient_accumulation_steps", "group_by_length"),
 )
 # The settings whose defaults the rules below choose, and the settings that those rules read.
 CHOSEN_KEYS = (
     *("model_name_or_path", "pooling", "prefix", "probe", "names_as_rows", "class_weights"),
     *("max_seq_length", "truncation", "global_batch_size", "learning_rate", "epochs", "calibrate"),
-    *("pairs", "validation_interval"),
+    *("pairs", "validation_interval", "probe_scale", "dropout"),
 )
 MODEL_DECIDING_KEYS = {
     *("model_type", "trial", "head", "backend"),
@@ -70,6 +71,7 @@ DECIDING_KEYS = {
     *FAMILY_KEYS,
     *MODEL_DECIDING_KEYS,
     *("lora_rank", "augment", "global_batch_size", "num_training_steps", "patience"),
+    *("probe_scale", "calibrate"),
 }
 
 FOLDS_NEED_RUN = (
@@ -161,11 +163,13 @@ def resolve(
     _choose_training(draft, experiment, model, data)
     calibrates = "calibrate" in data.task.confidence_keys
     draft.choose("calibrate", calibrates, "Fits the probabilities to held-out rows.")
+    fine_tunes = draft.values.get("epochs") != 0 or _has_length(experiment, draft)
+    if fine_tunes:
+        _choose_probe_scale(draft, model, data)
     if _has_length(experiment, draft) and experiment.hyperparameters.epochs is None:
         draft.values.pop("epochs", None)  # A plug-in's default would be in the way.
     values = CONSTANTS.model_dump(exclude_none=True) | draft.values
     settings = Hyperparameters.parse("hyperparameters", values)
-    fine_tunes = settings.epochs != 0 or _has_length(experiment, draft)
     folds = _choose_folds(experiment, settings, data, fine_tunes, one_model)
     return Recipe(settings, folds, draft.reasons, draft.notes, draft.warnings)
 
@@ -356,10 +360,8 @@ def _choose_training(
     batch = SMALL_BATCH if is_small else CONSTANTS.global_batch_size
     draft.choose("global_batch_size", batch)
 
-    rate = CONSTANTS.learning_rate
     epochs: float = model.family.least_epochs
     if has_probe and _suits_probe(asked, model, data):
-        rate = RATE_AFTER_PROBE if model.sentence_encoder else rate
         epochs = _epochs_after_probe(model, data)
         if epochs == 0 and _needs_steps(experiment, asked):
             epochs = MOST_EPOCHS_AFTER_PROBE
@@ -368,7 +370,7 @@ def _choose_training(
     elif not has_more_text:
         enough = math.ceil(ENOUGH_STEPS * draft.values["global_batch_size"] / data.train_rows)
         epochs = max(epochs, min(enough, MOST_EPOCHS))
-    draft.choose("learning_rate", rate)
+    draft.choose("learning_rate", CONSTANTS.learning_rate)
 
     if not _has_length(experiment, draft):
         if epochs == 0:
@@ -382,9 +384,28 @@ def _choose_training(
         if is_ours and is_small and not (asked.patience or data.is_benchmark):
             draft.choose("validation_interval", "end", "Too few rows to choose among the epochs.")
         if draft.values["epochs"] == 0:
-            chosen = {"global_batch_size": batch, "learning_rate": rate}
-            _warn_of_idle_settings(draft, CONSTANTS.model_dump() | chosen)
+            harmless = {"global_batch_size": batch, "probe_scale": 1}
+            _warn_of_idle_settings(draft, CONSTANTS.model_dump() | harmless)
     draft.choose("validation_interval", "epoch")
+
+
+def _choose_probe_scale(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
+    """How fine-tuning leaves the probe. A regression's outputs, and a student's, have a size."""
+    if not (draft.values["probe"] and data.task.schema.labels) or draft.asked.teacher:
+        if draft.asked.shrinks_probe:
+            draft.notes.append(
+                "probe_scale needs a probe, labels and no teacher, so it is left out."
+            )
+            draft.values["probe_scale"] = 1.0
+        return
+    # The logits stay small, and only the calibration brings the probabilities back.
+    can_shrink = data.task.labels_whole_texts and draft.values["calibrate"]
+    if can_shrink and _suits_probe(draft.asked, model, data):
+        draft.choose(
+            "probe_scale", PROBE_SCALE, "Shrinks the probe's logits, so every row teaches."
+        )
+    if draft.values.get("probe_scale", 1) < 1:
+        draft.choose("dropout", 0.0, "The probe was fitted without it.")
 
 
 def _epochs_after_probe(model: ModelFacts, data: DataFacts) -> float:

@@ -22,12 +22,14 @@ FORMERLY_DEFAULTED = (
             *("model_name_or_path", "pooling", "prefix", "probe", "names_as_rows"),
             *("class_weights", "max_seq_length", "truncation", "global_batch_size"),
             *("learning_rate", "epochs", "calibrate", "pairs", "validation_interval"),
+            "probe_scale",
         )
     ),
 )
 FORMERLY_IMPLIED: Document = {
     **dict.fromkeys(("probe", "names_as_rows", "class_weights", "calibrate"), False),
     "pairs": "together",
+    "probe_scale": 1.0,
     "validation_interval": "epoch",
 }
 FORMER_VALIDATION = 0.15

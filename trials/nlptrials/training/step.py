@@ -120,6 +120,10 @@ class Updater(pytorch.PyTorchCallback):
     def begin_step(self, done: int) -> float:
         """Seed torch and set the learning rate, which it returns."""
         self.loss, self._done = None, done
+        if done == 0 and (scale := self.plan.settings.probe_scale):
+            # Only now, as the probe itself is validated, and may be kept, at step 0.
+            for weight in self.model.output_layer.parameters():
+                weight.detach().mul_(scale)
         if self.body and not self.few_shapes and self.plan.settings.backend == "eager":
             self.few_shapes = self._start_few_shapes(self.body)
         self._seed()
