@@ -1,5 +1,6 @@
 """A model from the labels' names, and the score of a file that is partly labelled."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -113,6 +114,10 @@ def test_only_a_plain_column_of_labels_is_taken_for_one(project, cli, added, lab
             answer_rightly(session, 3)
         found = cli("check", "messages.yaml", "data.train=labelled.csv", "--json").json
         assert found["rows"]["train"] == 3
+        with open("labelled.csv", encoding="utf-8-sig", newline="") as file:
+            rows = [{"text": row["text"], "label": row["label"]} for row in csv.DictReader(file)]
+        found = cli("check", "messages.yaml", f"data.train={write_csv('bare.csv', rows)}", "--json")
+        assert found.json["rows"]["train"] == 3
 
 
 def test_names_that_are_numbers_are_the_labels_themselves(project, cli):
@@ -244,7 +249,27 @@ def test_the_first_labels_do_not_rule_out_the_classes_that_they_lack():
     assert World().accuracies(4)[1] > World().accuracies(0)[1] - 0.02
 
 
+def test_names_that_say_nothing_do_not_hold_the_first_labels_back():
+    world = World()
+    codes = world.random.normal(size=(10, 64)).astype("f4")
+    assert world.accuracies(25, names=codes)[1] > 0.52  # Averaged with them, it is 0.40.
+
+
 def test_labels_win_over_names_that_mislead():
     world = World()
     alone, ours = world.accuracies(200, names=np.roll(world.names, 1, 0))
     assert alone < 0.15 and ours > 0.9
+
+
+def test_a_few_odd_labels_move_few_answers():
+    """Five of 15 rows are given the first class, though each is far nearer another."""
+    world = World()
+    pool, (tested, gold), (usual, labels) = world.rows(1000)[0], world.rows(2000), world.rows(10)
+    odd = (0.5 * world.means[0] + 1.5 * world.means[1:6]).astype("f4")
+    labelled = np.concatenate([usual, odd]), np.concatenate([labels, [0] * 5])
+
+    def accuracy(rows):
+        head = fit_from_names(world.task, world.names, pool, *rows)
+        return (head.logits(tested).argmax(1) == gold).mean()
+
+    assert accuracy(labelled) > accuracy(world.rows(0)) - 0.01

@@ -2,7 +2,8 @@
 
 Each label has a direction, which starts as that of its name. A few times over, the rows that the
 head gives it pull it to their mean. The labelled rows then correct that head, as they would fit any
-probe. docs/labelling.md has the figures.
+probe. While they are few, it is averaged with the head of no labels. docs/labelling.md has the
+figures.
 """
 
 import dataclasses
@@ -17,10 +18,12 @@ from nlptrials.tasks.base import Array, Task
 ROUNDS = 3
 SHARPNESS = 20.0  # The logit of a cosine of 1.
 NAME_SHARE = 0.3  # Of a label's direction. Its rows have the rest.
-LABELLED_WEIGHT = 3.0  # In unlabelled rows.
 FEW_ROWS = 2.0  # The mean of so many rows counts half.
 USUAL_ROWS = 3.0  # If the median label has so many rows, all directions move half way.
 ROWS_TO_HALVE_NAMES = 7.0  # Labelled rows for each label.
+ROWS_TO_COUNT_HALF = 25  # The first labelled rows are odd ones, and each can move many answers.
+OVERCONFIDENCE = 2.0  # Of the logits with no labels.
+GUESSED_SHARE = 0.3  # Of the rows, for which even good names are no better than a guess.
 BIAS_SHARE = 10.0  # Of the penalty. Or the first labels would rule out each class that they lack.
 COMMON = 1.5  # A class is favoured only by the odds that it has beyond so many times even ones.
 MOST_SHARE = 0.95
@@ -37,11 +40,42 @@ def fit_from_names(
     label_weights: Array | None = None,
 ) -> LinearHead:
     """The first three arrays are embeddings: [labels, width], and [rows, width] twice."""
+    head = _fit(task, names, unlabelled, labelled, targets, label_weights)
+    if task.takes_several_labels or not (len(labelled) and len(unlabelled)):
+        return head  # With no labels, how many of them a row has is only a guess.
+    without = _fit(task, names, unlabelled, labelled[:0], targets[:0], None)
+    share = ROWS_TO_COUNT_HALF / (ROWS_TO_COUNT_HALF + len(labelled))
+    share *= _chance_that_names_help(without.logits(labelled), targets)
+    trust = _trust_in_names(task, labelled)
+    return LinearHead(
+        head.weight.lerp(without.weight * trust, share), head.bias.lerp(without.bias * trust, share)
+    )
+
+
+def _chance_that_names_help(logits: Array, targets: Array) -> float:
+    """By Bayes' rule, against a head that guesses, as one does from names such as `P1`."""
+    own = (torch.tensor(logits) / OVERCONFIDENCE).softmax(1)[range(len(targets)), targets]
+    odds = (1 - GUESSED_SHARE) * own * logits.shape[1] + GUESSED_SHARE
+    return float(odds.log().sum().sigmoid())
+
+
+def _trust_in_names(task: Task, labelled: Array) -> float:
+    return 1 / (1 + len(labelled) / task.outputs / ROWS_TO_HALVE_NAMES)
+
+
+def _fit(
+    task: Task,
+    names: Array,
+    unlabelled: Array,
+    labelled: Array,
+    targets: Array,
+    label_weights: Array | None,
+) -> LinearHead:
     pool, known, named = (torch.tensor(each) for each in (unlabelled, labelled, names))
     rows, gold = torch.cat([pool, known]), torch.tensor(targets)
     if not task.takes_several_labels:
         gold = one_hot(gold, task.outputs)
-    trust = 1 / (1 + len(known) / task.outputs / ROWS_TO_HALVE_NAMES)
+    trust = _trust_in_names(task, labelled)
     name_shares = NAME_SHARE / (1 + gold.sum(0)[:, None] / ROWS_TO_HALVE_NAMES)
     penalty, bias_share = PENALTY / task.outputs, BIAS_SHARE * trust
     if task.takes_several_labels:  # A row's loss is a mean over them, and it tells of each one.
@@ -58,7 +92,7 @@ def fit_from_names(
     head = head_of(of_names, named.mean(0), 1.0)
     for _ in range(ROUNDS):
         answers = (pool @ head.weight.T + head.bias).softmax(1)
-        weights = torch.cat([answers, LABELLED_WEIGHT * gold]) + 1e-6  # [rows, labels]
+        weights = torch.cat([answers, gold]) + 1e-6  # [rows, labels]
         counts = weights.sum(0)[:, None]
         means, sureness = weights.T @ rows / counts, counts / (counts + FEW_ROWS)
         # Not the rows' own mean, which would lie inside a class that has most of them.

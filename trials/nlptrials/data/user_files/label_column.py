@@ -11,13 +11,16 @@ from nlptrials.io.tables.cells import as_text, fold
 from nlptrials.io.tables.own_sheets import labeller_columns
 from nlptrials.io.tables.table import Table
 
+PLAINEST = ("label", "labels")
 _OF_A_MODEL = re.compile(r"(suggested|prediction)\d*")  # As `audit` and `predict` add them.
 
 
 def label_columns(table: Table, data: DataConfig, names: list[str]) -> list[int]:
     """Those that `data.label` names, or else the likeliest. Empty if there are none."""
     if data.label is False and labeller_columns(table) is None:
-        return []
+        # The file may have gained its labels since `init`, or lost a sheet's other columns.
+        profiles = columns.profiles(table, _given_texts(table, data))
+        return [c.at for c in profiles if c.name in PLAINEST and _holds_names(c, names)][:1]
     if data.names_no_label:
         return plain_label_columns(table, data, names) or _numbered_columns(table, data, names)
     return [columns.find(table, column, "label") for column in columns.flattened(data.label)]
@@ -28,23 +31,30 @@ def plain_label_columns(table: Table, data: DataConfig, names: list[str]) -> lis
     added = list(labeller_columns(table) or ())
     profiles = columns.profiles(table, [*_given_texts(table, data), *added])
     profiles = [column for column in profiles if not _OF_A_MODEL.fullmatch(column.name)]
-    known = {fold(spelled(name)) for name in names if not name.isdecimal()}
-
-    def holds_names(column: columns.Profile) -> bool:
-        firsts = [re.split(r'[|;"]', cell.lstrip('["'))[0] for cell in column.cells]
-        return sum(fold(first) in known for first in firsts) * 2 > len(firsts)
+    holding = [column for column in profiles if _holds_names(column, names)]
 
     def has_likely_name(column: columns.Profile) -> bool:
         return column.name in (*usual.LABEL, *usual.CATEGORY) or "label" in column.name
 
-    found = [column.at for column in profiles if column.name in ("label", "labels")]
-    found += [column.at for column in profiles if holds_names(column) and has_likely_name(column)]
-    found += [column.at for column in profiles if holds_names(column)]
+    found = [column.at for column in profiles if column.name in PLAINEST]
+    found += [column.at for column in holding if has_likely_name(column)]
+    found += [column.at for column in holding]
     found += [c.at for c in profiles if has_likely_name(c) and holds_numbers(table, c.at)]
     if added:
         found.append(added[0] - 1)
+    known = _folded(names)
     flags = [column.at for column in profiles if fold(table.names[column.at]) in known]
     return found[:1] or (flags if len(flags) > 1 else [])
+
+
+def _folded(names: list[str]) -> set[str]:
+    return {fold(spelled(name)) for name in names if not name.isdecimal()}
+
+
+def _holds_names(column: columns.Profile, names: list[str]) -> bool:
+    known = _folded(names)
+    firsts = [re.split(r'[|;"]', cell.lstrip('["'))[0] for cell in column.cells]
+    return sum(fold(first) in known for first in firsts) * 2 > len(firsts)
 
 
 def _numbered_columns(table: Table, data: DataConfig, names: list[str]) -> list[int]:
