@@ -23,10 +23,11 @@ from nlptrials.data.user_files.loading import open_train
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Kept, Output
-from nlptrials.io.tables.cells import as_text, fold, is_blank, listing, unused_names
+from nlptrials.io.tables.cells import as_text, fold, is_blank, listing
 from nlptrials.io.tables.dialect import Dialect
 from nlptrials.io.tables.guards import guarded
 from nlptrials.io.tables.opening import open_table
+from nlptrials.io.tables.own_copy import TableCopy
 from nlptrials.io.tables.own_sheets import LABEL_COLUMNS, MODEL, PERSON, labeller_columns
 from nlptrials.io.tables.table import Table
 from nlptrials.io.tables.writers import line_format
@@ -53,11 +54,9 @@ class Mark:
 
 
 @dataclasses.dataclass
-class Cells:
-    """A table in memory, and what its columns are."""
+class Cells(TableCopy):
+    """It knows what its columns are."""
 
-    names: list[str]
-    rows: list[list[str]]
     separator: str
     texts: list[int]
     marks: tuple[int, int, int]  # The columns of a Mark.
@@ -180,18 +179,13 @@ def _of_train(table: Table, schema: Schema, out: Path) -> Cells:
     if not any(names):  # The added columns are known by their names, so all need one.
         usual = {texts[0]: "text", label: "label"}
         names = [usual.get(at, f"column_{at}") for at in range(len(names))]
-
-    def add_column(name: str) -> int:
-        names.extend(unused_names([name], names.copy()))
-        for row in rows:
-            row.append("")
-        return len(names) - 1
-
-    label = add_column("label") if label is None else label
-    by, drawn = labeller_columns(table) or map(add_column, LABEL_COLUMNS)
+    copy = TableCopy(names, rows, "")
+    if label is None:
+        [label] = copy.add_columns(["label"])
+    by, drawn = labeller_columns(table) or copy.add_columns(LABEL_COLUMNS)
     separator = ";" if table.dialect and table.dialect.separator == ";" else ","
     separator = "\t" if out.suffix.lower() == ".tsv" else separator
-    return Cells(names, rows, separator, texts, (label, by, drawn))
+    return Cells(copy.names, copy.rows, copy.empty, separator, texts, (label, by, drawn))
 
 
 def _rows(table: Table) -> list[list[str]]:
@@ -221,10 +215,9 @@ def _continued(table: Table, fresh: Cells, train: str) -> Cells:
     for row in fresh.rows:
         unmatched[fresh.text_of(row)] -= 1
         if unmatched[fresh.text_of(row)] < 0:
-            added.append(row + [""] * (len(cells.names) - len(row)))
+            added.append(cells.add_row(dict(enumerate(row))))
     if len(added) == len(fresh.rows):
         raise UserError(f"{refusal}: they have no text in common. Name another path.")
     if added:
         console.say(f"Added {len(added):,} new row(s) of {train} to {table.source}.")
-    cells.rows += added
     return cells

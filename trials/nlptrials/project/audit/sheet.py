@@ -16,9 +16,10 @@ from nlptrials.data.user_files.loading import open_train
 from nlptrials.inference.results import cell_format, sheet_writer
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Output
-from nlptrials.io.tables.cells import as_text, fold, unused_names
+from nlptrials.io.tables.cells import as_text, fold
 from nlptrials.io.tables.dialect import Dialect
 from nlptrials.io.tables.guards import guarded, looks_guarded
+from nlptrials.io.tables.own_copy import TableCopy
 from nlptrials.io.tables.own_sheets import (
     AUDIT_COLUMNS,
     SUSPECT,
@@ -76,38 +77,47 @@ def _lines(
     shown: Callable[[Any], Any],
 ) -> Iterator[list[Any]]:
     """`cells` are each row's, by its number. `texts` and `labels` are columns."""
-    stale = audit_columns(table)
-    kept = [at for at in range(len(table.names)) if at not in stale]
-    names, picked = [table.names[at] for at in kept], found.get("to_label", [])
-    # The unlabelled file's columns, such as its ids, are added where they are new.
-    given = dict.fromkeys(name for row in picked for name in row.get("columns", ()))
-    added = [name for name in given if any(names) and fold(name) not in map(fold, table.names)]
-    if any(names):
-        yield [*names, *added, *unused_names(AUDIT_COLUMNS, [*names, *added])]
     order = _training_order(table, cells)
+    copy = TableCopy(list(table.names), [list(own) for own in cells.values()], None)
+    rest = dict(zip(cells, copy.rows, strict=True))
+    picked = found.get("to_label", [])
+    new = iter(_add_rows(copy, [row for row in picked if "row" not in row], texts, labels))
+    copy.drop_columns(audit_columns(table))
+    copy.add_columns(AUDIT_COLUMNS)
+    if any(table.names):
+        yield copy.names
 
-    def line(number: int, *findings: Any) -> list[Any]:
-        return [*(cells[number][at] for at in kept), *[None] * len(added), *findings, order[number]]
+    def line(row: list[Any], *findings: Any) -> list[Any]:
+        return [*row[: -len(AUDIT_COLUMNS)], *findings]
 
     marked = [(each, TEST_SUSPECT if "split" in each else SUSPECT) for each in found["suspects"]]
     marked += [(each, TOO_RARE) for each in found["too_rare"]]
     for finding, mark in marked:
         suggested = shown(finding["suggested"] if finding["suggested"] != [] else "[]")
-        yield line(finding["row"], suggested, shown(finding["score"]), mark)
-    for row in picked:  # Training leaves a row out until it has a label.
-        if "row" in row:
-            yield line(row["row"], shown(row["suggested"]), None, TO_LABEL)
-            continue
-        own = {fold(name): cell for name, cell in row.get("columns", {}).items()}
-        new = [None if at in labels else own.get(fold(name)) for at, name in enumerate(table.names)]
+        number = finding["row"]
+        yield line(rest.pop(number), suggested, shown(finding["score"]), mark, order[number])
+    for pick in picked:  # Training leaves a row out until it has a label.
+        row = rest.pop(pick["row"]) if "row" in pick else next(new)
+        yield line(row, shown(pick["suggested"]), None, TO_LABEL, order.get(pick.get("row")))
+    for number, row in rest.items():
+        yield line(row, None, None, None, order[number])
+
+
+def _add_rows(
+    copy: TableCopy, picked: list[dict[str, Any]], texts: Texts, labels: list[int]
+) -> list[list[Any]]:
+    """Those of data.unlabeled. Its columns, such as its ids, are added where they are new."""
+    if any(copy.names):
+        given = dict.fromkeys(name for pick in picked for name in pick.get("columns", ()))
+        copy.add_columns([name for name in given if fold(name) not in map(fold, copy.names)])
+    rows = []
+    for pick in picked:
+        own = {fold(name): cell for name, cell in pick.get("columns", {}).items()}
+        cells = {at: own.get(fold(name)) for at, name in enumerate(copy.names) if at not in labels}
         for name, parts in zip(TEXT_NAMES, texts, strict=False):
-            new[parts[0]] = row[name]
-        others = [own.get(fold(name)) for name in added]
-        yield [*(new[at] for at in kept), *others, shown(row["suggested"]), None, TO_LABEL, None]
-    written = {finding["row"] for finding, _ in marked} | {row.get("row") for row in picked}
-    for number in cells:
-        if number not in written:
-            yield line(number, None, None, None)
+            cells[parts[0]] = pick[name]
+        rows.append(copy.add_row(cells))
+    return rows
 
 
 def _training_order(table: Table, cells: dict[int, list[Any]]) -> dict[int, int]:
