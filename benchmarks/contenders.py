@@ -81,6 +81,7 @@ def trainer(job: Job) -> float:
             per_device_train_batch_size=job["batch"],
             num_train_epochs=job["epochs"],
             torch_compile=job.get("torch_compile", False),
+            torch_compile_backend=job.get("compile_backend") if job.get("torch_compile") else None,
             weight_decay=0.01,
             optim="adamw_torch_fused",
             bf16=job["precision"] == "bf16",

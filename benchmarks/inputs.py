@@ -23,8 +23,10 @@ Row = tuple[Any, ...]  # One or two texts, and a label.
 SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
-def write_inputs(case: Case, count: int, folder: Path) -> dict[str, Any]:
-    """Return what a job needs to find them."""
+def write_inputs(
+    case: Case, count: int, folder: Path, sizes: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Return what a job needs to find them. `sizes` are of any other random BERT."""
     rows = _rows(case, count)
     columns = ["text", "pair"][: len(rows[0]) - 1]
     dev = rows[count:] if case.tags else _dev(rows[:count], rows[count:])
@@ -35,7 +37,9 @@ def write_inputs(case: Case, count: int, folder: Path) -> dict[str, Any]:
         "train": str(folder / "train.csv"),
         "dev": str(folder / "dev.csv"),
         "text": columns if len(columns) > 1 else "text",
-        "model": _random_bert(rows, folder / "model") if case.random_bert else case.model,
+        "model": _random_bert(rows, folder / "model", sizes or {})
+        if case.random_bert
+        else case.model,
     }
 
 
@@ -46,6 +50,8 @@ def _dev(train: list[Row], others: list[Row]) -> list[Row]:
 
 def _rows(case: Case, count: int) -> list[Row]:
     """`count` rows to train on, and then others."""
+    if case.task == "made-up":
+        return _made_up_pairs(count + 200)
     if case.task.endswith(".csv"):
         file = Path(os.environ.get("NLPTRIALS_DATA", "."), case.task)
         if not file.is_file():
@@ -87,7 +93,7 @@ def _made_up_pairs(count: int) -> list[Row]:
     return [(text(words), text(words), int(random.integers(2))) for words in lengths]
 
 
-def _random_bert(rows: list[Row], folder: Path) -> str:
+def _random_bert(rows: list[Row], folder: Path, sizes: dict[str, Any]) -> str:
     """Its vocabulary is the rows' words, so a text has slightly fewer tokens than with BERT's."""
     core = transformers.BertTokenizer().backend_tokenizer
     texts = (core.normalizer.normalize_str(text) for row in rows for text in row[:-1])
@@ -95,5 +101,5 @@ def _random_bert(rows: list[Row], folder: Path) -> str:
     vocabulary = {word: index for index, word in enumerate([*SPECIAL_TOKENS, *sorted(words)])}
     transformers.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
     torch.manual_seed(0)
-    transformers.BertModel(transformers.BertConfig()).save_pretrained(folder)
+    transformers.BertModel(transformers.BertConfig(**sizes)).save_pretrained(folder)
     return str(folder)

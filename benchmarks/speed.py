@@ -43,7 +43,7 @@ class Measure:
     seconds: float  # The whole process's.
 
 
-def our_command(job: Job, folder: Path) -> list[str]:
+def our_config(job: Job) -> dict[str, Any]:
     settings = {
         "model_name_or_path": job["model"],
         "global_batch_size": job["batch"],
@@ -55,8 +55,11 @@ def our_command(job: Job, folder: Path) -> list[str]:
     } | job.get("settings", {})
     data = {"train": job["train"], "validation": job["dev"], "text": job["text"], "label": "label"}
     data |= {"kind": "token_classification"} if job["tags"] else {}
-    config = {"data": data | {"max_validation_rows": 8}, "hyperparameters": settings}
-    (folder / "job.yaml").write_text(json.dumps(config))
+    return {"data": data | {"max_validation_rows": 8}, "hyperparameters": settings}
+
+
+def our_command(job: Job, folder: Path) -> list[str]:
+    (folder / "job.yaml").write_text(json.dumps(our_config(job)))
     options = ["--out", str(folder / "run"), "--device", job["device"], "--json"]
     return ["-m", "nlptrials", "run", str(folder / "job.yaml"), *options]
 

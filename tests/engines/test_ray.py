@@ -52,6 +52,10 @@ def test_a_grid_runs_on_shipped_code_and_survives_a_killed_command(gate, tmp_pat
     assert_as_local(config, cli(*command).json, tmp_path / "local")
 
 
+def test_a_search_grows_and_keeps_to_a_time_limit(gate, tmp_path):
+    clusters.assert_grows_and_keeps_to_a_time_limit(gate, tmp_path, engine="ray")
+
+
 def test_two_ranks_go_on_after_a_diverged_trial_and_end_at_one_ranks_loss(gate, tmp_path):
     rates = {"hyperparameters.learning_rate": {"type": "categorical", "vals": [1e38, 0.02]}}
     config = gate.config(GRID | NO_DROPOUT | rates)

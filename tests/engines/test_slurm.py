@@ -64,6 +64,17 @@ def test_a_grid_survives_a_killed_command_a_cancel_and_a_requeue(gate, tmp_path,
     assert_as_local(config, again.json, tmp_path / "local")
 
 
+def test_a_search_grows_and_keeps_to_a_time_limit(gate, tmp_path):
+    clusters.assert_grows_and_keeps_to_a_time_limit(gate, tmp_path, engine="slurm")
+
+
+def test_jobs_that_are_still_queued_when_the_time_is_up_are_cancelled(gate, tmp_path):
+    options = {"engine": "slurm", "workers": 2, "sbatch": ["--hold"], "time_limit": "8s"}
+    with pytest.raises(nlptrials.RunFailed, match="before any trial had a model"):
+        nlptrials.run(gate.config(GRID), out=tmp_path / "out", **options)
+    assert not jobs()
+
+
 def test_asha_has_twelve_trials_after_a_cancel_and_a_preemption(gate, tmp_path, capsys):
     def trouble():
         gate.waiting(2)

@@ -111,6 +111,7 @@ def test_the_commands_work_on_the_folder_and_say_out_of_fold(folded, tmp_path, c
 
 def test_an_interrupted_run_resumes_to_the_same_model(folded, tmp_path, monkeypatch):
     nlptrials.run(folded, out=tmp_path / "whole")
+    monkeypatch.setattr("nlptrials.training.loop.SECONDS_WORTH_A_CHECKPOINT", 0)
     train, steps = Loop._train, []
 
     def dying(loop):

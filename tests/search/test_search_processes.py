@@ -18,7 +18,8 @@ import nlptrials
 from nlptrials.engines import processes
 from nlptrials.engines.child import Child
 from nlptrials.search.ledger import read_ledger
-from nlptrials.search.trials import _take
+from nlptrials.search.queue import take
+from support.searches import outcomes
 from support.tiny import SAMPLE
 
 TRIALS, PATIENCE = 4, 600
@@ -36,10 +37,6 @@ SEARCH = {
     },
     "searcher": {"name": "random", "max_trials": TRIALS, "metric": "loss"},
 }
-
-
-def outcomes(result):
-    return [(t["status"], t["hyperparameters"], t["steps"], t["metrics"]) for t in result["trials"]]
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +116,7 @@ def test_a_killed_search_takes_its_workers_along_and_resumes(tmp_path, unbroken,
 def test_a_trial_that_kills_every_worker_is_given_up(tmp_path, monkeypatch):
     def dying(work, threads):
         job, worker = work.args
-        if (trial := _take(job, worker)) and trial.number == 1:
+        if (trial := take(job, worker)) and trial.number == 1:
             return Child(functools.partial(os._exit, 9), threads)
         if trial:
             work()

@@ -13,8 +13,8 @@ from nlptrials.config.searcher import Searcher
 from nlptrials.search.asha import Pruner
 from nlptrials.search.draws import draw
 from nlptrials.search.ledger import Trial, editing, read_ledger
-from nlptrials.search.record import describe
 from nlptrials.search.standings import contenders, seed_summary, winner
+from nlptrials.search.wording import describe
 from support.tiny import ROOT
 
 RATE = {"type": "log", "base": 10, "minval": -5, "maxval": -3}

@@ -2,6 +2,8 @@
 
 import errno
 import json
+import math
+import pickle
 import shutil
 import signal
 import statistics
@@ -15,25 +17,14 @@ import nlptrials
 from nlptrials.analysis import outcome
 from nlptrials.config.experiment import load_experiment
 from nlptrials.engines import local
+from nlptrials.search import record, start
 from nlptrials.search.job import Job
+from nlptrials.search.trials import work
 from nlptrials.search.workers import share_devices
+from nlptrials.training import publishing
 from support.full_disk import no_file_over
-
-LOSS = {"metric": "loss", "smaller_is_better": True}
-WEIGHTS = "model/model.safetensors"
-
-
-def choices(*values):
-    return {"type": "categorical", "vals": list(values)}
-
-
-def searching(config, searcher, **settings):
-    merged = config["hyperparameters"] | {"epochs": None} | settings
-    return config | {"hyperparameters": merged, "searcher": LOSS | searcher}
-
-
-def grid(config, **settings):
-    return searching(config, {"name": "grid"}, **{"num_training_steps": 6} | settings)
+from support.searches import WEIGHTS, choices, grid, outcomes, searching
+from support.tiny import as_sentence_encoder
 
 
 def saved(tmp_path, config):
@@ -210,7 +201,7 @@ def test_a_disk_that_is_full_for_one_trial_costs_the_search_no_trial(
         with no_file_over(50_000 if folder.name == "2" else 10**9):
             return train(plan, folder, **options)
 
-    search = saved(tmp_path, grid(config, seed=choices(0, 1), num_training_steps=2))
+    search = saved(tmp_path, grid(config, seed=choices(1, 0), num_training_steps=2))
     with monkeypatch.context() as patch:
         patch.setattr(local, "train", full_for_the_second)
         full = cli("run", search, "--out", tmp_path / "out")
@@ -219,7 +210,7 @@ def test_a_disk_that_is_full_for_one_trial_costs_the_search_no_trial(
     assert [trial["status"] for trial in result["trials"]] == ["completed"] * 2
 
 
-def test_data_that_changes_under_a_search_stops_it(config, tmp_path, monkeypatch):
+def test_a_worker_reads_the_data_once_and_the_next_notices_a_change(config, tmp_path, monkeypatch):
     data, train = Path(shutil.copy(config["data"]["train"], tmp_path)), local.train
     original, config["data"]["train"] = data.read_bytes(), str(data)
 
@@ -229,11 +220,85 @@ def test_data_that_changes_under_a_search_stops_it(config, tmp_path, monkeypatch
         return result
 
     search = grid(config, seed=choices(0, 1))
-    with monkeypatch.context() as patch, pytest.raises(nlptrials.UserError, match="data changed"):
-        patch.setattr(local, "train", editing)
-        nlptrials.run(search, out=tmp_path / "out")
+    untouched = nlptrials.run(search, out=tmp_path / "untouched")
+    monkeypatch.setattr(local, "train", editing)
+    assert outcomes(nlptrials.run(search, out=tmp_path / "out")) == outcomes(untouched)
+
     data.write_bytes(original)
-    assert nlptrials.run(search, out=tmp_path / "out")["seeds"]["trials"] == [1, 2]
+    monkeypatch.setattr(start, "run_here", lambda jobs: editing_then_work(jobs[0]))
+
+    def editing_then_work(job):
+        data.write_bytes(original.replace(b" the ", b" a "))
+        work(pickle.loads(pickle.dumps(job)), 0)  # As another process is sent it.
+
+    with pytest.raises(nlptrials.UserError, match="data changed"):
+        nlptrials.run(search, out=tmp_path / "apart")
+
+
+@pytest.mark.parametrize("probe", [False, True])
+def test_a_trial_that_cannot_win_writes_no_model(config, tmp_path, monkeypatch, probe):
+    written, save = [], publishing.save_model
+    monkeypatch.setattr(publishing, "save_model", lambda *a: written.append(a[0]) or save(*a))
+    search = grid(config, learning_rate=choices(1e-6, 3e-3, 1e-5, 1e-4), validation_interval=3)
+    if probe:
+        settings = {"probe": True, "epochs": 0, "max_seq_length": choices(6, 64, 4, 5)}
+        search = searching(config, {"name": "grid"}, **settings, learning_rate=None)
+        search["data"]["folds"] = False
+    result = nlptrials.run(search, out=tmp_path)
+    losses = [trial["metrics"]["loss"] for trial in result["trials"]]
+    leaders = [str(n) for n, loss in enumerate(losses, 1) if loss == min(losses[:n])]
+    assert len(leaders) < 4
+    assert sorted({path.relative_to(tmp_path).parts[1] for path in written}) == leaders
+    for trial in result["trials"]:  # Each still has the predictions of its best step.
+        lines = (tmp_path / f"trials/{trial['number']}/predictions.jsonl").read_text().splitlines()
+        rows = list(map(json.loads, lines))
+        loss = statistics.fmean(-math.log(row["probabilities"][row["gold"]]) for row in rows)
+        assert loss == pytest.approx(trial["metrics"]["loss"], abs=1e-4)
+
+
+def test_each_model_of_a_search_gets_the_recipe_of_its_own_run(config, tiny, tmp_path):
+    models = [tiny("bert"), as_sentence_encoder(tiny("bert"), tmp_path / "encoder")]
+    plain = {"data": config["data"] | {"max_train_rows": 40}, "searcher": {"metric": "loss"}}
+    overrides = {"hyperparameters.model_name_or_path": choices(*models), "searcher.name": "grid"}
+    result = nlptrials.run(plain, overrides, tmp_path / "out")
+    for trial, model in zip(result["trials"], models, strict=True):
+        own = {"hyperparameters.model_name_or_path": model}
+        alone = nlptrials.run(plain, own, tmp_path / str(trial["number"]))
+        assert trial["hyperparameters"] == alone["hyperparameters"]
+        assert trial["metrics"] == alone["metrics"]
+    assert [trial["hyperparameters"]["probe"] for trial in result["trials"]] == [False, True]
+
+
+def test_a_running_search_shows_its_standing_and_ends_with_what_mattered(
+    config, tmp_path, monkeypatch, cli
+):
+    out, train, pages = tmp_path / "out", local.train, []
+
+    def looking(*arguments, **options):
+        pages.append((out / "report.html").read_text())
+        return train(*arguments, **options)
+
+    monkeypatch.setattr(local, "train", looking)
+    monkeypatch.setattr(record, "SECONDS_BETWEEN_REPORTS", -1)
+    space = {"learning_rate": choices(1e-6, 1e-5, 1e-3, 3e-3), "weight_decay": choices(0, 0.01)}
+    printed = cli("run", saved(tmp_path, grid(config, **space)), "--out", out)
+    result = json.loads((out / "result.json").read_text())
+
+    losses = [trial["metrics"]["loss"] for trial in result["trials"][:5]]
+    best = losses.index(min(losses)) + 1
+    line = (
+        f"5 of 8 trials have ended. The best so far is trial {best}, with loss {min(losses):.4f}."
+    )
+    assert f"{line} About " in printed.err
+    assert "5 of 8 trials" in pages[5] and f"Trial {best} is the best so far" in pages[5]
+    assert " s left." in pages[5] and 'http-equiv="refresh"' in pages[5]
+
+    shares = result["search"]["importance"]
+    assert shares["learning_rate"] > 0.9 and sum(shares.values()) == pytest.approx(1, abs=1e-3)
+    assert f"What mattered: learning_rate {shares['learning_rate']:.0%}" in printed.out
+    page = (out / "report.html").read_text()
+    assert "Which settings mattered" in page and "refresh" not in page
+    assert "seconds_left" not in result["search"]
 
 
 def test_each_family_in_a_search_keeps_its_own_defaults(config, tmp_path):

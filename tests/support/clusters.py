@@ -6,12 +6,15 @@ import json
 import shutil
 import threading
 import time
+import types
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import nlptrials
 from nlptrials.config.document import override
+from support.searches import outcomes
 from support.tiny import SAMPLE
 
 PATIENCE = 300
@@ -106,10 +109,6 @@ def until(condition):
         time.sleep(0.2)
 
 
-def outcomes(result):
-    return [(t["status"], t["hyperparameters"], t["steps"], t["metrics"]) for t in result["trials"]]
-
-
 def assert_as_local(config, result, folder):
     """Each trial's weights, which are among its metrics, and the run folder are a local run's."""
     local = nlptrials.run(config, out=folder)
@@ -128,3 +127,25 @@ def assert_twelve_trials(result):
 
 def ledger(out):
     return json.loads((out / "trials" / "ledger.json").read_text())["trials"]
+
+
+def assert_grows_and_keeps_to_a_time_limit(gate, folder, **options):
+    """Two trials, grown to four under a limit that runs out while two are held, and then ended."""
+    search = {"searcher.name": "random", "hyperparameters.learning_rate": RATES}
+    few, more = (gate.config(search | {"searcher.max_trials": count}) for count in (2, 4))
+    out, options = folder / "out", options | {"workers": 2}
+    first = nlptrials.run(few, out=out, **options)
+    is_late = threading.Event()
+
+    def run_out():
+        gate.waiting(2)
+        is_late.set()
+        until((out / "trials" / "time-is-up").exists)
+
+    # Only this command's clock moves on, so it is the command that has to stop the workers.
+    clock = types.SimpleNamespace(time=lambda: time.time() + 86400 * is_late.is_set())
+    with gate.meanwhile(run_out), mock.patch("nlptrials.search.clock.time", clock):
+        cut = nlptrials.run(more, out=out, time_limit="2h", **options)
+    assert [trial["status"] for trial in cut["trials"]] == [*["completed"] * 2, *["paused"] * 2]
+    assert cut["metrics"] == first["metrics"] and (out / "model" / "model.safetensors").exists()
+    assert_as_local(more, nlptrials.run(more, out=out, **options), folder / "local")

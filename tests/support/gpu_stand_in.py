@@ -37,7 +37,12 @@ class _Recording(TorchDispatchMode):
 class RecordedPool:
     """As with a CUDA graph, a capture changes no tensor, and a replay runs none of its Python."""
 
-    captures = replays = 0
+    captures = replays = releases = 0
+    released = False
+
+    def release(self):
+        self.released = True
+        type(self).releases += 1
 
     def capture(self, work):
         with _Recording() as recording:
@@ -48,6 +53,7 @@ class RecordedPool:
 
         @torch.no_grad()
         def replay():
+            assert not self.released
             type(self).replays += 1
             for operation, args, kwargs, results in recording.calls:
                 with torch.autocast("cpu", enabled=False):
@@ -61,7 +67,7 @@ class RecordedPool:
 
 def as_on_a_gpu(monkeypatch, attentions=(bounded.plain,), pool=RecordedPool):
     """Return the class of the pool, which counts its captures and replays."""
-    counting = type("Pool", (pool,), {"captures": 0, "replays": 0})
+    counting = type("Pool", (pool,), {"captures": 0, "replays": 0, "releases": 0})
     monkeypatch.setattr(cuda, "attentions", lambda *_: list(attentions))
     monkeypatch.setattr(cuda, "GraphPool", counting)
     return counting

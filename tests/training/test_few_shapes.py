@@ -7,36 +7,13 @@ import torch
 
 import nlptrials
 from nlptrials.models import bounded, cuda
+from nlptrials.training.graphs import GraphedEncoder
 from support.crash import fit_until_a_crash
-from support.forward import LOUD
 from support.gpu_stand_in import RecordedPool, as_on_a_gpu
-from support.questions import made_questions
-from support.tagged import made_sentences, write_conll
-from support.tiny import ROOT, sample_rows, write_csv
+from support.tasks import variant
 from support.training import assert_same_run, changed, fit, losses
 
 STEPS = 12
-PARTS = {"plugins": [str(ROOT / "examples" / "parts.py")]}
-OWN_PARTS = """
-import nlptrials, torch
-
-class Annealed(nlptrials.Loss):
-    name, description, calls = "annealed", "reads the device, and counts its calls", 0
-
-    def __call__(self, logits, targets):
-        self.calls += 1
-        scale = self.calls / (1 + logits.abs().mean().item())
-        return scale * torch.nn.functional.cross_entropy(logits, targets, reduction="none")
-
-class Thawing(nlptrials.TextTrial):
-    name, description = "thawing", "freezes the embeddings at first"
-
-    def train_batch(self, batch, epoch_idx, batch_idx):
-        self.model.word_embeddings.requires_grad_(batch_idx > 5)
-        return super().train_batch(batch, epoch_idx, batch_idx)
-
-PLUGINS = [Annealed, Thawing]
-"""
 
 
 @pytest.fixture
@@ -55,43 +32,6 @@ def assert_follows_the_ordinary_step(config, folder, monkeypatch, **stand_ins):
     assert losses(found) == pytest.approx(losses(ordinary), rel=1e-4, abs=1e-4)
     assert found["metrics"] == pytest.approx(ordinary["metrics"], rel=1e-3, abs=1e-3)
     return pool
-
-
-def variant(name, config, tiny, folder):
-    rows = sample_rows()[:60]
-    if name == "questions":
-        file = write_csv(folder / "rows.csv", made_questions(40, 0.2, longest=30))
-        data = {"train": file, "kind": "question_answering", "validation": 0.2}
-        data |= {"text": ["question", "context"], "label": "answer"}
-        return changed(config | {"data": data}, max_seq_length=32, doc_stride=8)
-    if name.endswith("tags"):
-        data = {"train": write_conll(folder / "rows.conll", made_sentences(40)), "validation": 0.2}
-        config = config | {"data": data}
-        return config if name == "tags" else variant("modernbert", config, tiny, folder)
-    if name == "regression":
-        file = write_csv(folder / "rows.csv", [r | {"label": len(r["text"]) / 7} for r in rows])
-        return changed(config, {"train": file, "kind": "regression"})
-    if name == "distillation":
-        fit(config, folder / "teacher", num_training_steps=2)
-        return changed(config, teacher=str(folder / "teacher"), alpha=0.5, augment=1)
-    (folder / "own.py").write_text(OWN_PARTS)
-    modernbert = {"local_attention": 8, **LOUD}
-    settings = {
-        "classification": {"class_weights": "balanced"},
-        "windows": {"truncation": "windows", "max_seq_length": 12},
-        "modernbert": {"model_name_or_path": tiny("modernbert", **modernbert)},
-        "modernbert's mean": {
-            "model_name_or_path": tiny("modernbert", classifier_pooling="mean", **modernbert)
-        },
-        "mean pooling": {"pooling": "mean"},
-        "probe and lora": {"probe": True, "lora_rank": 2},
-        "own head": {**PARTS, "head": "mean"},
-        "own loss": {"plugins": [str(folder / "own.py")], "loss": "annealed"},
-        "own trial": {"plugins": [str(folder / "own.py")], "trial": "thawing"},
-        "accumulation": {"gradient_accumulation_steps": 3},
-        "no graphs": {"cuda_graphs": False},
-    }
-    return changed(config, **settings[name])
 
 
 @pytest.mark.parametrize(
@@ -153,6 +93,38 @@ def test_a_graphed_run_resumes_with_or_without_graphs(quick, tmp_path, monkeypat
     assert bool(pool.replays) == graphs_after
 
 
+def test_the_largest_shape_is_captured_first(quick, tmp_path, monkeypatch):
+    met, captured = [], []
+    forward, capture = GraphedEncoder.forward, GraphedEncoder._capture
+
+    def noting(calls, method):
+        return lambda *arguments: calls.append(len(arguments[2])) or method(*arguments)
+
+    monkeypatch.setattr(GraphedEncoder, "forward", noting(met, forward))
+    monkeypatch.setattr(GraphedEncoder, "_capture", noting(captured, capture))
+    as_on_a_gpu(monkeypatch)
+    result = fit(quick, tmp_path, global_batch_size=12, group_by_length=True)
+    trained = [met[0], *met[3:]]  # The first call makes two of its own.
+    assert len(trained) == STEPS and trained[0] < max(trained) == captured[0]
+    assert result["compute"]["graphed_shapes"] == len(captured) > 1
+    assert result["compute"]["fallbacks"] == []
+
+
+def test_a_trials_graphs_are_released_before_the_next_has_any(quick, tmp_path, monkeypatch):
+    pools = []
+
+    class Alone(RecordedPool):
+        def __init__(self):
+            pools.append((self, all(pool.released for pool, _ in pools)))
+
+    as_on_a_gpu(monkeypatch, pool=Alone)
+    rates = {"type": "categorical", "vals": [1e30, 1e-3, 2e-3]}
+    search = changed(quick, learning_rate=rates) | {"searcher": {"name": "grid"}}
+    result = nlptrials.run(search, out=tmp_path)
+    assert [trial["status"] for trial in result["trials"]] == ["failed", "completed", "completed"]
+    assert [(pool.released, was_alone) for pool, was_alone in pools] == [(True, True)] * 3
+
+
 def faulty_pool(number, fault):
     """Captures come as a shape's forward pass, its backward pass, and then the update."""
 
@@ -181,7 +153,7 @@ def test_a_bad_graph_changes_no_weight_and_is_named(
     # One shape, so that the third capture is the update's.
     config = changed(quick, max_seq_length=8, num_training_steps=6)
     as_on_a_gpu(monkeypatch, pool=faulty_pool(number, fault))
-    fit(config, tmp_path / "faulty")
+    assert fit(config, tmp_path / "faulty")["compute"]["fallbacks"] == ["A CUDA graph"]
     assert capsys.readouterr().err.count("A CUDA graph failed") == 1
     fit(config, tmp_path / "eager", cuda_graphs=False)
     assert_same_run(tmp_path / "faulty", tmp_path / "eager")

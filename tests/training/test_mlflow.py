@@ -180,7 +180,7 @@ def test_telemetry_is_off_before_mlflow_is_imported_unless_asked_for(monkeypatch
     del os.environ["MLFLOW_DISABLE_TELEMETRY"]
     if given:
         os.environ["MLFLOW_DISABLE_TELEMETRY"] = given
-    monkeypatch.delitem(sys.modules, "nlptrials.training.tracking.client", raising=False)
+    monkeypatch.delitem(sys.modules, "nlptrials.training.tracking.mlflow_client", raising=False)
     monkeypatch.setattr(builtins, "__import__", watched)
     with pytest.raises(nlptrials.UserError):
         MLflow()
@@ -264,6 +264,6 @@ def test_a_failed_batch_is_retried_or_reported(server, monkeypatch, capsys, fail
 
 def test_without_mlflow_the_error_names_the_extra(config, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mlflow", None)
-    monkeypatch.delitem(sys.modules, "nlptrials.training.tracking.client", raising=False)
+    monkeypatch.delitem(sys.modules, "nlptrials.training.tracking.mlflow_client", raising=False)
     with pytest.raises(nlptrials.UserError, match=r"pip install 'nlptrials\[mlflow\]'"):
         nlptrials.run(config, out=tmp_path / "run")

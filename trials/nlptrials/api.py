@@ -5,12 +5,14 @@ import dataclasses
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlptrials.config import objects
 from nlptrials.config.document import Document, Overrides
+from nlptrials.config.duration import Duration, seconds_in
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.searcher import Searcher
 from nlptrials.environment import world_size
@@ -53,6 +55,7 @@ def run(
     sbatch: Sequence[str] = (),
     detach: bool = False,
     callbacks: Sequence["Callback"] = (),
+    time_limit: Duration | None = None,
 ) -> dict[str, Any]:
     """Train a model, or search its hyperparameters. The same call again resumes.
 
@@ -70,6 +73,7 @@ def run(
         sbatch: More options for Slurm, such as `["--partition=gpu"]`.
         detach: On Slurm, submit the jobs and return at once, with the status `running`.
         callbacks: `nlptrials.Callback` objects, which watch the run and may stop it.
+        time_limit: Ends a search in time, with its best model: `"2h"`, seconds or a `timedelta`.
 
     Returns:
         What `result.json` holds, with the run folder under `out`. Under torchrun, every rank but
@@ -83,6 +87,12 @@ def run(
         >>> result = nlptrials.run({"data": {"train": "reviews.csv"}}, out="runs/reviews")
         >>> result["metrics"]["accuracy"]
     """
+    started, seconds = time.time(), None if time_limit is None else seconds_in(time_limit)
+    if seconds and detach:
+        raise UserError(
+            "With --detach, no command would be there to publish the best model in time. "
+            "Leave out --detach or --time-limit."
+        )
     experiment = open_config(config, overrides, _store_frames)
     if slots is not None and slots < 1:
         raise UserError(f"--slots is {slots}. Choose a number from 1 up.")
@@ -110,7 +120,13 @@ def run(
                 "With data.folds, --workers runs the folds side by side. "
                 "To train one model on several devices, use --slots."
             )
+        if seconds and not searching:
+            raise UserError(
+                "--time-limit applies to a search, and searcher.name is single. Leave it out, or "
+                "write a search with `nlptrials init --search`."
+            )
         if searching or checked.trained_folds:
+            from nlptrials.search.clock import TimeLimit
             from nlptrials.search.start import search
 
             result = search(
@@ -122,6 +138,7 @@ def run(
                 sampler=sampler,
                 cluster=cluster,
                 callbacks=callbacks,
+                time_limit=TimeLimit(seconds, started + seconds) if seconds else None,
             )
         else:
             result = _run_single(checked.plan, folder, device, slots, cluster, callbacks)

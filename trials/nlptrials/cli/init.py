@@ -34,6 +34,9 @@ def command(
         str | None,
         Option(metavar="FILE", help="A label on each line. The data then needs no label column."),
     ] = None,
+    search: Annotated[
+        bool, Option("--search", help="Write a search around the default recipe.")
+    ] = False,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the YAML here.")] = None,
     json: Json = False,
 ) -> None:
@@ -51,9 +54,8 @@ def command(
         columns["data.label"] = labels if len(labels) > 1 else labels[0]
     if label_names:
         columns["data.label_names"] = label_names
-    document, yaml = init(
-        source, override(override({}, columns), overrides or ()), out, bool(label_names)
-    )
+    given = override(override({}, columns), overrides or ())
+    document, yaml = init(source, given, out, bool(label_names), search)
     if output:
         with output.writing() as draft:
             draft.write_text(yaml, encoding="utf-8")

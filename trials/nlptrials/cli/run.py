@@ -27,6 +27,10 @@ def command(
     sampler: Annotated[
         str | None, Option(metavar="tpe", help="Draw a search's trials with Optuna's TPE.")
     ] = None,
+    time_limit: Annotated[
+        str | None,
+        Option(metavar="DURATION", help="End a search in time, with its best model: 20m, 2h."),
+    ] = None,
     engine: Annotated[
         str, Option(metavar="local|slurm|ray", help="Where the trials run.")
     ] = "local",
@@ -56,6 +60,7 @@ def command(
             engine=engine,
             sbatch=sbatch or (),
             detach=detach,
+            time_limit=time_limit,
         )
     except Interrupted as stop:  # Typer would turn SIGTERM's code into Ctrl-C's.
         raise Exit(128 + stop.signal) from None
@@ -73,7 +78,7 @@ def summarise(result: Result, out: str | None) -> None:
     if out and (verdict := verdict_line(result)):
         print(verdict, end="\n\n")
     if result.search:
-        from nlptrials.search.record import headline
+        from nlptrials.search.wording import headline
 
         print("\n".join(headline(result)), end="\n\n")
     key, where = ("test_metrics", " (test)") if result.test_metrics else ("metrics", "")

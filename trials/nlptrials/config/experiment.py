@@ -59,7 +59,11 @@ class Experiment:
     def trial(self, values: Mapping[str, Any]) -> "Experiment":
         """One trial of a search. It keeps the searcher, whose length and rungs still apply."""
         plugins.load(self.hyperparameters.plugins or ())  # A worker has not loaded them yet.
-        return dataclasses.replace(self.with_settings(values), space={})
+        return dataclasses.replace(self.with_settings({**values, "first_trial": None}), space={})
+
+    @property
+    def starts_with_recipe(self) -> bool:
+        return bool(self.space) and self.hyperparameters.first_trial == "recipe"
 
     def with_settings(self, values: Mapping[str, Any]) -> "Experiment":
         """With these hyperparameters changed. None unsets one."""
@@ -138,6 +142,11 @@ def parse_experiment(
     searcher.check_trial(hyperparameters.patience is not None or "patience" in space)
     if not one_trial:
         searcher.check(space)
+    if hyperparameters.first_trial and searcher.name == "grid":
+        raise UserError(
+            "A grid search visits only its own points. Remove hyperparameters.first_trial, and "
+            "put the recipe's values in the grid, or set searcher.name to random."
+        )
     data_config = DataConfig.parse("data", data)
     if data_config.fold_count and searcher.name == "adaptive_asha":
         raise UserError(

@@ -40,6 +40,7 @@ class Hyperparameters(Section):
 
     plugins: list[str] | None = None
     callbacks: list[str] | None = None
+    first_trial: Literal["recipe"] | None = None
     trial: str | None = None
     model_name_or_path: str | None = None
     tokenizer_name: str | None = None

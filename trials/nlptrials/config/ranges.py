@@ -1,5 +1,6 @@
 """A searched hyperparameter, with the meaning that Determined gives it."""
 
+import json
 import math
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -77,6 +78,22 @@ class Range(Section):
             return position if whole else math.trunc(position + math.copysign(0.5, position))
         return float(position if self.base is None else self.base**position)
 
+    def position_of(self, value: Any) -> float | None:
+        """The reverse of `at`. None if the range does not hold the value."""
+        if self.vals is not None:
+            return self.vals.index(value) if value in self.vals else None
+        if not isinstance(value, int | float) or (self.base and value <= 0):
+            return None
+        if self.type == "int" and value % 1:
+            return None
+        position = math.log(value, self.base) if self.base else value
+        low, high = self.bounds
+        inside = min(max(position, low), high)
+        return inside if math.isclose(position, inside) else None
+
+    def grid_keys(self) -> list[str]:
+        return [value_key(self.at(position)) for position in self.grid()]
+
     def grid(self) -> list[float]:
         """The positions that a grid search visits."""
         if self.vals is not None:
@@ -97,6 +114,13 @@ class Range(Section):
         # Whole ends do not make a double range fit a whole setting, so one point is a fraction.
         between = self.grid()[1:3] if self.count else [low + (high - low) / math.pi]
         return [self.at(position) for position in (low, high, *between)]
+
+
+def value_key(value: Any) -> str:
+    """Equal for one value, though grids of other counts compute its last digits otherwise."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return json.dumps(value, sort_keys=True)
 
 
 def map_values(setting: Any, change: Callable[[Any], Any]) -> Any:

@@ -89,6 +89,10 @@ class Searcher(Section):
             for count, size in zip(trials, sizes, strict=True)
         ]
 
+    def bracket_sizes(self) -> list[int]:
+        """How many rungs each has, as `bracket_rungs` would say it."""
+        return [len(bracket.rungs) for bracket in self.brackets()]
+
     def rungs(self) -> list[int]:
         """The times, in `time_metric`, at which a trial of any bracket may be stopped."""
         return sorted({time for bracket in self.brackets() for time in bracket.rungs})

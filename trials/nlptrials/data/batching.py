@@ -31,6 +31,10 @@ class StepOrder:
             self._epoch = (epoch, self._batches(epoch))
         return self._epoch[1][index]
 
+    def largest(self, steps: range) -> Ints:
+        """The rows of the step that has the most tokens."""
+        return max(map(self.rows, steps), key=lambda rows: int(self.sizes[rows].sum()))
+
     def _batches(self, epoch: int) -> list[Ints]:
         random = np.random.default_rng([self.seed, epoch])
         order = random.permutation(len(self.sizes))

@@ -4,6 +4,7 @@ An engine only starts and ends workers. What a worker does is the same on each o
 """
 
 import dataclasses
+import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from nlptrials.training.signals import catching_signals
 
 Work = Callable[[], object]  # It must pickle.
 
+SECONDS_TO_ASK = 1.0  # Whether the time is up.
 MAX_RESTARTS = 2  # Of one trial, or of a worker that dies with none.
 
 
@@ -61,18 +63,22 @@ def supervise(
     work_of: Callable[[int], Work],
     release: Callable[[int, Exit], bool],
     done: Callable[[], bool],
+    watches_clock: bool = False,
 ) -> None:
     """Run workers until their work is `done`, and replace those that die. None is left running.
 
-    `release` frees a dead worker's trial, and says whether it had one.
+    `release` frees a dead worker's trial, and says whether it had one. With `watches_clock`, the
+    work may be done while no worker ends, as when all wait in a queue.
     """
     idle_deaths, stopping = Counter[int](), False
     with catching_signals() as caught:
         try:
             if not done():
                 start_missing(engine, workers, work_of)
-            finished = done()
+            finished, asked = done(), time.monotonic()
             while engine.running():
+                if watches_clock and not finished and time.monotonic() > asked + SECONDS_TO_ASK:
+                    finished, asked = done(), time.monotonic()
                 if (caught or finished) and not stopping:  # Some may be waiting in a queue still.
                     engine.stop()
                     stopping = True

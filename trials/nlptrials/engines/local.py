@@ -24,8 +24,9 @@ from nlptrials.runs.result import Result
 from nlptrials.training.callbacks import Callback, Events
 from nlptrials.training.determined.contexts import local_core
 from nlptrials.training.determined.ranks import joined
-from nlptrials.training.loop import Pruner, fit
+from nlptrials.training.loop import fit
 from nlptrials.training.publishing import restore_best
+from nlptrials.training.referee import Referee
 
 
 def train(
@@ -34,7 +35,7 @@ def train(
     *,
     device: str = "auto",
     slots: int | None = None,
-    pruner: Pruner | None = None,
+    referee: Referee | None = None,
     extras: bool = True,
     callbacks: Sequence[Callback] = (),
     events: Events | None = None,
@@ -42,10 +43,11 @@ def train(
     """Train or resume. Under torchrun, only the chief returns a result.
 
     `extras` are the test score, the baselines and the report.
-    `callbacks` are for a whole run, and `events` for a part of a search.
+    `callbacks` are for a whole run. `events` and `referee` are for a part of a search, whose result
+    is still `running` if the time is up.
     """
     if plan.is_probe_alone:
-        return fit_probe(plan, out, device, extras, callbacks, events)
+        return fit_probe(plan, out, device, extras, callbacks, events, referee)
     if plan.corpus.folds and plan.validation:
         raise RunFailed("This plan has folds, and would be scored on the rows that it trains on.")
     chosen, folder = choose_device(device), RunFolder(out.resolve())
@@ -70,14 +72,17 @@ def train(
         if result.ended_by:
             console.say(f"The training in {out} has finished already.")
         elif slots == 1:
-            _fit(plan, folder, chosen, pruner, events, ranks)
+            _fit(plan, folder, chosen, referee, events, ranks)
         else:
-            work = functools.partial(_fit_rank, plan.again, folder, chosen, pruner, events)
+            work = functools.partial(_fit_rank, plan.again, folder, chosen, referee, events)
             launch(work, slots, threads=max(torch.get_num_threads() // slots, 1))
         if not chief:
             return None
+        result = folder.result() or result
+        if referee and not result.ended_by and referee.is_time_up():
+            return result
         if extras:
-            restore_best(folder, plan, folder.result() or result)
+            restore_best(folder, plan, result)
         return finish(plan, folder, device, extras, beside() if beside else None)
 
 
@@ -126,21 +131,21 @@ def _fit_rank(
     make_plan: Callable[[], Plan],
     folder: RunFolder,
     device: torch.device,
-    pruner: Pruner | None,
+    referee: Referee | None,
     events: Events | None,
     init_method: str,
 ) -> None:
     plan = make_plan()
     own_events = events.in_rank() if events else contextlib.nullcontext()
     with own_events as events, joined(device, init_method) as ranks:
-        _fit(plan, folder, device, pruner, events, ranks)
+        _fit(plan, folder, device, referee, events, ranks)
 
 
 def _fit(
     plan: Plan,
     folder: RunFolder,
     device: torch.device,
-    pruner: Pruner | None,
+    referee: Referee | None,
     events: Events | None,
     ranks: core.DistributedContext,
 ) -> None:
@@ -151,4 +156,5 @@ def _fit(
             "Put --out on a shared file system, or copy the folder to each node."
         )
     with local_core(folder.checkpoints, folder.tensorboard, ranks) as session:
-        fit(plan, session, device, checkpoint, done, folder, pruner, events)
+        pruner = referee.goes_on if referee else None
+        fit(plan, session, device, checkpoint, done, folder, pruner, events, referee)

@@ -23,6 +23,7 @@ from nlptrials.tasks.held_out import Scored
 from nlptrials.training.callbacks import Callback, Events
 from nlptrials.training.history import History
 from nlptrials.training.publishing import save_trained
+from nlptrials.training.referee import Referee
 from nlptrials.training.summary import summarise, with_fold_scores
 
 
@@ -33,6 +34,7 @@ def fit_probe(
     extras: bool = True,
     callbacks: Sequence[Callback] = (),
     events: Events | None = None,
+    referee: Referee | None = None,
 ) -> Result | None:
     """It keeps no checkpoint: the embeddings are cached, so an unfinished run is fitted again."""
     if not is_chief():
@@ -50,12 +52,14 @@ def fit_probe(
             events = Events.of(plan.experiment, folder.id, folder.path, plan.metric, callbacks)
             held.enter_context(events.whole_run(folder.result))
         held.enter_context(recording_failure(folder, plan))
-        predict = _fit(plan, folder, chosen, events)
+        predict = _fit(plan, folder, chosen, events, referee)
         remove(folder.trials)  # An earlier release kept a probe's folds there.
         return finish(plan, folder, device, extras, predict=predict)
 
 
-def _fit(plan: Plan, folder: RunFolder, device: torch.device, events: Events) -> Predict:
+def _fit(
+    plan: Plan, folder: RunFolder, device: torch.device, events: Events, referee: Referee | None
+) -> Predict:
     """Write the model, its held-out predictions and its result."""
     corpus, started = plan.corpus, time.monotonic()
     advice = " To fine-tune it too, set hyperparameters.epochs." if corpus.validation else ""
@@ -70,9 +74,10 @@ def _fit(plan: Plan, folder: RunFolder, device: torch.device, events: Events) ->
         scores[split] = Scored.of(scored.task, probe.logits(head, rows), rows).metrics()
     metrics = joined_metrics(scores)
 
-    with replacing(folder.model) as draft:
-        own_scores = {} if corpus.folds else metrics  # Out of fold, other heads gave them.
-        save_trained(draft, probe.model_with(head), plan, decision, own_scores)
+    if referee is None or referee.can_win(metrics):
+        with replacing(folder.model) as draft:
+            own_scores = {} if corpus.folds else metrics  # Out of fold, other heads gave them.
+            save_trained(draft, probe.model_with(head), plan, decision, own_scores)
     write_predictions(folder.predictions, scored, plan.truncated(scored.rows), fold=held_out.fold)
     history = History(ended_by="length", seconds=time.monotonic() - started)
     history.add_validation(metrics, plan.metric, probe=True)

@@ -25,7 +25,10 @@ from nlptrials.engines.worker import Assignment, Outcome, log_of, serve
 from nlptrials.errors import UserError, first_line
 
 PACKAGE = Path(__file__).parents[1]
-SENT_VARIABLES = ("NLPTRIALS_", "HF_HOME", "HF_HUB_", "HF_ENDPOINT", "MLFLOW_EXPERIMENT_")
+SENT_VARIABLES = (
+    *("NLPTRIALS_", "HF_HOME", "HF_HUB_", "HF_ENDPOINT", "MLFLOW_EXPERIMENT_"),
+    *("WANDB_PROJECT", "WANDB_ENTITY", "WANDB_MODE", "WANDB_BASE_URL"),
+)
 SECRETS = ("_KEY", "_TOKEN")  # Ray shows what is sent to whoever can see its dashboard.
 SECONDS_BETWEEN_POLLS = 0.25
 

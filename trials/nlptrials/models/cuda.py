@@ -1,5 +1,6 @@
 """Every line of the training step that only a GPU can run: two private kernels, and capture."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 
@@ -62,12 +63,14 @@ class GraphPool:
 
     def __init__(self) -> None:
         self.handle = torch.cuda.graph_pool_handle()
+        self.graphs: list[torch.cuda.CUDAGraph] = []
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """Record the kernels that `work` launches, without running them. Return the replay."""
         graph, device = torch.cuda.CUDAGraph(), torch.cuda.current_device()
         generator = torch.cuda.default_generators[device]
         stream, state = torch.cuda.current_stream(), generator.clone_state()
+        self.graphs.append(graph)
         try:
             # Other threads may use the GPU meanwhile.
             with torch.cuda.graph(graph, self.handle, _capture_stream(device), "thread_local"):
@@ -78,3 +81,15 @@ class GraphPool:
             generator.graphsafe_set_state(state)
             raise
         return graph.replay
+
+    def release(self) -> None:
+        """Destroy the graphs now. None of them can be replayed again.
+
+        Left to the garbage collector, they could go while the next training has graphs of its own.
+        torch would then free the cuBLAS workspace of the capture stream, which those share.
+        """
+        graphs, self.graphs = self.graphs, []
+        with contextlib.suppress(RuntimeError):  # After a CUDA error, which is the one to report.
+            torch.cuda.synchronize()
+            for graph in graphs:
+                graph.reset()

@@ -90,11 +90,15 @@ class PackedModel(PaddedModel):
         packing = Grouped(self._tokens(batch), batch.lengths, self.parts.heads, self.device)
         return self._padded(self.encoder.states(packing), packing.starts, batch)
 
+    def pack(self, batch: Batch) -> Ints | None:
+        """The batch, filled up to one of the few shapes. None if none holds it."""
+        return self.shapes.pack(self._tokens(batch), batch.lengths) if self.shapes else None
+
     def _in_few_shapes(self, run: Callable[[Packing], Tensor], batch: Batch) -> Tensor | None:
         """The outputs, with the filler's at their end, or None if few shapes do not apply."""
-        if not (self.training and (shapes := self.shapes)):
-            return None
-        if (packed := shapes.pack(self._tokens(batch), batch.lengths)) is None:
+        shapes = self.shapes
+        packed = self.pack(batch) if self.training else None
+        if shapes is None or packed is None:
             return None
 
         def encode(packed: Tensor) -> Tensor:

@@ -17,10 +17,12 @@ from nlptrials.config.cluster import LOG_POLICY
 from nlptrials.config.data import PATH_KEYS
 from nlptrials.config.document import Document, override
 from nlptrials.config.experiment import ENTRYPOINT, IMAGE, Experiment, parse_experiment
+from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.config.searcher import smaller_is_better
 from nlptrials.data.benchmarks import BENCHMARKS, find_benchmark
 from nlptrials.data.corpus import Dataset, dataset_of, read_dataset
 from nlptrials.data.enough import FEWEST_SCORED
+from nlptrials.data.plugged import is_plugged
 from nlptrials.data.unseen import Earlier
 from nlptrials.data.user_files.beside import keys_beside
 from nlptrials.data.user_files.label_column import plain_label_columns
@@ -30,10 +32,11 @@ from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.sources import STDIN, display_name
 from nlptrials.project.commented import commented
+from nlptrials.project.search_space import TRIALS, around
 from nlptrials.recipe.earlier import earlier_models
 from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.resolve import resolve, tries_both_readings
-from nlptrials.recipe.split import divide
+from nlptrials.recipe.split import DEFAULT_HOLDOUT, divide
 from nlptrials.recipe.start import Start
 
 COMMENTS = {
@@ -56,6 +59,7 @@ class Draft:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     chosen: dict[str, Any] = dataclasses.field(default_factory=dict)  # By the recipe.
     comments: dict[str, str] = dataclasses.field(default_factory=lambda: dict(COMMENTS))
+    recipe: Hyperparameters | None = None  # Unknown while the model cannot be read.
 
     def set(self, key: str, value: Any, comment: str | None = None) -> None:
         self.settings[key] = value
@@ -69,11 +73,16 @@ class Draft:
 
 
 def init(
-    source: str, overrides: Document, out: Path | None, from_names: bool = False
+    source: str,
+    overrides: Document,
+    out: Path | None,
+    from_names: bool = False,
+    search: bool = False,
 ) -> tuple[Document, str]:
     """The experiment, and its YAML. What `overrides` sets is kept as it is.
 
     `from_names` says that the file may have no labels, so no doubtful column is taken for them.
+    `search` asks for a search around the recipe.
     """
     draft, given = Draft(), dict(_leaves(overrides))
     # Parsing imports any plug-ins, one of which may be the benchmark.
@@ -90,11 +99,15 @@ def init(
         dataset = None
         _name_benchmark(draft, source)
     if dataset and "data.train" in draft.settings:
-        _hold_out_test(draft, given, dataset)
+        _hold_out_test(draft, given, dataset, search)
+    elif search:
+        _test_on_dev_set(draft, given)
     metric = _show_recipe(draft, _experiment(draft, given), dataset)
 
     draft.set("hyperparameters", {})
     draft.set("searcher.name", "single")
+    if search:
+        _add_search(draft, given)
     draft.set("searcher.metric", metric)
     if metric == "f1_macro" and "searcher.metric" not in given:
         draft.comments["searcher.metric"] = "The classes are imbalanced, so accuracy would flatter."
@@ -175,23 +188,70 @@ def _read_file(draft: Draft, source: str, overrides: Document, from_names: bool)
     return dataset_of(train, cache)
 
 
-def _hold_out_test(draft: Draft, given: Document, dataset: Dataset) -> None:
-    """Folds score every row, and then train on it, so they leave no need for a test share."""
+def _hold_out_test(draft: Draft, given: Document, dataset: Dataset, search: bool) -> None:
+    """Folds score every row, and then train on it, so they leave no need for a test share.
+
+    A search does need one, as its winner is chosen by those scores.
+    """
     if "data.test" in draft.settings | given:
         return
     experiment = _experiment(draft, given)
     cache, settings = Cache.open(experiment.data.cache), experiment.hyperparameters
     data = DataFacts.of(dataset, experiment)
     if data.scores_fewer_than(FEWEST_SCORED):
+        if search:
+            raise UserError(
+                f"A search is ranked on labelled rows, and under {FEWEST_SCORED} can be scored. "
+                "Leave out --search, or label more rows with `nlptrials label`."
+            )
         draft.set("data.test", None, "A file of labelled rows here gives a score.")
         return
     start = Start.of(settings, data)
     with contextlib.suppress(UserError):  # Showing the recipe says what is wrong.
         folds = resolve(experiment, start.facts(settings, data, cache), data).folds
-        if folds and divide(experiment, dataset, folds, Earlier())[1].folds:
+        if folds and not search and divide(experiment, dataset, folds, Earlier())[1].folds:
             draft.set("data.test", None, "The folds score every row. A teacher needs a share here.")
             return
     draft.set("data.test", held_out_share(len(dataset.rows)))
+
+
+def _test_on_dev_set(draft: Draft, given: Document) -> None:
+    """A benchmark with no labelled test set has nothing else to test a search's winner on."""
+    data = _experiment(draft, given).data
+    if is_plugged(str(data.task)) or data.holdout or data.fold_count:
+        return
+    if find_benchmark(str(data.task)).test is None:
+        draft.set(
+            "data.holdout", DEFAULT_HOLDOUT, "Ranks the trials. The dev set tests the winner."
+        )
+
+
+def _add_search(draft: Draft, given: Document) -> None:
+    """A setting that the user has given is not searched."""
+    if draft.recipe is None:
+        raise UserError("--search starts from the model's recipe. Name a model that can be read.")
+    if given.get("searcher.name") != "grid":
+        comment = "The winner is tested against it. A Determined master draws every trial."
+        draft.set("hyperparameters.first_trial", "recipe", comment)
+    space = around(draft.recipe)
+    if draft.recipe.epochs == 0 and "hyperparameters.epochs" in given:
+        raise UserError("--search tries ways to fine-tune. Leave out hyperparameters.epochs=0.")
+    for name, searched in space.items():
+        key, value = f"hyperparameters.{name}", getattr(draft.recipe, name)
+        if not any(f"{each}.".startswith(f"{key}.") for each in given):
+            exponents = " The bounds are exponents." if searched["type"] == "log" else ""
+            draft.set(key, searched, f"The recipe has {value:g}.{exponents}")
+        draft.chosen.pop(key, None)
+    if draft.chosen.get("hyperparameters.validation_interval") == "end":
+        # It would otherwise hold only for the recipe's own number of epochs.
+        draft.set("hyperparameters.validation_interval", "end")
+        del draft.chosen["hyperparameters.validation_interval"]
+    if draft.comments.get("hyperparameters.pairs") == TRIES_BOTH:
+        readings = {"type": "categorical", "vals": ["together", "apart"]}
+        draft.set("hyperparameters.pairs", readings, "The first trial reads them together.")
+        del draft.chosen["hyperparameters.pairs"]
+    draft.set("searcher.name", "random")
+    draft.set("searcher.max_trials", TRIALS, "Raise it later, and the finished trials stay.")
 
 
 def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) -> str:
@@ -214,7 +274,7 @@ def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) 
         folds = experiment.data.fold_count
     else:
         recipe = resolve(experiment, model, data)
-        folds = recipe.folds
+        folds, draft.recipe = recipe.folds, recipe.settings
         for key, reason in recipe.reasons.items():
             shown[key] = getattr(recipe.settings, key), reason
         console.say(*recipe.notes)

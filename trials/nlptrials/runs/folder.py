@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
-from nlptrials.config.document import Document, dump_document, read_document
-from nlptrials.config.experiment import Experiment, from_constant
+from nlptrials.config.document import Document, dump_document, override, read_document
+from nlptrials.config.experiment import MODEL_KEYS, Experiment, from_constant
 from nlptrials.errors import UserError
 from nlptrials.files import (
     drafts,
@@ -25,9 +25,11 @@ from nlptrials.files import (
 from nlptrials.runs import layout
 from nlptrials.runs.identity import (
     FREE_KEYS,
+    MODEL_DIGESTS,
     Identity,
     changed_input,
     changed_settings,
+    growth,
     parse_stored,
     with_earlier_defaults,
 )
@@ -225,7 +227,8 @@ class RunFolder:
     def refuse_changes(self, now: Identity) -> None:
         stored = self._identity(now.experiment)
         changes = "; ".join(changed_settings(stored.experiment, now.experiment))
-        what = changed_input(upgrade_digests(stored.digests, now.digests), now.digests)
+        digests = upgrade_digests(_grown_digests(stored, now), now.digests)
+        what = changed_input(digests, now.digests)
         if changes:
             error = self._refusal(f"holds a run with a different config: {changes}. Restore it")
         elif what:
@@ -235,6 +238,18 @@ class RunFolder:
         if what == "the train rows have" and holds_earlier_run(self.path):
             raise UserError(f"{error} {MISREAD}")
         raise error
+
+    def has_grown(self, now: Identity) -> bool:
+        """Whether `now` asks for more trials than the search in this folder had."""
+        return bool(growth(self._identity(now.experiment).experiment, now.experiment))
+
+    def grow(self, now: Identity) -> None:
+        """Record that. All else stays as it is written, whichever release wrote it."""
+        stored, file = self._identity(now.experiment), self.path / layout.EXPERIMENT
+        mark = read_record(self.path / layout.MARK) | {"digests": _grown_digests(stored, now)}
+        write_record(self.path / layout.MARK, mark)
+        document = override(read_document(file), growth(stored.experiment, now.experiment))
+        write_text(file, dump_document(document))
 
     def latest_checkpoint(self) -> tuple[str | None, int]:
         """The last whole checkpoint's id, and its step."""
@@ -255,3 +270,11 @@ class RunFolder:
         for checkpoint in self.checkpoints.glob("????????-????-????-????-????????????"):
             if checkpoint.name != keep:
                 remove(checkpoint)
+
+
+def _grown_digests(stored: Identity, now: Identity) -> dict[str, str]:
+    grown = growth(stored.experiment, now.experiment)
+    if not any(f"hyperparameters.{key}" in grown for key in MODEL_KEYS):
+        return stored.digests
+    kept = {name: digest for name, digest in stored.digests.items() if name not in MODEL_DIGESTS}
+    return kept | {name: now.digests[name] for name in MODEL_DIGESTS if name in now.digests}

@@ -1,6 +1,8 @@
 """What makes a run the same run, so that a command goes on with it."""
 
 import dataclasses
+import math
+from collections import Counter
 from typing import Any
 
 from nlptrials.config.data import PATH_KEYS
@@ -23,6 +25,8 @@ DEFAULTED_DATA_KEYS = (
     *("folds", "validation", "include_seen", "verbatim", "unmarked_rows"),
     *("kind", "text", "label", "labels"),
 )
+# Of a list of models, only the first that passes the checks is hashed. Each trial hashes its own.
+MODEL_DIGESTS = ("starting model", "tokenizer")
 CHANGED_INPUTS = {
     "teacher": "the teacher has",
     "labels": "the labels have",
@@ -68,23 +72,47 @@ def with_earlier_defaults(now: Experiment, stored: Identity) -> Experiment:
         values = getattr(stored.experiment, section)
         if key in values.model_fields_set and key not in stored.experiment.space:
             earlier[section][key] = getattr(values, key)
-    return now.with_settings(earlier["hyperparameters"]).with_data(earlier["data"])
+    now = now.with_settings(earlier["hyperparameters"]).with_data(earlier["data"])
+    sizes = stored.experiment.searcher.bracket_sizes()
+    if sizes and not now.searcher.bracket_rungs and sizes != now.searcher.bracket_sizes():
+        # More trials could give ASHA more rungs, and the finished ones were ranked at these.
+        searcher = now.searcher.model_copy(update={"bracket_rungs": sizes})
+        return dataclasses.replace(now, searcher=searcher)
+    return now
+
+
+def growth(stored: Experiment, now: Experiment) -> Document:
+    """The dotted keys by which a search has only more trials, and their values now."""
+    grown: Document = {}
+    if (now.searcher.max_trials or 0) > (stored.searcher.max_trials or math.inf):
+        grown["searcher.max_trials"] = now.searcher.max_trials
+        if now.searcher.bracket_rungs:
+            grown["searcher.bracket_rungs"] = now.searcher.bracket_rungs
+    if stored.searcher.name == now.searcher.name == "grid":
+        for name in stored.space.keys() & now.space.keys():
+            old, new = stored.space[name], now.space[name]
+            if old != new and Counter(old.grid_keys()) <= Counter(new.grid_keys()):
+                grown[f"hyperparameters.{name}"] = new.model_dump(exclude_none=True)
+    return grown
 
 
 def changed_settings(stored: Experiment, now: Experiment) -> list[str]:
+    """All but a search's growth."""
     old, new = _settings(stored), _settings(now)
+    grown = growth(stored, now).keys() - {"searcher.bracket_rungs"}
     return [
         f"{key} was {old.get(key)}, and is now {new.get(key)}"
         for key in old | new
-        if old.get(key) != new.get(key)
+        if old.get(key) != new.get(key) and key not in grown
     ]
 
 
 def _settings(experiment: Experiment) -> dict[str, Any]:
+    searcher = experiment.searcher
     sections = {
         "data": experiment.data.model_dump(),
         "hyperparameters": experiment.hyperparameters.model_dump() | experiment.space,
-        "searcher": experiment.searcher.model_dump(),
+        "searcher": searcher.model_dump() | {"bracket_rungs": searcher.bracket_sizes() or None},
     }
     settings = {
         f"{section}.{key}": value

@@ -27,7 +27,7 @@ from nlptrials.runs.upgrade import FORMERLY_DEFAULTED, upgrade_experiment
 from nlptrials.search.collected import ledger_entry, result_of
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import Trial
-from nlptrials.search.record import publish_best
+from nlptrials.search.publish import publish_best, remove_spare_model
 from nlptrials.search.standings import seed_summary, winner
 from nlptrials.tasks.held_out import Scored
 from nlptrials.training.determined.controller import saved_config, saved_digests
@@ -100,6 +100,7 @@ def _write(found: ClusterExperiment, document: Document, out: Path, device: str)
         warning = f"The experiment is {found.state.lower()}, so this is its best model so far."
         result = replace(result, status="interrupted", warnings=[*result.warnings, warning])
     result = RunFolder(out).write_result(result)
+    remove_spare_model(job, result)
     if not job.searching:
         remove(out / layout.TRIALS)
     say_new_warnings(plan, result)

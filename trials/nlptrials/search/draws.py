@@ -1,7 +1,9 @@
 """Chooses each trial's hyperparameters: the grid's next point, or a draw by an Optuna sampler."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import optuna
@@ -14,7 +16,7 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from nlptrials.config.experiment import Experiment
-from nlptrials.config.ranges import Range
+from nlptrials.config.ranges import Range, value_key
 from nlptrials.search.ledger import Trial
 
 SAMPLERS = ("random", "tpe")
@@ -29,38 +31,63 @@ def grid_positions(space: Mapping[str, Range]) -> Iterator[dict[str, float]]:
 
 
 def draw(experiment: Experiment, earlier: Sequence[Trial], sampler: str) -> Trial:
-    """The next trial. Unless the sampler is tpe, it depends on its number and the config alone."""
-    space, index = experiment.space, len(earlier)
+    """The next trial. A random one depends on its number and the config alone."""
     if experiment.searcher.name == "grid":
-        positions = next(itertools.islice(grid_positions(space), index, None))
+        positions = _next_point(experiment.space, earlier)
     else:
         positions = _sample(experiment, earlier, sampler)
-    brackets = experiment.searcher.brackets()
-    ends = itertools.accumulate(bracket.trials for bracket in brackets)
     return Trial(
-        number=index + 1,
+        number=len(earlier) + 1,
         positions=positions,
-        values={name: searched.at(positions[name]) for name, searched in space.items()},
-        bracket=sum(index >= end for end in ends) if brackets else None,
+        values={name: searched.at(positions[name]) for name, searched in experiment.space.items()},
+        bracket=_next_bracket(experiment, earlier),
     )
+
+
+def positions_of(space: Mapping[str, Range], values: Mapping[str, Any]) -> dict[str, float]:
+    """Of those values that lie in their ranges."""
+    found = {name: searched.position_of(values.get(name)) for name, searched in space.items()}
+    return {name: position for name, position in found.items() if position is not None}
+
+
+def _next_point(space: Mapping[str, Range], earlier: Sequence[Trial]) -> dict[str, float]:
+    """The first that no trial has had. The grid may have gained values since they ran."""
+    visited = Counter(tuple(value_key(trial.values[name]) for name in space) for trial in earlier)
+    for positions in grid_positions(space):
+        key = tuple(value_key(searched.at(positions[name])) for name, searched in space.items())
+        if not visited[key]:
+            return positions
+        visited[key] -= 1  # A list may name a value twice.
+    raise AssertionError("The grid has no point left.")
+
+
+def _next_bracket(experiment: Experiment, earlier: Sequence[Trial]) -> int | None:
+    """The first that has room."""
+    brackets, counts = experiment.searcher.brackets(), Counter(trial.bracket for trial in earlier)
+    with_room = (number for number, each in enumerate(brackets) if counts[number] < each.trials)
+    return next(with_room, 0) if brackets else None
+
+
+def new_study(sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # It would announce each one.
+    study = optuna.create_study(sampler=sampler)
+    optuna.logging.set_verbosity(verbosity)
+    return study
 
 
 def _sample(experiment: Experiment, earlier: Sequence[Trial], sampler: str) -> dict[str, float]:
     entropy = [experiment.harness.experiment_seed % 2**64, len(earlier)]
     seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-    distributions = {name: _distribution(searched) for name, searched in experiment.space.items()}
+    distributions = {name: distribution(searched) for name, searched in experiment.space.items()}
     tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS_BEFORE_TPE)
-    chosen = tpe if sampler == "tpe" else optuna.samplers.RandomSampler(seed)
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)  # It would announce each new study.
-    study = optuna.create_study(sampler=chosen)
-    optuna.logging.set_verbosity(verbosity)
+    study = new_study(tpe if sampler == "tpe" else optuna.samplers.RandomSampler(seed))
     if sampler == "tpe":
         study.add_trials([_as_evidence(trial, distributions) for trial in earlier])
     return study.ask(distributions).params
 
 
-def _distribution(searched: Range) -> BaseDistribution:
+def distribution(searched: Range) -> BaseDistribution:
     """Over positions: a log range is uniform in its exponent, and a choice may be a map."""
     if searched.vals is not None:
         return CategoricalDistribution(range(len(searched.vals)))
@@ -78,5 +105,5 @@ def _as_evidence(trial: Trial, distributions: dict[str, BaseDistribution]) -> Fr
         state=TrialState.RUNNING if running else TrialState.COMPLETE,
         value=None if running else score,
         params=trial.positions,
-        distributions=distributions,
+        distributions={name: distributions[name] for name in trial.positions},
     )

@@ -15,6 +15,7 @@ from nlptrials.data.decision import Decision
 from nlptrials.data.examples import Schema
 from nlptrials.engines import local
 from nlptrials.errors import RunFailed, UserError
+from nlptrials.files import remove
 from nlptrials.models.devices import choose_device
 from nlptrials.probe.model import Probe
 from nlptrials.recipe.plan import Plan
@@ -24,7 +25,7 @@ from nlptrials.runs.predictions import load_step_logits, saved_steps, write_pred
 from nlptrials.runs.result import Result
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import FINAL, Trial
-from nlptrials.search.standings import winner
+from nlptrials.search.referee import LedgerReferee
 from nlptrials.tasks.held_out import HeldOut
 from nlptrials.training.history import History
 from nlptrials.training.summary import summarise, with_fold_scores
@@ -35,14 +36,18 @@ def folds_of(job: Job, trial: Trial) -> list[Trial]:
     return [Trial(trial.number, {}, trial.values, fold=number) for number in numbers]
 
 
-def add_final(job: Job, ledger: Sequence[Trial]) -> None:
-    """Once every trial is scored, give the winner one more part."""
-    if any(trial.status == "running" for trial in ledger):
-        return
-    best = winner(job.experiment, ledger)
-    if best and best.parts and best.parts[-1].fold != FINAL:
-        step = best.outcome["best_step"]
-        best.parts.append(Trial(best.number, {}, best.values, fold=FINAL, stop_step=step))
+def add_final(trial: Trial) -> None:
+    """Give a scored trial one more part, unless it has it."""
+    if trial.parts[-1].fold != FINAL:
+        step = trial.outcome["best_step"]
+        trial.parts.append(Trial(trial.number, {}, trial.values, fold=FINAL, stop_step=step))
+
+
+def drop_final(job: Job, ledger: Sequence[Trial]) -> None:
+    """With trials still to come, another may win."""
+    for trial in ledger:
+        if trial.parts and trial.parts[-1].fold == FINAL and not job.is_recipe(trial):
+            remove(job.folder_of(trial.parts.pop()))
 
 
 def retry_failures(job: Job, ledger: Sequence[Trial]) -> None:
@@ -106,7 +111,16 @@ def train_part(job: Job, trial: Trial) -> dict[str, str]:
             device = choose_device(job.device)
             Probe(whole.source, whole.task, whole.settings, whole.corpus, whole.cache, device)
     folder, events = job.folder_of(trial), job.events_of(trial)
-    local.train(plan, folder, device=job.device, slots=job.slots, extras=False, events=events)
+    referee = None if trial.fold == FINAL else LedgerReferee(job, trial)
+    local.train(
+        plan,
+        folder,
+        device=job.device,
+        slots=job.slots,
+        referee=referee,
+        extras=False,
+        events=events,
+    )
     return whole.corpus.digests()
 
 
@@ -174,15 +188,15 @@ def _training_of(plan: Plan, folders: Sequence[Path]) -> Result:
 
 
 def publish_final(job: Job, final: Trial, result: Result) -> Result:
-    """Move the final model to the run's folder, and count its training. It can be repeated."""
+    """Move the final model's curves to the run's folder, and count its training."""
     if final.error:
         raise RunFailed(f"The final model failed: {final.error}")
     folder = job.folder_of(final)
     trained = RunFolder(folder).result()
     assert trained
-    for name in (layout.MODEL, layout.TENSORBOARD):
-        if (folder / name).exists():
-            (folder / name).rename(job.out / name)
+    if (folder / layout.TENSORBOARD).exists():
+        remove(job.out / layout.TENSORBOARD)
+        (folder / layout.TENSORBOARD).rename(job.out / layout.TENSORBOARD)
     return replace(
         result,
         train_seconds=result.train_seconds + trained.train_seconds,

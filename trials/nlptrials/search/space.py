@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from nlptrials.config.experiment import FAMILY_KEYS, Experiment
-from nlptrials.data.corpus import Dataset, read_dataset
+from nlptrials.data.corpus import Dataset
 from nlptrials.errors import UserError
-from nlptrials.io.cache import Cache
-from nlptrials.recipe.checks import load_plugins
 from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.plan import Plan, prepare
 from nlptrials.recipe.resolve import CHOSEN_KEYS, DECIDING_KEYS, tries_both_readings
 from nlptrials.runs.identity import Identity, defaulted_keys
 from nlptrials.search.readings import BOTH_READINGS, with_both_readings
+from nlptrials.search.recipe_trial import recipe_of
+from nlptrials.search.rows import Rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Checked:
     defaulted: tuple[str, ...]
     refused: list[UserError]  # Why other points would fail, as far as they were tried.
     tries_both_readings: bool  # Whether the recipe made this grid, for a file of pairs.
+    recipe_values: dict[str, Any] | None  # Of the searched settings, if it is the first trial.
+    rows: Rows
 
     def identity(self) -> Identity:
         """Its experiment has only those defaults filled in that all the trials share."""
@@ -34,7 +36,7 @@ class Checked:
         shared = self.plan.settings.given()
         if space & FAMILY_KEYS:
             shared = {}
-        elif space & DECIDING_KEYS:
+        elif space & DECIDING_KEYS or self.recipe_values is not None:
             shared = {key: value for key, value in shared.items() if key not in CHOSEN_KEYS}
             if "model_name_or_path" not in given:
                 del shared["model_type"]  # By itself, it would ask for the family's base model.
@@ -48,8 +50,8 @@ class Checked:
 
 def check_space(experiment: Experiment, one_model: bool = False, whole: bool = False) -> Checked:
     """Stops at the first sound point, unless `whole` is set or the others bear on the folds."""
-    load_plugins(experiment)
-    dataset = read_dataset(experiment.data, Cache.open(experiment.data.cache))
+    rows = Rows()
+    dataset = rows.dataset(experiment)
     may_try_both = dataset.schema.pairs and not one_model  # Facts cost a sample of the texts.
     tries_both = may_try_both and tries_both_readings(experiment, DataFacts.of(dataset, experiment))
     if tries_both:
@@ -74,8 +76,22 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
         corpus = dataclasses.replace(plan.corpus, notes=[*plan.corpus.notes, BOTH_READINGS])
         plan = dataclasses.replace(plan, corpus=corpus)
     divided = dataclasses.replace(experiment, data=plan.experiment.data)
-    trained_folds, defaulted = 0 if alone else folds, defaulted_keys(experiment)
-    return Checked(divided, values, plan, trained_folds, defaulted, refused, bool(tries_both))
+    recipe_values = None
+    if experiment.starts_with_recipe:
+        recipe = rows.prepare(recipe_of(divided), one_model)
+        recipe_values = {name: getattr(recipe.settings, name) for name in experiment.space}
+        alone = alone and recipe.is_probe_alone
+    return Checked(
+        experiment=divided,
+        values=values,
+        plan=plan,
+        trained_folds=0 if alone else folds,
+        defaulted=defaulted_keys(experiment),
+        refused=refused,
+        tries_both_readings=bool(tries_both),
+        recipe_values=recipe_values,
+        rows=rows,
+    )
 
 
 def _sound_trials(

@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from nlptrials.analysis.baselines import score_baselines
 from nlptrials.analysis.outcome import say_new_warnings
 from nlptrials.analysis.report import write_report
 from nlptrials.config.experiment import Experiment
@@ -20,15 +22,17 @@ from nlptrials.runs import layout
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.identity import Identity
 from nlptrials.runs.result import Result
+from nlptrials.search.clock import TIME_IS_UP, TimeLimit
 from nlptrials.search.draws import SAMPLERS
-from nlptrials.search.folds import retry_failures
+from nlptrials.search.folds import drop_final, retry_failures
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import editing, holding, read_ledger, trainings
-from nlptrials.search.record import publish_best, result_so_far
+from nlptrials.search.publish import publish_best, remove_spare_model, reopen
+from nlptrials.search.record import result_so_far
 from nlptrials.search.space import Checked
 from nlptrials.search.trials import tidy
 from nlptrials.search.workers import count_workers, run_here, run_on, share_devices
-from nlptrials.training.callbacks import Callback, Events
+from nlptrials.training.callbacks import NO_MORE_TRIALS, Callback, Events
 
 
 def search(
@@ -41,6 +45,7 @@ def search(
     sampler: str | None = None,
     cluster: Cluster | None = None,
     callbacks: Sequence[Callback] = (),
+    time_limit: TimeLimit | None = None,
 ) -> Result:
     experiment, plan, identity = checked.experiment, checked.plan, checked.identity()
     _check_options(experiment, sampler)
@@ -56,41 +61,78 @@ def search(
         sound_values=checked.values,
         folds=checked.trained_folds,
         tries_both_readings=checked.tries_both_readings,
+        recipe_values=checked.recipe_values,
+        time_limit=time_limit and time_limit.for_rows(plan.corpus),
+        rows=checked.rows,
     )
     jobs = [job] * count_workers(job, workers) if cluster else share_devices(job, workers)
     with _claim(folder, identity):
-        if (result := folder.result()) and result.status == "completed":
-            say(f"The {job.noun} in {out} has finished already.")
-            if not folder.has_model:
-                again = out / (layout.BEST_EXPERIMENT if job.searching else layout.EXPERIMENT)
-                raise UserError(
-                    f"{out / layout.MODEL} is gone, and a finished {job.noun} keeps no checkpoint. "
-                    f"Restore it, or train it again: nlptrials run {again}"
-                )
+        result = folder.result()
+        if result and _is_finished(job, result):
+            _say_finished(job, out)
         else:
+            if result and result.status == "completed":
+                reopen(job, result, read_ledger(job.out))
             plan.corpus.say_remarks()
             if job.folds:  # Otherwise each trial says its own.
                 plan.say_remarks()
             events = Events.of(identity.experiment, folder.id, folder.path, plan.metric, callbacks)
-            jobs = [dataclasses.replace(each, events=events) for each in jobs]
-            job = dataclasses.replace(job, events=events)
-            with (
-                _connected(cluster, job, plan) as engine,
-                events.whole_run(folder.result),
-                _recording_failure(job),
-            ):
-                _resume(job, engine.running() if engine else set())
-                if engine is None:
-                    run_here(jobs)
-                elif not run_on(engine, job, len(jobs)):
-                    return result_so_far(job, read_ledger(job.out))
-                tidy(job)
-                result = folder.write_result(publish_best(job, read_ledger(job.out)))
+            jobs = [dataclasses.replace(each, events=events, workers=len(jobs)) for each in jobs]
+            job = dataclasses.replace(job, events=events, workers=len(jobs))
+            with _connected(cluster, job, plan) as engine:
+                running = engine.running() if engine else set()
+                _grow(folder, identity, running)
+                with events.whole_run(folder.result), _recording_failure(job):
+                    _resume(job, running)
+                    baselines = _baselines_ahead(job, plan)
+                    if engine is None:
+                        run_here(jobs)
+                    elif not run_on(engine, job, len(jobs)):
+                        return result_so_far(job, read_ledger(job.out))
+                    tidy(job)
+                    result = publish_best(job, read_ledger(job.out), baselines=baselines)
+                    result = folder.write_result(result)
             say_new_warnings(plan, result)
-        remove(folder.trials / layout.FINAL_MODEL)
+        remove_spare_model(job, result)
+        remove(job.out / TIME_IS_UP)
         remove_drafts_under(folder.trials)  # A worker may have been killed while the run went on.
         write_report(folder.path)
         return result
+
+
+def _is_finished(job: Job, result: Result) -> bool:
+    if result.status != "completed" or not result.search:
+        return result.status == "completed"
+    return result.search["max_trials"] == job.max_trials and "ended_by" not in result.search
+
+
+def _say_finished(job: Job, out: Path) -> None:
+    say(f"The {job.noun} in {out} has finished already.")
+    if not RunFolder(job.out).has_model:
+        again = out / (layout.BEST_EXPERIMENT if job.searching else layout.EXPERIMENT)
+        raise UserError(
+            f"{out / layout.MODEL} is gone, and a finished {job.noun} keeps no checkpoint. "
+            f"Restore it, or train it again: nlptrials run {again}"
+        )
+
+
+def _grow(folder: RunFolder, identity: Identity, running: set[int]) -> None:
+    if not folder.has_grown(identity):
+        return
+    if running:
+        raise UserError(
+            f"Jobs are still at work on the smaller search in {folder.path}. Let them end, or "
+            "cancel them, and repeat this command."
+        )
+    remove(folder.path / NO_MORE_TRIALS)
+    folder.grow(identity)
+
+
+def _baselines_ahead(job: Job, plan: Plan) -> dict[str, Any] | None:
+    """They can take minutes, which a time limit could not foresee. Most trials share them."""
+    if job.time_limit is None or job.experiment.space.keys() & {"calibrate", "target_precision"}:
+        return None
+    return score_baselines(plan.corpus, plan.task, plan.settings)
 
 
 def _check_options(experiment: Experiment, sampler: str | None) -> None:
@@ -133,7 +175,10 @@ def _resume(job: Job, running: set[int]) -> None:
     """`running` are the workers that an earlier command has left on a cluster."""
     if not running:
         remove_drafts_under(job.out / layout.TRIALS)
+    remove(job.out / TIME_IS_UP)
     with editing(job.out) as ledger:
+        if job.has_trials_left(ledger) and not running:
+            drop_final(job, ledger)
         retry_failures(job, ledger)
         for trial in trainings(ledger):
             trial.worker = trial.worker if trial.worker in running else None

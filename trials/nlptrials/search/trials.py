@@ -18,13 +18,13 @@ from nlptrials.runs import layout
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.result import Result, Status
 from nlptrials.search import folds
-from nlptrials.search.asha import Pruner
-from nlptrials.search.draws import draw
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import FINAL, Trial, editing, entry_of, holding, trainings
+from nlptrials.search.queue import take, waiting
 from nlptrials.search.readings import handicap
-from nlptrials.search.record import describe, result_so_far
-from nlptrials.search.standings import contenders
+from nlptrials.search.record import write_standing
+from nlptrials.search.referee import LedgerReferee
+from nlptrials.search.wording import describe, progress_line
 from nlptrials.training.signals import catching_signals
 
 # Only these can make one trial fail to load or to run on this machine, and not another.
@@ -34,22 +34,30 @@ OUTCOME = ("hyperparameters", "steps", "best_step", "metrics", "train_seconds")
 
 def work(job: Job, worker: int, quiet: bool = False) -> None:
     """Run trials until none is left to take. It raises only errors that every trial would have."""
-    while trial := _take(job, worker):
-        say(": ".join(filter(None, [job.name_of(trial), describe(trial.values)])))
+    while trial := take(job, worker):
+        values = describe(trial.values) + (" (the recipe)" if job.is_recipe(trial) else "")
+        say(": ".join(filter(None, [job.name_of(trial), values])))
         if (error := _train(job, trial, quiet)) and Assignment.log:
             error += f" The worker's log: {Assignment.log}"
         # Once the last trial is recorded, every worker is told to stop.
         with catching_signals() as caught:
-            _record(job, trial, error)
+            has_ended = _record(job, trial, error)
         if caught:
             raise Interrupted(caught[0])
-        tidy(job)
+        standing = tidy(job)
+        if standing.trials and trial.fold != FINAL and has_ended:
+            say(progress_line(standing))
 
 
-def _record(job: Job, trial: Trial, error: str | None) -> None:
-    """Put how it went in the ledger, and tell the callbacks."""
+def _record(job: Job, trial: Trial, error: str | None) -> bool:
+    """Put how it went in the ledger, and tell the callbacks. Return whether a whole trial ended."""
     with editing(job.out) as ledger:
         entry, whole = entry_of(ledger, trial), ledger[trial.number - 1]
+        result = RunFolder(job.folder_of(entry)).result()
+        if error is None and result and result.status == "running":
+            entry.worker = None
+            say(f"{job.name_of(entry)} is paused at step {result.steps:,}, as the time is up.")
+            return False
         finish(job, ledger, entry, error)
         last_fold = job.searching and trial.fold and whole.status != "running"
         ended = [entry, whole] if last_fold else [entry]
@@ -57,36 +65,12 @@ def _record(job: Job, trial: Trial, error: str | None) -> None:
     for each, result in zip(ended, results, strict=True):
         if events := job.events_of(each):
             events.trial_end(result)
+    return whole.status != "running"
 
 
 def _result_of(job: Job, trial: Trial) -> Result:
     result = RunFolder(job.folder_of(trial)).result() or Result()
     return dataclasses.replace(result, status=cast(Status, trial.status), error=trial.error)
-
-
-def _take(job: Job, worker: int) -> Trial | None:
-    with editing(job.out) as ledger:
-        # A job that Slurm has requeued comes back to the trial that it had.
-        if own := [each for each in trainings(ledger) if each.worker == worker]:
-            return own[0]
-        if not _waiting(ledger):
-            _add_work(job, ledger)
-        if trial := next(iter(_waiting(ledger)), None):
-            trial.worker = worker
-    return trial
-
-
-def _waiting(ledger: list[Trial]) -> list[Trial]:
-    return [each for each in trainings(ledger) if each.status == "running" and each.worker is None]
-
-
-def _add_work(job: Job, ledger: list[Trial]) -> None:
-    if job.draws_more(ledger):
-        trial = draw(job.experiment, ledger, job.sampler)
-        trial.parts = folds.folds_of(job, trial)
-        ledger.append(trial)
-    else:
-        folds.add_final(job, ledger)
 
 
 def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
@@ -117,16 +101,14 @@ def _train(job: Job, trial: Trial, quiet: bool) -> str | None:
 
 def _train_whole(job: Job, trial: Trial) -> dict[str, str] | None:
     """Return the digests of the rows that it used."""
-    plan, folder, pruner = job.plan_of(trial), job.folder_of(trial), None
+    plan, folder = job.plan_of(trial), job.folder_of(trial)
     plan.say_remarks()
-    if trial.bracket is not None:
-        pruner = Pruner(job.out, trial.number, job.experiment.searcher, job.metric, job.sign)
     result = local.train(
         plan,
         folder,
         device=job.device,
         slots=job.slots,
-        pruner=pruner,
+        referee=LedgerReferee(job, trial),
         extras=False,
         events=job.events_of(trial),
     )
@@ -156,11 +138,13 @@ def finish(job: Job, ledger: list[Trial], trial: Trial, error: str | None) -> No
         return
     whole = ledger[trial.number - 1]
     errors = [f"In fold {part.fold}: {part.error}" for part in whole.parts if part.error]
-    for part in _waiting([whole]) if errors else ():
+    for part in waiting([whole]) if errors else ():
         part.status = "stopped"
-    folds.pass_on_stop(job, trial, _waiting([whole]))
+    folds.pass_on_stop(job, trial, waiting([whole]))
     if all(part.status != "running" for part in whole.parts):
         _score(job, whole, errors[0] if errors else folds.pool(job, whole))
+        if job.tests_recipe and job.is_recipe(whole) and whole.score is not None:
+            folds.add_final(whole)
 
 
 def _score(job: Job, trial: Trial, error: str | None) -> None:
@@ -180,23 +164,24 @@ def _score(job: Job, trial: Trial, error: str | None) -> None:
         say(f"{name} failed: {error}")
 
 
-def tidy(job: Job) -> None:
-    """Delete the weights that can no longer matter, and bring result.json up to date."""
+def tidy(job: Job) -> Result:
+    """Delete the weights that can no longer matter. Bring result.json and the report up to date."""
     with holding(job.out) as ledger:
         finished = {trial.number for trial in ledger if trial.status != "running"}
-        beaten = finished - contenders(job.experiment, ledger)
+        beaten = finished - job.keeping_models(ledger)
         _remove_from_trials(job.out, layout.CHECKPOINTS, finished)
         _remove_from_trials(job.out, layout.MODEL, beaten)
         _remove_folds(job, ledger)
-        RunFolder(job.out).write_standing(result_so_far(job, ledger))
+        return write_standing(job, ledger)
 
 
 def _remove_folds(job: Job, ledger: list[Trial]) -> None:
     """A finished fold needs only its logits, and those only until they are pooled."""
     ended = {"completed", "failed"} if job.searching else {"completed"}  # A single run is retried.
     _remove_from_trials(job.out, layout.FOLDS, {t.number for t in ledger if t.status in ended})
-    for part in trainings(t for t in ledger if t.parts and t.status not in ended):
-        if part.status != "running":
+    for part in trainings(t for t in ledger if t.parts):
+        is_kept = ledger[part.number - 1].status not in ended or part.fold == FINAL
+        if is_kept and part.status != "running":
             remove(job.folder_of(part) / layout.CHECKPOINTS)
 
 

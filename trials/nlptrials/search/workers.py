@@ -12,9 +12,9 @@ from nlptrials.engines.processes import Processes
 from nlptrials.engines.remote import RemoteEngine
 from nlptrials.errors import Interrupted, UserError
 from nlptrials.models.devices import choose_device
-from nlptrials.search.folds import add_final
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import editing, trainings
+from nlptrials.search.queue import is_done
 from nlptrials.search.trials import finish, work
 from nlptrials.training.signals import catching_signals
 
@@ -62,7 +62,7 @@ def run_here(jobs: list[Job]) -> None:
 def run_on(engine: RemoteEngine, job: Job, workers: int) -> bool:
     """Return whether the work is done, as it is not when the command detaches."""
     jobs = [dataclasses.replace(job, device=engine.device, slots=engine.cluster.slots)] * workers
-    if engine.cluster.detach and not _done(job):
+    if engine.cluster.detach and not is_done(job):
         start_missing(engine, workers, functools.partial(_work_of, jobs))
         return False
     _supervise(engine, jobs)
@@ -71,7 +71,8 @@ def run_on(engine: RemoteEngine, job: Job, workers: int) -> bool:
 
 def _supervise(engine: Engine, jobs: list[Job]) -> None:
     job, work_of = jobs[0], functools.partial(_work_of, jobs)
-    supervise(engine, len(jobs), work_of, functools.partial(_release, job), lambda: _done(job))
+    release, done = functools.partial(_release, job), functools.partial(is_done, job)
+    supervise(engine, len(jobs), work_of, release, done, watches_clock=bool(job.time_limit))
 
 
 def _work_of(jobs: list[Job], worker: int) -> Work:
@@ -93,14 +94,6 @@ def _work_apart(job: Job, worker: int) -> None:
                 work(job, worker, quiet=True)
         finally:
             job.events.callbacks.close()
-
-
-def _done(job: Job) -> bool:
-    with editing(job.out) as ledger:
-        if job.draws_more(ledger):
-            return False
-        add_final(job, ledger)
-        return all(each.status != "running" for each in trainings(ledger))
 
 
 def _release(job: Job, worker: int, ended: Exit) -> bool:

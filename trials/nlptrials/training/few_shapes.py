@@ -1,7 +1,8 @@
 """Sets up the step of few shapes and its graphs, and gives each up, saying so, if it fails."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,6 +25,7 @@ class FewShapes:
         self.body, self.precision = body, precision
         self.encoder: GraphedEncoder | None = None
         self.update: GraphedUpdate | None = None
+        self.fallbacks: list[str] = []  # What has failed.
         parts, body.shapes, body.replay = body.parts, None, None
         windows = any(each.window and each.window < shapes.longest - 1 for each in parts.layers)
         dropout = parts.attention_dropout > 0
@@ -35,7 +37,7 @@ class FewShapes:
                 return
             except Exception as error:  # A private operation may be missing, or have changed.
                 body.shapes = None
-                _say(f"The {attention.__name__} attention", error, "uses a slower one")
+                self._say(f"The {attention.__name__} attention", error, "uses a slower one")
 
     def _try_out(self, one_row: Batch) -> None:
         """Now, as several ranks cannot take a step again. It leaves no gradient behind."""
@@ -54,11 +56,14 @@ class FewShapes:
         optimizer: torch.optim.Optimizer,
         update: Callable[[], None],
         reseed: Callable[[], None],
+        largest: Sequence[Batch],
     ) -> None:
+        """`largest` is the run's largest batch, with its rows in two orders."""
+        packed = [each for each in map(self.body.pack, largest) if each is not None]
         groups = optimizer.param_groups
         weights = [weight for group in groups for weight in group["params"] if weight.requires_grad]
         try:
-            self.encoder = GraphedEncoder(weights, self.precision, reseed)
+            self.encoder = GraphedEncoder(weights, self.precision, reseed, packed)
             self.update = GraphedUpdate(self.encoder, optimizer, update)
             self.body.replay = self.encoder.forward
         except Exception as error:
@@ -81,15 +86,27 @@ class FewShapes:
             self._drop_graphs(error)
         else:
             self.body.shapes = None
-            _say("The step of few shapes", error, "takes the ordinary step")
+            self._say("The step of few shapes", error, "takes the ordinary step")
+
+    def release(self) -> None:
+        if self.encoder:
+            self.encoder.release()
+        self.encoder = self.update = self.body.replay = None
+
+    def record(self) -> dict[str, Any]:
+        """For `compute` in result.json. It is empty where there was nothing to try, as on a CPU."""
+        if not (self.is_on or self.fallbacks):
+            return {}
+        shapes = len(self.encoder.passes) if self.encoder else 0
+        return {"graphed_shapes": shapes, "fallbacks": list(self.fallbacks)}
 
     def _drop_graphs(self, error: Exception) -> None:
-        self.encoder = self.update = self.body.replay = None
-        _say("A CUDA graph", error, "goes on without graphs")
+        self.release()
+        self._say("A CUDA graph", error, "goes on without graphs")
 
-
-def _say(what: str, error: Exception, instead: str) -> None:
-    console.warn(f"{what} failed, so training {instead}: {first_line(error)}")
+    def _say(self, what: str, error: Exception, instead: str) -> None:
+        self.fallbacks.append(what)
+        console.warn(f"{what} failed, so training {instead}: {first_line(error)}")
 
 
 def check_attention(

@@ -3,6 +3,8 @@
 The head and the loss run eagerly between the passes, on the real rows alone, so a task or a
 plug-in needs no fixed shapes and may run any Python. A graph's first step is eager, as its warm-up.
 Its second captures it, and compares a replay with the eager result before it is trusted.
+
+The largest shape is captured first, as the others can use its memory and it cannot use theirs.
 """
 
 import dataclasses
@@ -41,8 +43,16 @@ class _Passes:
 
 
 class GraphedEncoder:
-    def __init__(self, weights: list[Tensor], precision: str, reseed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        weights: list[Tensor],
+        precision: str,
+        reseed: Callable[[], None],
+        largest: Sequence[Ints] = (),
+    ) -> None:
+        """`largest` are two different packed batches of the run's largest shape."""
         self.weights, self.precision, self.reseed = weights, precision, reseed
+        self._largest = largest
         self.pool, self.device = cuda.GraphPool(), weights[0].device
         self.gradients = {weight: torch.zeros_like(weight) for weight in weights}  # Of all shapes.
         self.inputs: dict[int, Tensor] = {}
@@ -50,6 +60,12 @@ class GraphedEncoder:
         self._replayed: tuple[_Passes, Tensor] | None = None
 
     def forward(self, encode: Encode, packed: Ints) -> Tensor:
+        largest, self._largest = self._largest, ()
+        for batch in largest:  # One warms up, and the other captures. Neither is trained on.
+            self.forward(encode, batch)
+            self._replayed = None
+        if largest:
+            self.reseed()
         shape, arrived = len(packed), to_device(packed, self.device)
         if shape not in self.inputs:
             if len(self.inputs) < MOST_GRAPHS:
@@ -76,6 +92,11 @@ class GraphedEncoder:
         passes.backward()
         for weight in passes.weights:
             weight.grad = self.gradients[weight]
+
+    def release(self) -> None:
+        self.passes.clear()
+        self._replayed = None
+        self.pool.release()
 
     def _capture(self, encode: Encode, inputs: Tensor, arrived: Tensor) -> _Passes:
         """`inputs` still holds the warm-up's batch, so a graph that ignores its input is caught."""

@@ -18,6 +18,7 @@ from nlptrials.training.determined.controller import Controller, run_trainer
 from nlptrials.training.display import Display
 from nlptrials.training.history import History
 from nlptrials.training.recorder import Recorder
+from nlptrials.training.referee import Referee
 from nlptrials.training.signals import catching_signals
 from nlptrials.training.trial import TextTrial
 from nlptrials.training.trial_classes import trial_class
@@ -28,6 +29,7 @@ Pruner = Callable[[int, dict[str, float]], bool]
 SECONDS_BETWEEN_REPORTS = 2.0  # A report waits for the device, and is where a trial can pause.
 FEWEST_REPORTS = 50
 SECONDS_BETWEEN_CHECKPOINTS = 600.0
+SECONDS_WORTH_A_CHECKPOINT = 60.0  # In a search, after an epoch. Less is soon done again.
 CHECKED_ROWS = 8  # Without validation rows, these show that the last outputs are finite.
 
 
@@ -40,8 +42,12 @@ def fit(
     folder: RunFolder | None = None,
     pruner: Pruner | None = None,
     events: Events | None = None,
+    referee: Referee | None = None,
 ) -> History:
-    """Train from the checkpoint, which holds `done` steps, until the trial ends or is paused."""
+    """Train from the checkpoint, which holds `done` steps, until the trial ends or is paused.
+
+    With a `referee`, it writes only the models and the checkpoints that the search can need.
+    """
     if device.type == "cuda":
         device = torch.device("cuda", (device.index or 0) + session.distributed.local_rank)
         torch.cuda.set_device(device)
@@ -54,7 +60,9 @@ def fit(
         trial.callbacks["nlptrials.display"] = Display(trial)
         if folder:
             trial.callbacks["nlptrials.recorder"] = Recorder(folder, trial, background)
-    loop = Loop(trial, pruner, background, events if session.distributed.rank == 0 else None)
+    trial.supervisor.always_saves_model = referee is None
+    own_events = events if session.distributed.rank == 0 else None
+    loop = Loop(trial, pruner, background, own_events, referee)
     try:
         with reusing_memory(), catching_signals() as trial.signals:
             try:
@@ -84,9 +92,15 @@ class Loop:
     """
 
     def __init__(
-        self, trial: TextTrial, pruner: Pruner | None, background: Background, events: Events | None
+        self,
+        trial: TextTrial,
+        pruner: Pruner | None,
+        background: Background,
+        events: Events | None,
+        referee: Referee | None = None,
     ) -> None:
         self.trial, self.pruner, self.background = trial, pruner, background
+        self.referee = referee
         self.schedule, self.ranks = trial.plan.schedule, trial.context.distributed
         self.events = events  # Only the chief has them.
         if events:
@@ -116,11 +130,14 @@ class Loop:
                 self._answer_stop_request()
             else:
                 self._end_unvalidated()
-            paused = controller.is_preempted() or self.signal() > 0
+            paused = controller.is_preempted() or self.signal() > 0 or self._is_time_up()
+            self.trial.supervisor.model_is_wanted = self._model_is_wanted()
             if self.history.has_model and (paused or self._checkpoint_is_due()):
                 self.background.wait()  # It ends by deleting every other checkpoint.
                 controller.checkpoint()
                 self._checkpointed = time.monotonic()
+            elif self.history.ended_by:
+                self._record_end()
 
     def signal(self) -> int:
         """The signal that any rank has caught, or 0."""
@@ -195,10 +212,39 @@ class Loop:
         trial.supervisor.keep_last_step(outputs)
         self.history.end("length" if is_last else "trial")
 
-    def _checkpoint_is_due(self) -> bool:
-        step = self.history.steps
-        is_best = step == self.history.best_step and self.trial.plan.picks_step
-        if self.history.ended_by or is_best:
+    def _is_time_up(self) -> bool:
+        if self.referee is None:
+            return False
+        pace = self.history.step_seconds / max(self.history.rows, 1)
+        return bool(self.ranks.broadcast(self.ranks.rank == 0 and self.referee.is_time_up(pace)))
+
+    def _model_is_wanted(self) -> bool:
+        """Whether this step is the best so far, of a trial that can still win."""
+        history = self.history
+        if history.steps != history.best_step or not self.trial.plan.picks_step:
+            return False
+        if self.referee is None:
             return True
-        overdue = time.monotonic() - self._checkpointed > SECONDS_BETWEEN_CHECKPOINTS
-        return step in self.schedule.checkpoints or bool(self.ranks.broadcast(overdue))
+        metrics = history.metrics_at(history.steps)
+        return bool(self.ranks.broadcast(self.ranks.rank == 0 and self.referee.can_win(metrics)))
+
+    def _checkpoint_is_due(self) -> bool:
+        if self.trial.supervisor.model_is_wanted:
+            return True
+        if self.history.ended_by:
+            return self.referee is None  # A search would delete it at once.
+        age = self.ranks.broadcast(time.monotonic() - self._checkpointed)
+        if self.history.steps not in self.schedule.checkpoints:
+            return bool(age > SECONDS_BETWEEN_CHECKPOINTS)
+        plan = self.trial.plan
+        is_asked = (
+            plan.settings.checkpoint_interval or plan.experiment.harness.min_checkpoint_period
+        )
+        return bool(self.referee is None or is_asked or age > SECONDS_WORTH_A_CHECKPOINT)
+
+    def _record_end(self) -> None:
+        """Of a trial that ends with no checkpoint."""
+        recorder = self.trial.callbacks.get("nlptrials.recorder")
+        if isinstance(recorder, Recorder):
+            self.background.wait()
+            recorder.record_end()

@@ -44,6 +44,12 @@ def publish_model(checkpoint: Path, folder: RunFolder, plan: Plan) -> None:
             shutil.copytree(saved, draft, copy_function=_link_weights)
 
 
+def share_model(source: Path, target: Path) -> None:
+    """Put a copy of a published model in place of any other."""
+    with replacing(target) as draft:
+        shutil.copytree(source, draft, copy_function=_link_weights)
+
+
 def _link_weights(source: str, target: str) -> None:
     """Weights share the checkpoint's disk space. Small files, which users edit, are copies."""
     if source.endswith(".safetensors"):

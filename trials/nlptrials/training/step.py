@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from nlptrials import console
 from nlptrials.config.hyperparameters import Hyperparameters
+from nlptrials.data.batching import StepOrder
 from nlptrials.data.tokens import Batch, Tokens
 from nlptrials.errors import UserError
 from nlptrials.models.base import TextModel
@@ -153,8 +154,29 @@ class Updater(pytorch.PyTorchCallback):
         if few_shapes.is_on and wanted and self.subclassed:
             console.say("The trial is a subclass, so its steps are not replayed as CUDA graphs.")
         elif few_shapes.is_on and wanted:
-            few_shapes.use_graphs(self.optimizer, self._apply_gradients, self._seed)
+            few_shapes.use_graphs(
+                self.optimizer, self._apply_gradients, self._seed, self._largest_batch()
+            )
         return few_shapes
+
+    def _largest_batch(self) -> list[Batch]:
+        """Of the steps that are left, with its rows in two orders."""
+        settings, sizes = self.plan.settings, self.tokens.sizes
+        order = StepOrder(
+            sizes, settings.global_batch_size, settings.seed, settings.group_by_length
+        )
+        rows = order.largest(range(self._done, max(self.plan.schedule.steps, self._done + 1)))
+        return [self.tokens.batch(rows), self.tokens.batch(rows[::-1].copy())]
+
+    def on_trial_shutdown(self) -> None:
+        """Determined calls it however the training ends."""
+        if self.few_shapes:
+            self.few_shapes.release()
+
+    def record(self) -> dict[str, Any]:
+        """How the steps are computed, for result.json."""
+        graphs = self.few_shapes.record() if self.few_shapes else {}
+        return dataclasses.asdict(self.compute) | graphs
 
     def update(self, step: Step) -> Tensor:
         """Return a loss whose mean over the ranks is the step's, without waiting for the device."""

@@ -32,6 +32,8 @@ class Supervisor(pytorch.PyTorchCallback):
         self.extras = context.wrap_reducer(reduce_extras, for_training=False)
         context.wrap_reducer(self.losses, "loss", for_validation=False)
         context.wrap_reducer(self.scores, for_training=False)
+        # In a search, a checkpoint holds the model only at a step that can win.
+        self.always_saves_model, self.model_is_wanted = True, False
         self._resumed_from: str | None = None
         self._clock = time.monotonic()
 
@@ -82,21 +84,23 @@ class Supervisor(pytorch.PyTorchCallback):
         )
 
     def on_checkpoint_write_end(self, checkpoint_dir: str) -> None:
+        if not (self.always_saves_model or self.model_is_wanted):
+            return
         metrics = self.history.metrics_at(self.history.steps)
         folder = Path(checkpoint_dir, layout.MODEL)
         save_trained(folder, self.model, self.plan, self.scores.decision, metrics)
 
     def on_checkpoint_upload_end(self, uuid: str) -> None:
-        self._count_time()
+        self.count_time()
         if self.history.best_step == self.history.steps:
             self.history.best_checkpoint = uuid
 
-    def _count_time(self) -> None:
+    def count_time(self) -> None:
         before, self._clock = self._clock, time.monotonic()
         self.history.seconds += self._clock - before
 
     def state_dict(self) -> dict[str, Any]:
-        self._count_time()
+        self.count_time()
         digests = self.plan.digests()
         return {"format": FORMAT, "digests": digests, "history": vars(self.history)}
 

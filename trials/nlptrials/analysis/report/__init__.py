@@ -1,5 +1,6 @@
 """Writes report.html, one file that opens with no network. The template escapes all its text."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_predictions
 from nlptrials.runs.result import Result
 from nlptrials.runs.scores_text import confidence_lines, interval_text, seen_rows_line, verdict_line
+from nlptrials.runs.search_text import recipe_line, time_left
 from nlptrials.tasks import task_for
 
 
@@ -39,6 +41,8 @@ def write_report(out: Path) -> None:
         seen_rows=result.seen_rows and seen_rows_line(result.seen_rows, bool(result.folds)),
         labels=(result.schema or {}).get("labels", ()),
         search=result.search,
+        time_left=time_left(result.search or {}),
+        recipe_line=recipe_line(result),
         seeds=result.seeds,
         verdict=verdict,
         warnings=[line for line in warnings if line != verdict],
@@ -64,6 +68,7 @@ def _rows(result: Result) -> dict[str, int]:
     return {"train": result.rows["train"], "validation": scored} | result.rows
 
 
+@functools.cache
 def _template() -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -133,6 +138,8 @@ def _baselines(result: Result, key: str) -> dict[str, Record]:
 
 def _findings(predictions: Path, result: Result) -> Findings | None:
     if not (predictions.exists() and result.schema):
+        return None
+    if result.search and result.baselines is None:  # It has gone on, and they are another trial's.
         return None
     rows = read_predictions(predictions.parent, predictions.name)
     return findings(rows, task_for(Schema.from_json(result.schema))) if rows else None

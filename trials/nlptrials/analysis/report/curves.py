@@ -73,13 +73,25 @@ def trial_charts(result: Result, folder: RunFolder) -> Iterator[Chart]:
     stops = sorted({trial["steps"] for trial in trials if trial["status"] == "stopped"})
     yield chart("Every trial", "step", metric, lines, legend=legend, rules=stops[:8])
     for name, searched in search["space"].items():
-        values = [trial["hyperparameters"].get(name) for trial in scored]
+        shown = [
+            trial for trial in scored if _can_place(searched, trial["hyperparameters"].get(name))
+        ]
+        if not shown:
+            continue
+        values = [trial["hyperparameters"].get(name) for trial in shown]
         axis, places = _place(name, searched, values)
         dots = [
             series(trial, [], [(place, trial["metrics"][metric])])
-            for trial, place in zip(scored, places, strict=True)
+            for trial, place in zip(shown, places, strict=True)
         ]
         yield chart(f"Best {metric} by {name}", axis, metric, dots, legend=legend)
+
+
+def _can_place(searched: Record, value: Any) -> bool:
+    """The recipe may leave a setting unset, or at zero."""
+    if searched["type"] == "categorical":
+        return True
+    return isinstance(value, int | float) and (value > 0 or searched["type"] != "log")
 
 
 def _place(name: str, searched: Record, values: Sequence[Any]) -> tuple[Axis, list[float]]:

@@ -1,1 +1,1 @@
-"""Logs runs to MLflow."""
+"""Logs runs to MLflow, or to Weights & Biases."""

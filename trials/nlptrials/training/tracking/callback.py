@@ -1,17 +1,17 @@
-"""The `mlflow` callback, which chooses what is logged."""
+"""The `mlflow` and `wandb` callbacks, which choose what is logged."""
 
 import math
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from nlptrials.errors import UserError
 from nlptrials.training.callbacks import Callback, Run
+from nlptrials.training.tracking.tracker import Tracker
 
 MOST_STEPS_LOGGED = 1000
-STATUSES = {"completed": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
-CLIENT_DEFAULTS = {
+MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     # The client would print links on stdout, which holds a command's result.
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -21,25 +21,31 @@ CLIENT_DEFAULTS = {
     # The client's ten threads then keep up with such failures, so none pile up for the exit.
     "MLFLOW_ASYNC_LOGGING_BUFFERING_SECONDS": "5",
 }
+WANDB_DEFAULTS = {
+    "WANDB_ERROR_REPORTING": "false",
+    "WANDB_SILENT": "true",
+    "WANDB_INIT_TIMEOUT": "30",
+}
 
 
-class MLflow(Callback):
-    name = "mlflow"
-    description = "logs to MLFLOW_TRACKING_URI, in MLFLOW_EXPERIMENT_NAME"
+class Tracking(Callback):
     grouped_steps = True
+    variables: ClassVar[dict[str, str]]  # Defaults for the client's.
 
     def __init__(self) -> None:
-        # Before the import, which starts MLflow's telemetry.
-        for name, value in CLIENT_DEFAULTS.items():
+        # Before the import, which starts the client's telemetry.
+        for name, value in self.variables.items():
             os.environ.setdefault(name, value)
         try:
-            from nlptrials.training.tracking.client import Tracker
+            self.tracker = self.open_tracker()
         except ImportError as error:
             raise UserError(
-                f"hyperparameters.callbacks names mlflow, which cannot be imported ({error}). "
-                "Install it with: pip install 'nlptrials[mlflow]'"
+                f"hyperparameters.callbacks names {self.name}, which cannot be imported ({error}). "
+                f"Install it with: pip install 'nlptrials[{self.name}]'"
             ) from None
-        self.tracker = Tracker()
+
+    def open_tracker(self) -> Tracker:
+        raise NotImplementedError
 
     def on_start(self, run: Run) -> None:
         self.tracker.log(run, 0, {})
@@ -61,12 +67,32 @@ class MLflow(Callback):
         tags = {"ended_by": result.get("ended_by")}
         tags["best_trial"] = result.get("search", {}).get("best_trial")
         known = {f"nlptrials.{key}": str(value) for key, value in tags.items() if value}
-        self.tracker.end(
-            run, result.get("best_step") or 0, scores, known, STATUSES[result["status"]]
-        )
+        self.tracker.end(run, result.get("best_step") or 0, scores, known, result["status"])
 
     def close(self) -> None:
         self.tracker.close()
+
+
+class MLflow(Tracking):
+    name = "mlflow"
+    description = "logs to MLFLOW_TRACKING_URI, in MLFLOW_EXPERIMENT_NAME"
+    variables = MLFLOW_DEFAULTS
+
+    def open_tracker(self) -> Tracker:
+        from nlptrials.training.tracking.mlflow_client import MLflowTracker
+
+        return MLflowTracker()
+
+
+class WeightsAndBiases(Tracking):
+    name = "wandb"
+    description = "logs to Weights & Biases, in WANDB_PROJECT"
+    variables = WANDB_DEFAULTS
+
+    def open_tracker(self) -> Tracker:
+        from nlptrials.training.tracking.wandb_client import WandbTracker
+
+        return WandbTracker()
 
 
 def _named(group: str, metrics: Mapping[str, float]) -> dict[str, float]:
@@ -74,4 +100,4 @@ def _named(group: str, metrics: Mapping[str, float]) -> dict[str, float]:
     return {group + "/" + re.sub(r"[^\w. -]", "_", name): value for name, value in metrics.items()}
 
 
-PLUGINS = [MLflow]
+PLUGINS = [MLflow, WeightsAndBiases]

@@ -10,7 +10,6 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import PurePath
 from typing import Any
 
 import mlflow
@@ -19,16 +18,17 @@ from mlflow.entities import Metric, Param, RunTag
 
 from nlptrials import console
 from nlptrials.errors import first_line
-from nlptrials.runs.identity import FREE_KEYS
 from nlptrials.training.callbacks import Run
+from nlptrials.training.tracking.tracker import sent_settings
 
 ID = "nlptrials.id"  # The tag by which any process finds a run again.
 WHOLE_RUN = "nlptrials.whole_run"  # On trials and folds: that run's id.
 MAX_CHARACTERS = 6000  # Of a parameter's value.
 LOCK_SECONDS = 30
+STATUSES = {"completed": "FINISHED", "failed": "FAILED", "stopped": "KILLED"}
 
 
-class Tracker:
+class MLflowTracker:
     def __init__(self) -> None:
         self.uri = mlflow.get_tracking_uri()
         self.experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID")
@@ -52,7 +52,7 @@ class Tracker:
         tags: Mapping[str, str],
         status: str,
     ) -> None:
-        self._submit(self._end, run, _points(step, metrics), tags, status)
+        self._submit(self._end, run, _points(step, metrics), tags, STATUSES[status])
 
     def close(self) -> None:
         """Wait for what is still to be sent, and warn if anything was lost."""
@@ -135,11 +135,11 @@ class Tracker:
                 tags[WHOLE_RUN] = (run.parent.parent or run.parent).id
             found = self._find_or_create(run, tags)
             self._ids[run.id] = found.info.run_id
-            # MLflow refuses to change a parameter, and the free ones may change on resume.
+            # MLflow refuses to change a parameter.
             params = [
-                Param(key, str(_without_folders(value))[:MAX_CHARACTERS])
-                for key, value in run.hyperparameters.items()
-                if key not in FREE_KEYS and key not in found.data.params
+                Param(key, str(value)[:MAX_CHARACTERS])
+                for key, value in sent_settings(run).items()
+                if key not in found.data.params
             ]
             self._queue(self._ids[run.id], params=params)
         return self._ids[run.id]
@@ -156,17 +156,6 @@ class Tracker:
         if found[0].info.status != "RUNNING":
             self._ended.add(found[0].info.run_id)
         return found[0]
-
-
-def _without_folders(value: Any) -> Any:
-    """An absolute path tells who trained, and where, so only its last name is sent."""
-    if isinstance(value, list | tuple):
-        return [_without_folders(each) for each in value]
-    if isinstance(value, Mapping):
-        return {key: _without_folders(each) for key, each in value.items()}
-    if isinstance(value, str) and os.path.isabs(value):
-        return PurePath(value).name
-    return value
 
 
 def _points(step: int, metrics: Mapping[str, float]) -> list[Metric]:

@@ -1,0 +1,43 @@
+"""The sentences about a search that both the terminal and the report show."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nlptrials.config.duration import in_words
+from nlptrials.runs.result import Result
+
+VERDICTS = {
+    "better": "beats the recipe by more than noise",
+    "noise": "does not differ from the recipe by more than noise",
+    "worse": "is worse than the recipe by more than noise",
+}
+
+
+def time_left(search: Mapping[str, Any]) -> str:
+    seconds = search.get("seconds_left")
+    return f"About {in_words(seconds)} left." if seconds else ""
+
+
+def recipe_line(result: Result) -> str | None:
+    """Whether the search has gained on its first trial, where that was the recipe."""
+    found = (result.search or {}).get("against_recipe")
+    if not found:
+        return None
+    if found["verdict"] == "same":
+        return "No trial beats the recipe, which was trial 1."
+    if found["verdict"] == "untested":
+        return "Only test rows could tell whether it beats the recipe, trial 1. Set data.test."
+    low, high = found["interval"]
+    recipes = found["test_metrics"][result.metric]
+    return (
+        f"On the test rows, the winner {VERDICTS[found['verdict']]}: its {result.metric} differs "
+        f"by {found['difference']:+.4f} (95% interval {low:+.4f} to {high:+.4f}) from trial 1's "
+        f"{recipes:.4f}."
+    )
+
+
+def importance_line(result: Result) -> str | None:
+    shares = (result.search or {}).get("importance")
+    if not shares:
+        return None
+    return "What mattered: " + ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
