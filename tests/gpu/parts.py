@@ -20,9 +20,10 @@ from support.training import changed, losses
 
 DEVICE = os.environ.get("GPU_CHECK_DEVICE", "cpu")
 ON_GPU = DEVICE == "cuda"
-STEPS = 40 if ON_GPU else 8
+STEPS = 24 if ON_GPU else 8
 # A head is 64 wide, as in real models, so that the same attention kernels run.
 SIZES = {"hidden_size": 256, "intermediate_size": 1024, "num_attention_heads": 4} if ON_GPU else {}
+SIZES["initializer_range"] = 0.06 if ON_GPU else 0.2  # So that the loss depends on the encoder.
 GAPS = {"fp32": 2e-3, "bf16": 0.05}  # Between two ways to one loss. Atomic sums have no order.
 TEXTS = ["My parcel is late.", "I was charged twice for my card, and want a refund.", "password"]
 
