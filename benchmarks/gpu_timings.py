@@ -69,7 +69,9 @@ def time_trainer(name: str, job: Job, folder: Path) -> str:
     if not (folder / "rate").exists():
         return f"{rate:,.0f} rows/s."
     ratio = float((folder / "rate").read_text()) / rate
-    target = f" The target is {TARGET}." if name == "trainer" and job["device"] == "cuda" else ""
+    target = ""
+    if name == "trainer" and job["device"] == "cuda":  # It is no failure: a slower GPU gains less.
+        target = f" The target of {TARGET} is {'met' if ratio >= TARGET else 'MISSED'}."
     return f"{rate:,.0f} rows/s. Ours is {ratio:.2f} times that.{target}"
 
 

@@ -32,6 +32,7 @@ from nlptrials.config.experiment import load_experiment
 from nlptrials.data.corpus import load_corpus
 from nlptrials.io.cache import Cache
 from nlptrials.io.hub import model_folder
+from nlptrials.models.devices import choose_device, fastest_precision
 from nlptrials.search.draws import draw
 from nlptrials.search.ledger import Trial
 
@@ -129,6 +130,8 @@ def theirs(config: dict[str, Any], folder: Path) -> Timing:
         trials.append(draw(experiment, trials, "random"))
     job: dict[str, Any] = {"model": model(), "trials": [trial.values for trial in trials]}
     job |= {"rungs": searcher.rungs(), "divisor": searcher.divisor}
+    device = choose_device("auto")
+    job |= {"device": device.type, "precision": fastest_precision(device)}
     (folder / "job.json").write_text(json.dumps(job))
     return timed([str(HERE / "trainer_search.py"), "job.json"], folder)
 

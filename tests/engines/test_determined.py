@@ -11,7 +11,7 @@ from determined import core
 from nlptrials import UserError
 from nlptrials.config.cluster import LOG_POLICY
 from nlptrials.config.document import read_document
-from nlptrials.config.experiment import load_experiment
+from nlptrials.config.experiment import load_experiment, parse_trial
 from nlptrials.engines import cluster
 from nlptrials.errors import Diverged, RunFailed
 from nlptrials.io.download import DownloadFailed
@@ -94,3 +94,12 @@ def test_shipped_experiments_and_bundles_carry_the_log_policy(config, tmp_path):
     assert not re.search(LOG_POLICY["pattern"], json.dumps(bundled))  # A trial logs its config.
     for path in (ROOT / "experiments").glob("*.yaml"):
         assert read_document(path)["log_policies"] == [LOG_POLICY], path
+
+
+def test_a_master_can_run_a_trial_of_the_search_that_init_writes(config, cli):
+    model = f"hyperparameters.model_name_or_path={config['hyperparameters']['model_name_or_path']}"
+    written = cli("init", config["data"]["train"], model, "--search", "--json").json
+    experiment = load_experiment(written)
+    drawn = {name: searched.examples()[0] for name, searched in experiment.space.items()}
+    plan = prepare(parse_trial(written, written["hyperparameters"] | drawn), one_model=True)
+    assert plan.settings.learning_rate == drawn["learning_rate"] and not plan.corpus.folds

@@ -24,7 +24,7 @@ STEPS = 24 if ON_GPU else 8
 # A head is 64 wide, as in real models, so that the same attention kernels run.
 SIZES = {"hidden_size": 256, "intermediate_size": 1024, "num_attention_heads": 4} if ON_GPU else {}
 SIZES["initializer_range"] = 0.06 if ON_GPU else 0.2  # So that the loss depends on the encoder.
-GAPS = {"fp32": 2e-3, "bf16": 0.05}  # Between two ways to one loss. Atomic sums have no order.
+GAPS = {"fp32": 2e-3, "bf16": 0.01}  # Between two ways to one loss. Atomic sums have no order.
 TEXTS = ["My parcel is late.", "I was charged twice for my card, and want a refund.", "password"]
 
 
@@ -55,10 +55,10 @@ def assert_graphed(result):
     assert compute["fallbacks"] == [] and compute["graphed_shapes"] > 0, compute
 
 
-def gap(one, other):
+def gap(one, other, slack=1):
     """The largest between two runs' losses, which has to be one that their precision explains."""
     found = float(np.abs(np.subtract(losses(one), losses(other))).max())
-    assert found < GAPS[one["compute"]["precision"]], f"The losses differ by {found:.2g}."
+    assert found < slack * GAPS[one["compute"]["precision"]], f"The losses differ by {found:.2g}."
     return found
 
 
@@ -75,7 +75,9 @@ def test_graphs(small, tmp_path):
         eager = gap(replayed, run(changed(config, cuda_graphs=False), out / "eager"))
         config = changed(config, dropout=0)
         plain = run(changed(config, remove_padding=False), out / "plain")
-        theirs = gap(graphed(config, out / "no dropout"), plain)
+        theirs = gap(
+            graphed(config, out / "no dropout"), plain, slack=5
+        )  # It rounds in other places.
         print(f"note: In {precision}, the losses are within {eager:.1g} of the eager step's,")
         print(f"note: and {theirs:.1g} of transformers' model's.")
 

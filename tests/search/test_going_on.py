@@ -11,6 +11,8 @@ import nlptrials
 from nlptrials.config.duration import seconds_in
 from nlptrials.engines import local
 from nlptrials.search import clock
+from nlptrials.search.job import Job
+from nlptrials.search.ledger import read_ledger
 from nlptrials.training.step import Updater
 from support.searches import RATES, WEIGHTS, at_random, choices, grid, outcomes, searching
 from support.training import changed, write_config
@@ -93,7 +95,10 @@ def test_a_list_of_models_gains_one_at_its_start(config, tiny, tmp_path, trained
     assert nlptrials.run(search, out=tmp_path) == result and trained == ["1", "2"]
 
 
-def test_a_setting_that_wins_with_more_seeds_gets_its_model_again(config, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_setting_that_wins_with_more_seeds_gets_its_model_again(
+    config, tmp_path, monkeypatch, is_late
+):
     def run(seeds, out):
         search = grid(config, learning_rate=choices(3e-3, 1e-3), seed=choices(*seeds))
         return nlptrials.run(search, out=tmp_path / out)
@@ -117,6 +122,13 @@ def test_a_setting_that_wins_with_more_seeds_gets_its_model_again(config, tmp_pa
 
     first = run([0], "grown")
     monkeypatch.setattr(Updater, "begin_step", failing)
+    if is_late:  # The time is up as the last trial ends, so a trial that has a model is published.
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                Job, "is_time_up", lambda job, *_: not job.has_trials_left(read_ledger(job.out))
+            )
+            cut = run([0, 1], "grown")
+        assert cut["search"]["ended_by"] == "time_limit" and cut["metrics"] == first["metrics"]
     grown, whole = run([0, 1], "grown"), run([0, 1], "whole")
     assert grown["search"]["best_trial"] == 3 - first["search"]["best_trial"]
     assert grown["metrics"] == whole["metrics"]
@@ -153,8 +165,11 @@ def test_a_time_limit_publishes_the_best_so_far_and_goes_on(config, tmp_path, ti
     assert "before any trial had a model" in cli(*command).err and not (out / "model").exists()
 
     time_runs_out(2)
-    early = cli(*command).json
-    assert [(t["status"], t["best_step"]) for t in early["trials"]] == [("paused", None)]
+    assert "Trial 1 is the best" in cli(*command[:-1]).out
+    early = json.loads((out / "result.json").read_text())
+    assert [(t["status"], t["steps"], t["best_step"]) for t in early["trials"]] == [
+        ("paused", 4, 3)
+    ]
     assert early["metrics"] == whole_history(tmp_path / "whole", 1)[3]
     assert "The model is trial 1's so far" in early["warnings"][-1]
 
@@ -197,6 +212,17 @@ def test_the_time_that_the_end_needs_is_kept_for_it():
     assert not limit.is_up(ended, folds=0)  # 180 s of margin, and 94 to score.
     assert limit.is_up(ended, folds=3)  # The final model takes 200 s and more.
     assert limit.is_up([], folds=0, seconds_per_row=0.5)
+    assert not clock.TimeLimit(3600, clock.time.time() + 3000, 1, 500).is_up([], 0, 100.0)
+
+
+def test_a_slow_first_step_is_not_taken_for_the_pace(config, tmp_path, monkeypatch):
+    paces, begin, late = [], Updater.begin_step, []
+    monkeypatch.setattr(Updater, "begin_step", lambda *a: late.append(1000) or begin(*a))
+    slow = types.SimpleNamespace(monotonic=lambda: clock.time.monotonic() + sum(late[:1]))
+    monkeypatch.setattr("nlptrials.training.loop.time", slow)
+    monkeypatch.setattr(clock.TimeLimit, "is_up", lambda *arguments: paces.append(arguments[-1]))
+    nlptrials.run(at_random(config, 1), out=tmp_path, time_limit="2h")
+    assert 0 < max(paces) < 1000 / 6 / 32
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_the_winner_is_tested_against_the_recipe(config, tmp_path, cli, data):
         "the winner beats the recipe by more than noise"
         in (tmp_path / "out/report.html").read_text()
     )
-    kept = tmp_path / "out/trials/1" / ("final" if data else "") / WEIGHTS
+    kept = tmp_path / "out" / found["model"] / "model.safetensors"
     assert kept.read_bytes() == (tmp_path / "alone" / WEIGHTS).read_bytes()
 
 

@@ -110,6 +110,33 @@ def test_the_largest_shape_is_captured_first(quick, tmp_path, monkeypatch):
     assert result["compute"]["fallbacks"] == []
 
 
+def test_no_autograd_node_of_a_warm_up_lives_on_into_a_capture(quick, tmp_path, monkeypatch):
+    """On a GPU it would belong to the default stream, and so break the capture."""
+    forward, stale = GraphedEncoder.forward, []
+
+    def nodes(encoder):
+        return [torch.autograd.graph.get_gradient_edge(weight).node for weight in encoder.weights]
+
+    def marking(encoder, *arguments):
+        outputs = forward(encoder, *arguments)
+        for node in nodes(encoder):
+            node.metadata["earlier"] = True
+        encoders.append(encoder)
+        return outputs
+
+    class Looking(RecordedPool):
+        def capture(self, work):
+            if self.captures == 0:
+                stale.append(sum("earlier" in node.metadata for node in nodes(encoders[0])))
+            return super().capture(work)
+
+    encoders = []
+    monkeypatch.setattr(GraphedEncoder, "forward", marking)
+    as_on_a_gpu(monkeypatch, pool=Looking)
+    fit(quick, tmp_path, precision="bf16", num_training_steps=2)
+    assert stale == [0]
+
+
 def test_a_trials_graphs_are_released_before_the_next_has_any(quick, tmp_path, monkeypatch):
     pools = []
 

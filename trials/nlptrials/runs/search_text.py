@@ -24,7 +24,7 @@ def recipe_line(result: Result) -> str | None:
     if not found:
         return None
     if found["verdict"] == "same":
-        return "No trial beats the recipe, which was trial 1."
+        return "No trial so far beats the recipe, which is trial 1."
     if found["verdict"] == "untested":
         return "Only test rows could tell whether it beats the recipe, trial 1. Set data.test."
     low, high = found["interval"]
@@ -32,7 +32,7 @@ def recipe_line(result: Result) -> str | None:
     return (
         f"On the test rows, the winner {VERDICTS[found['verdict']]}: its {result.metric} differs "
         f"by {found['difference']:+.4f} (95% interval {low:+.4f} to {high:+.4f}) from trial 1's "
-        f"{recipes:.4f}."
+        f"{recipes:.4f}. That model is in {found['model']}."
     )
 
 

@@ -14,7 +14,9 @@ from nlptrials.search.ledger import Trial
 TIME_IS_UP = Path(layout.TRIALS, "time-is-up")  # Whoever first finds so tells the others by it.
 # To stop the workers and write the files: a share of the limit, within these bounds.
 MARGIN_SHARE = 0.05
-MARGIN_SECONDS = (5.0, 600.0)
+MARGIN_SECONDS = (15.0, 600.0)
+MOST_MARGIN_SHARE = 0.25
+MOST_ENDING_SHARE = 0.5  # For the scores and a final model. Or no command would get any further.
 FINAL_MODEL_FOLDS = 1.5  # It takes a fold's steps, and also writes a model.
 
 
@@ -45,8 +47,11 @@ class TimeLimit:
             if folds or not steps:
                 whole = max(whole, seconds * FINAL_MODEL_FOLDS)
         least, most = MARGIN_SECONDS
-        margin = min(max(MARGIN_SHARE * self.seconds, least), most)
-        return time.time() + margin + whole + seconds_per_row * self.scored_rows >= self.ends
+        margin = min(
+            max(MARGIN_SHARE * self.seconds, least), most, MOST_MARGIN_SHARE * self.seconds
+        )
+        ending = min(whole + seconds_per_row * self.scored_rows, MOST_ENDING_SHARE * self.seconds)
+        return time.time() + margin + ending >= self.ends
 
 
 def seconds_left(ledger: Sequence[Trial], undrawn: int, workers: int, folds: int) -> float | None:

@@ -4,8 +4,7 @@ from nlptrials.config.searcher import Searcher
 from nlptrials.engines.experiments import ClusterTrial, Report
 from nlptrials.runs.result import Result, Status
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import Trial
-from nlptrials.search.trials import OUTCOME
+from nlptrials.search.ledger import OUTCOME, Trial
 
 TIMES = ("batches", "epochs")  # The harness adds them to each report.
 

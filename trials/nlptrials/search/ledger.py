@@ -14,8 +14,10 @@ from filelock import FileLock
 from nlptrials.errors import UserError
 from nlptrials.files import read_record, write_record
 from nlptrials.runs import layout
+from nlptrials.runs.result import Result
 
 FINAL = 0  # In place of a fold's number: the model that trains on all the folds.
+OUTCOME = ("hyperparameters", "steps", "best_step", "metrics", "train_seconds")
 
 
 @dataclasses.dataclass
@@ -37,6 +39,12 @@ class Trial:
     # With `data.folds`: its folds, and for the winner the final model. They share its number.
     parts: list["Trial"] = dataclasses.field(default_factory=list)
     fold: int | None = None  # Of a part: from 1, or FINAL.
+
+
+def outcome_of(result: Result | None) -> dict[str, Any]:
+    """What the ledger keeps of a trial's result."""
+    fields = vars(result) if result else {}
+    return {key: fields[key] for key in OUTCOME if fields.get(key) is not None}
 
 
 def trainings(ledger: Iterable[Trial]) -> list[Trial]:

@@ -31,8 +31,11 @@ def publish_best(
     baselines: dict[str, Any] | None = None,
 ) -> Result:
     """It can be repeated. `plan` is the winner's, and `baselines` their scores, if known."""
-    timed_out = job.is_time_up(trials) and job.has_trials_left(trials)
-    best = _best_in_time(job, trials) if timed_out else winner(job.experiment, trials)
+    best = winner(job.experiment, trials)
+    lacks_model = best is not None and not (best.parts or job.model_of(best).exists())
+    timed_out = job.is_time_up(trials) and (job.has_trials_left(trials) or lacks_model)
+    if timed_out and (best is None or lacks_model):
+        best = _best_with_a_model(job, trials)
     if best is None:
         count = f"All {len(trials)} trials failed. The first: " if job.searching else ""
         raise RunFailed(f"{count}{trials[0].error}")
@@ -40,7 +43,8 @@ def publish_best(
     result = result_so_far(job, trials, best)
     if best.parts:
         result = publish_final(job, best.parts[-1], result)
-    if job.model_of(best).exists():  # An earlier release moved it.
+    # An earlier release moved a final model, and may have been killed before it wrote the result.
+    if job.model_of(best).exists() or not best.parts:
         share_model(job.model_of(best), out.model)
     copy_predictions(out.trial(best.number).predictions, out.predictions)
     heading = f"# Repeats trial {best.number}, the best of this search: nlptrials run best.yaml\n"
@@ -62,16 +66,11 @@ def publish_best(
     return replace(result, search=result.search | {k: v for k, v in findings.items() if v})
 
 
-def _best_in_time(job: Job, trials: Sequence[Trial]) -> Trial:
+def _best_with_a_model(job: Job, trials: Sequence[Trial]) -> Trial:
     """Until a trial has ended, the best step of a paused one serves."""
-    if job.folds:
-        best = winner(job.experiment, trials)
-    else:
-        with_models = [trial for trial in trials if job.model_of(trial).exists()]
-        best = winner(job.experiment, trials)
-        if best not in with_models:
-            best = winner(job.experiment, with_models)
-        best = best or winner(job.experiment, [_so_far(job, trial) for trial in with_models])
+    with_models = [trial for trial in trials if job.model_of(trial).exists()]
+    best = winner(job.experiment, with_models)
+    best = best or winner(job.experiment, [_so_far(job, trial) for trial in with_models])
     if best is None:
         raise RunFailed(
             "The time was up before any trial had a model. The same command goes on from here, "
@@ -98,7 +97,9 @@ def _against_recipe(
         return {"verdict": "untested"}
     if first.score is None or not job.model_of(first).exists():
         return None
-    return against_recipe(plan, job.out, result, job.model_of(first), job.device)
+    model = job.model_of(first)
+    found = against_recipe(plan, job.out, result, model, job.device)
+    return found | {"model": model.relative_to(job.out).as_posix()}
 
 
 def _warnings(job: Job, trials: Sequence[Trial], best: Trial, timed_out: bool) -> list[str]:

@@ -11,7 +11,7 @@ from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.result import Result
 from nlptrials.search.clock import seconds_left
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import Trial
+from nlptrials.search.ledger import Trial, outcome_of
 from nlptrials.search.standings import seed_summary, winner
 
 # A report takes longer with each trial. Where trials are quick, it does not follow every one.
@@ -22,7 +22,7 @@ MORE_FOR_EACH_TRIAL = 0.05
 def result_so_far(job: Job, trials: Sequence[Trial], best: Trial | None = None) -> Result:
     """The leading trial's own result, with an entry for every trial."""
     experiment, best = job.experiment, best or winner(job.experiment, trials)
-    entries = [_entry(trial) for trial in trials]
+    entries = [_entry(job, trial) for trial in trials]
     leader = RunFolder(job.out).trial(best.number).result() if best else None
     name = experiment.document.get("name")
     result = replace(leader or Result(), name=name, status="running", metric=job.metric)
@@ -43,10 +43,13 @@ def result_so_far(job: Job, trials: Sequence[Trial], best: Trial | None = None) 
     )
 
 
-def _entry(trial: Trial) -> dict[str, Any]:
+def _entry(job: Job, trial: Trial) -> dict[str, Any]:
     unstarted: dict[str, Any] = {"steps": 0, "best_step": None, "metrics": {}, "train_seconds": 0.0}
-    entry = {"number": trial.number, "status": trial.status, **unstarted, **trial.outcome}
-    entry["hyperparameters"] = {**trial.outcome.get("hyperparameters", {}), **trial.values}
+    outcome = trial.outcome
+    if trial.status == "running":  # As of its last checkpoint.
+        outcome = outcome_of(RunFolder(job.folder_of(trial)).result())
+    entry = {"number": trial.number, "status": trial.status, **unstarted, **outcome}
+    entry["hyperparameters"] = {**outcome.get("hyperparameters", {}), **trial.values}
     return entry | ({"error": trial.error} if trial.error else {})
 
 

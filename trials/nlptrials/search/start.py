@@ -84,7 +84,7 @@ def search(
                 _grow(folder, identity, running)
                 with events.whole_run(folder.result), _recording_failure(job):
                     _resume(job, running)
-                    baselines = _baselines_ahead(job, plan)
+                    baselines = _baselines_ahead(job, plan, result)
                     if engine is None:
                         run_here(jobs)
                     elif not run_on(engine, job, len(jobs)):
@@ -128,10 +128,12 @@ def _grow(folder: RunFolder, identity: Identity, running: set[int]) -> None:
     folder.grow(identity)
 
 
-def _baselines_ahead(job: Job, plan: Plan) -> dict[str, Any] | None:
+def _baselines_ahead(job: Job, plan: Plan, earlier: Result | None) -> dict[str, Any] | None:
     """They can take minutes, which a time limit could not foresee. Most trials share them."""
     if job.time_limit is None or job.experiment.space.keys() & {"calibrate", "target_precision"}:
         return None
+    if earlier and earlier.baselines:
+        return {name: scores for name, scores in earlier.baselines.items() if name != "probe"}
     return score_baselines(plan.corpus, plan.task, plan.settings)
 
 

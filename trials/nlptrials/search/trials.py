@@ -19,17 +19,17 @@ from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.result import Result, Status
 from nlptrials.search import folds
 from nlptrials.search.job import Job
-from nlptrials.search.ledger import FINAL, Trial, editing, entry_of, holding, trainings
+from nlptrials.search.ledger import FINAL, Trial, editing, entry_of, holding, outcome_of, trainings
 from nlptrials.search.queue import take, waiting
 from nlptrials.search.readings import handicap
 from nlptrials.search.record import write_standing
 from nlptrials.search.referee import LedgerReferee
+from nlptrials.search.standings import winner
 from nlptrials.search.wording import describe, progress_line
 from nlptrials.training.signals import catching_signals
 
 # Only these can make one trial fail to load or to run on this machine, and not another.
 START_KEYS = {*FAMILY_KEYS, "backend", "precision", "kernel", "embeddings"}
-OUTCOME = ("hyperparameters", "steps", "best_step", "metrics", "train_seconds")
 
 
 def work(job: Job, worker: int, quiet: bool = False) -> None:
@@ -149,8 +149,7 @@ def finish(job: Job, ledger: list[Trial], trial: Trial, error: str | None) -> No
 
 def _score(job: Job, trial: Trial, error: str | None) -> None:
     result = RunFolder(job.folder_of(trial)).result()
-    fields = vars(result) if result else {}
-    trial.outcome = {key: fields[key] for key in OUTCOME if fields.get(key) is not None}
+    trial.outcome = outcome_of(result)
     trial.worker, name = None, job.name_of(trial)
     if result and error is None:
         value = result.metrics[job.metric]
@@ -170,7 +169,9 @@ def tidy(job: Job) -> Result:
         finished = {trial.number for trial in ledger if trial.status != "running"}
         beaten = finished - job.keeping_models(ledger)
         _remove_from_trials(job.out, layout.CHECKPOINTS, finished)
-        _remove_from_trials(job.out, layout.MODEL, beaten)
+        best = winner(job.experiment, ledger)
+        if best is None or job.model_of(best).exists():  # Or the time may be up before it has one.
+            _remove_from_trials(job.out, layout.MODEL, beaten)
         _remove_folds(job, ledger)
         return write_standing(job, ledger)
 

@@ -14,7 +14,7 @@ def progress_line(standing: Result) -> str:
     assert search and trials
     running = sum(trial["status"] == "running" for trial in trials)
     line = f"{len(trials) - running} of {search['max_trials']} trials have ended"
-    line += f", and {running} have begun." if running else "."
+    line += f", and {running} more begun." if running else "."
     if search["best_trial"]:
         score = f"{standing.metric} {standing.metrics[standing.metric]:.4f}"
         line += f" The best so far is trial {search['best_trial']}, with {score}."
@@ -47,7 +47,8 @@ def _winner_lines(result: Result) -> list[str]:
     if not seeds:
         score = f"{result.scored_on} {metric} {result.metrics[metric]:.4f}"
         lines.append(f"Trial {best['number']} is the best, with {score}: {values}")
-        others = (trial for trial in trials if trial is not best and "error" not in trial)
+        ended = (trial for trial in trials if trial["status"] in ("completed", "stopped"))
+        others = (trial for trial in ended if trial is not best)
         tied = sum(trial["metrics"].get(metric) == best["metrics"][metric] for trial in others)
         return [*lines, f"It ties with {tied} more; the earliest is kept."] if tied else lines
     failed = f", without {seeds['failed']} that failed" if seeds["failed"] else ""

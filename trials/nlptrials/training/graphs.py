@@ -100,6 +100,8 @@ class GraphedEncoder:
 
     def _capture(self, encode: Encode, inputs: Tensor, arrived: Tensor) -> _Passes:
         """`inputs` still holds the warm-up's batch, so a graph that ignores its input is caught."""
+        # The warm-up's casts may be cached still. Their autograd nodes are of the default stream.
+        torch.clear_autocast_cache()
 
         def run(packed: Tensor) -> Tensor:
             with autocast(self.device, self.precision, cache=False):

@@ -30,6 +30,7 @@ SECONDS_BETWEEN_REPORTS = 2.0  # A report waits for the device, and is where a t
 FEWEST_REPORTS = 50
 SECONDS_BETWEEN_CHECKPOINTS = 600.0
 SECONDS_WORTH_A_CHECKPOINT = 60.0  # In a search, after an epoch. Less is soon done again.
+REPORTS_FOR_A_PACE = 4
 CHECKED_ROWS = 8  # Without validation rows, these show that the last outputs are finite.
 
 
@@ -107,6 +108,7 @@ class Loop:
             events.run.steps = self.schedule.steps
         self._stop_requested: str | None = None  # By the "trial" or a "callback".
         self._checkpointed = time.monotonic()
+        self._paces: list[float] = []  # Seconds a row, up to each report.
 
     def run(self, controller: Controller) -> None:
         """Train until the next report, validate, prune, look for a pause, checkpoint; repeat."""
@@ -149,9 +151,11 @@ class Loop:
         if self.events and self.events.callbacks.need_each_step:
             in_time = 1
         count = self.ranks.broadcast(max(min(in_time, schedule.steps // FEWEST_REPORTS), 1))
-        done, started = history.steps, time.monotonic()
+        done, rows, started = history.steps, history.rows, time.monotonic()
         self.controller.train_until(schedule.next_event(done, within=count))
-        history.step_seconds += time.monotonic() - started
+        seconds = time.monotonic() - started
+        history.step_seconds += seconds
+        self._paces.append(seconds / max(history.rows - rows, 1))
         if self.events:
             for step, loss in enumerate(history.losses[done:], done + 1):
                 rate = schedule.learning_rate(step - 1)
@@ -215,7 +219,8 @@ class Loop:
     def _is_time_up(self) -> bool:
         if self.referee is None:
             return False
-        pace = self.history.step_seconds / max(self.history.rows, 1)
+        # The first steps also start the device, so they say little of the pace.
+        pace = min(self._paces) if len(self._paces) >= REPORTS_FOR_A_PACE else 0.0
         return bool(self.ranks.broadcast(self.ranks.rank == 0 and self.referee.is_time_up(pace)))
 
     def _model_is_wanted(self) -> bool:

@@ -108,8 +108,9 @@ def _add_rows(
 ) -> list[list[Any]]:
     """Those of data.unlabeled. Its columns, such as its ids, are added where they are new."""
     if any(copy.names):
-        given = dict.fromkeys(name for pick in picked for name in pick.get("columns", ()))
-        copy.add_columns([name for name in given if fold(name) not in map(fold, copy.names)])
+        for name in dict.fromkeys(name for pick in picked for name in pick.get("columns", ())):
+            if fold(name) not in map(fold, copy.names):
+                copy.add_columns([name])
     rows = []
     for pick in picked:
         own = {fold(name): cell for name, cell in pick.get("columns", {}).items()}
