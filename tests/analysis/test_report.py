@@ -13,7 +13,9 @@ from nlptrials.analysis.report import charts
 from nlptrials.analysis.report.predictions import Confusion, findings
 from nlptrials.data.examples import Schema
 from nlptrials.tasks import task_for
+from support.browser import ODD_LABELS, assert_reads_well
 from support.saved import save
+from support.tasks import variant
 from support.tiny import sample_rows, write_csv
 from support.training import changed
 
@@ -57,7 +59,7 @@ def test_a_run_of_any_kind_gets_one_inert_page(config, tmp_path, cli, kind):
     page, metric = Page(out / "report.html"), result["metric"]
     assert not page.tags & {"script", "img", "link", "a", "iframe"}
     assert not page.attributes & {"src", "href"} and "url(" not in "".join(page.text)
-    assert sum(text.startswith(MARKUP) for text in page.text) > 3
+    assert "".join(page.text).count(MARKUP) > 3
     tables = (result, *result["baselines"].values())
     scores = [
         f"{table[key][metric]:.4f}" for table in tables for key in ("metrics", "test_metrics")
@@ -154,13 +156,12 @@ def test_predictions_and_mistakes_point_at_their_rows_of_the_file(config, tmp_pa
         assert (line["text"], line["gold"]) == (own["text"], own["label"])
         assert line["columns"] == {"id": own["id"], "note": MARKUP}
     page = Page(tmp_path / "run/report.html")
-    cells = [text for text in page.text if text.strip()]
     wrong = max(
         (line for line in tested if line["label"] != line["gold"]),
         key=lambda line: max(line["probabilities"].values()),
     )
-    at = cells.index(wrong["text"])
-    assert cells[at - 1 : at + 2 : 2] == [str(wrong["row"]), f"id: {rows[wrong['row']]['id']}"]
+    shown = "".join(page.text).replace("\n", "")
+    assert f"{wrong['text']}row {wrong['row']}id: {rows[wrong['row']]['id']}" in shown
     assert "script" not in page.tags
 
 
@@ -192,3 +193,52 @@ def test_a_runs_predictions_mark_and_count_the_truncated_rows(config, tmp_path, 
         assert line.get("truncated", False) == bool(line["row"] % 2)
     count = sum(line["row"] % 2 for line in tested)
     assert any(line.startswith(f"{count} of 16 row(s) are trunc") for line in result["warnings"])
+
+
+def found(browser, selector):
+    return [each.text for each in browser.find_elements("css selector", selector)]
+
+
+def test_a_searchs_report_reads_well_with_odd_labels(config, tmp_path, browser):
+    rows = [
+        row | {"label": ODD_LABELS[n % 4], "channel": ODD_LABELS[n % 3]}
+        for n, row in enumerate(sample_rows()[:200])
+    ]
+    data = {"train": write_csv(tmp_path / "own.csv", rows), "test": 0.3, "slices": "channel"}
+    grid = {"type": "categorical", "vals": [1e-3, 1e-2]}
+    own = changed(config, data, learning_rate=grid) | {"searcher": {"name": "grid"}}
+    result = nlptrials.run(own, out=tmp_path / "run")
+    browser.get((tmp_path / "run/report.html").as_uri())
+    assert_reads_well(browser, "report")
+
+    tested = saved_lines(tmp_path / "run/test_predictions.jsonl")
+    wrong = [line for line in tested if line["label"] != line["gold"]]
+    worst = max(wrong, key=lambda line: max(line["probabilities"].values()))
+    (page,) = found(browser, "body")
+    assert f"These are 15 of {len(wrong)} mistakes" in page and "perplexity" not in page
+    assert f"Trial {result['search']['best_trial']} is kept, as it" in page
+    assert "validation accuracy" in found(browser, "th")
+    assert {name.partition(". ")[2] for name in found(browser, ".matrix .name")} == set(ODD_LABELS)
+    assert found(browser, ".mistakes dd")[:2] == [worst["gold"], worst["label"]]
+    words = nlptrials.load(tmp_path / "run/model").predict(worst["text"], explain=True)[0]["words"]
+    word = max(words, key=lambda word: abs(word["weight"]))
+    darkest = found(browser, ".mistakes li:first-child mark[style*='50%']")
+    assert worst["text"][word["start"] : word["end"]] in darkest
+
+
+@pytest.mark.parametrize("name", ["tags", "questions", "regression"])
+def test_no_section_is_empty_and_no_figure_is_there_twice(name, config, tiny, tmp_path, browser):
+    result = nlptrials.run(variant(name, config, tiny, tmp_path), out=tmp_path / "run")
+    browser.get((tmp_path / "run/report.html").as_uri())
+    assert_reads_well(browser, f"report-{name}")
+    assert all(found(browser, ".row"))
+    if name == "tags":
+        of_types = {metric for metric in result["metrics"] if metric.startswith("f1_")}
+        assert of_types and not of_types & set(found(browser, "th"))
+        assert {metric[3:] for metric in of_types} <= set(found(browser, "td.name"))
+
+
+def test_a_legend_names_only_the_lines_that_are_drawn():
+    series = [charts.Series([(0, 1), (1, 2)], "train", "training"), charts.Series([], "best", "x")]
+    legend = [(one.style, one.title) for one in series]
+    assert charts.chart("Loss", "step", "", series, legend).legend == [("train", "training")]

@@ -3,6 +3,7 @@
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import WebDriverWait
 
+from support.browser import ODD_LABELS, assert_reads_well
 from support.labelling import NAMES, labelled, messages, read
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -58,17 +59,16 @@ def test_the_likeliest_of_many_labels_is_on_the_first_key(project, browser):
         assert labelled() == {text: text.split()[-1]}
 
 
-def test_markup_stays_text_and_a_phone_needs_no_scrolling_sideways(project, browser):
+def test_markup_stays_text_and_odd_labels_read_well(project, browser):
     rows = [
         row | {"channel": f"{MARKUP}!", "text": f"{MARKUP} {row['text']}"} for row in messages()
     ]
-    project.write(rows, names=[MARKUP, "x" * 150, "card"])
-    browser.set_window_size(375, 700)
+    project.write(rows, names=[MARKUP, *ODD_LABELS, "card"])
     with project.page() as url:
         opened(browser, url)
         assert all(MARKUP in shown(browser, part) for part in ("text", "columns", "choices"))
         assert not browser.find_elements("tag name", "img")
-        assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+        assert_reads_well(browser, "label")
 
 
 def test_the_page_asks_for_the_key_and_says_when_the_server_is_gone(project, browser):

@@ -17,6 +17,7 @@ from nlptrials.config.hyperparameters import Hyperparameters
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.tokens import Tokens
 from nlptrials.data.user_files.loading import read_train
+from nlptrials.data.words import find_words
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.tools.spans import Span
 from nlptrials.models.folder import open_source
@@ -24,7 +25,6 @@ from nlptrials.tasks import task_for
 from nlptrials.tasks.outputs import ragged
 from nlptrials.tasks.token_classification.encoder import NO_WORD, WordEncoder
 from nlptrials.tasks.token_classification.tags import Tagged, entities_in
-from nlptrials.tasks.token_classification.words import find_words
 from support.tagged import conll, made_sentences, text_and_spans
 from support.tiny import FAMILIES
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from nlptrials.api import run
     from nlptrials.data.plugged import Benchmark
     from nlptrials.estimator import TextClassifier
-    from nlptrials.inference.predictor import load
+    from nlptrials.loading import load
     from nlptrials.models.plugged import Family, Head
     from nlptrials.tasks.loss import Loss
     from nlptrials.training.callbacks import Callback
@@ -41,7 +41,7 @@ _MODULES = {
     "TextClassifier": "estimator",
     "TextTrial": "training.trial",
     "XLNetTrial": "training.trial_classes",
-    "load": "inference.predictor",
+    "load": "loading",
     "run": "api",
 }
 __all__ = [

@@ -142,6 +142,11 @@ def run(
             )
         else:
             result = _run_single(checked.plan, folder, device, slots, cluster, callbacks)
+        if result and result.status == "completed" and experiment.data.slices:
+            from nlptrials.engines.lifecycle import add_slices
+
+            own_device = cluster.own_device if cluster else device
+            result = add_slices(checked.plan, RunFolder(folder), result, own_device)
     return result.to_json() | {"out": str(folder)} if result else {}
 
 

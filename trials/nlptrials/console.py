@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import sys
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from nlptrials.environment import is_chief
 
 SECONDS_BETWEEN_LINES = 10.0
 _muted = False
+_shows_progress = True
 
 
 def _speaks() -> bool:
@@ -37,6 +39,17 @@ def muted() -> Iterator[None]:
         _muted = before
 
 
+@contextlib.contextmanager
+def without_progress() -> Iterator[None]:
+    """For the small parts of a job that has a bar of its own. Messages still show."""
+    global _shows_progress
+    before, _shows_progress = _shows_progress, False
+    try:
+        yield
+    finally:
+        _shows_progress = before
+
+
 class Progress(tqdm):  # type: ignore[misc]
     """A tqdm that starts no thread and no semaphore."""
 
@@ -54,12 +67,12 @@ class _Lines(io.TextIOBase):
 
 def progress(title: str, total: int | None, unit: str, done: int = 0) -> Progress:
     """A bar on a terminal; elsewhere a plain line now and then. Use it in a `with` block."""
-    terminal = _speaks() and sys.stderr.isatty()
+    terminal = _speaks() and _shows_progress and sys.stderr.isatty()
     bar = "{bar:20} " if terminal and total else ""
     of_total, left = (f"/{total:,}", ", {remaining} left") if total else ("", "")
     layout = "{desc}: " + bar + "{n:,}" + of_total + "{unit}, {rate_noinv_fmt}" + left + "{postfix}"
     options = {"bar_format": layout, "unit": f" {unit}", "miniters": 1, "leave": False}
     if not terminal:
-        wait = SECONDS_BETWEEN_LINES
+        wait = SECONDS_BETWEEN_LINES if _shows_progress else math.inf
         options |= {"file": _Lines(), "position": 0, "delay": wait, "mininterval": wait}
     return Progress(desc=title, total=total, initial=done, disable=False, **options)

@@ -24,9 +24,9 @@ from nlptrials.data.user_files import store_frames
 from nlptrials.data.user_files.labelling import is_missing, spelled
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
-from nlptrials.inference.predictor import load
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.cells import fold
+from nlptrials.loading import load
 from nlptrials.runs.folder import RunFolder
 from nlptrials.tasks.base import Prediction
 

@@ -16,7 +16,7 @@ from nlptrials import console
 from nlptrials.config.experiment import Experiment, load_experiment
 from nlptrials.data.tokens import Tokens
 from nlptrials.engines.local import train
-from nlptrials.inference.predictor import load
+from nlptrials.loading import load
 from nlptrials.models.base import read_weights
 from nlptrials.models.start import starting_model
 from nlptrials.recipe.plan import prepare

@@ -9,6 +9,7 @@ from typing import Any
 from nlptrials import console
 from nlptrials.analysis.baselines import score_baselines
 from nlptrials.analysis.intervals import intervals
+from nlptrials.analysis.slices import score_slices, weak_slices
 from nlptrials.analysis.teacher import side_by_side
 from nlptrials.analysis.trust import confidence_figures, trust_warnings
 from nlptrials.data.examples import Corpus, Examples
@@ -18,7 +19,7 @@ from nlptrials.models.folder import read_model_record
 from nlptrials.probe.model import probe_for
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
-from nlptrials.runs.predictions import read_logits, write_predictions
+from nlptrials.runs.predictions import read_logits, read_with_logits, write_predictions
 from nlptrials.runs.result import Result
 from nlptrials.runs.scores_text import add_to_card, score_caveats, verdict_line
 from nlptrials.tasks import task_for
@@ -61,7 +62,7 @@ def add_extras(
         result = replace(
             result, baselines=baselines | {"probe": _score_probe(plan, result, device)}
         )
-    truncated = plan.truncated(plan.corpus.test or plan.corpus.validation)
+    truncated = plan.truncated(plan.corpus.headline_rows)
     warnings = [
         *plan.corpus.warnings,
         *plan.encoder.truncation_warnings(int(truncated.sum()), len(truncated)),
@@ -78,7 +79,7 @@ def add_extras(
 def _with_headline(
     plan: Plan, folder: RunFolder, result: Result, device: str, predict: Predict | None
 ) -> Result:
-    """Add the intervals and the confidence: of the test rows, or else of the held-out ones."""
+    """Add the intervals, confidence and slices: of the test rows, or else of the held-out ones."""
     corpus, record = plan.corpus, read_model_record(folder.model)
     assert record is not None
     task, outside = task_for(record.schema), None
@@ -97,7 +98,23 @@ def _with_headline(
         result,
         intervals=intervals(task, scored.logits, scored.rows.gold, scored.rows.groups),
         confidence=confidence_figures(task, scored.logits, scored.rows, outside),
+        slices=score_slices(scored, plan.experiment.data.slices or ()) or None,
+        weak_slices=weak_slices(scored),
     )
+
+
+def with_slices(plan: Plan, folder: RunFolder, result: Result) -> Result:
+    """A finished run's result, with the slices that are asked for now. It is the same if it has."""
+    rows, asked = plan.corpus.headline_rows, plan.experiment.data.slices
+    if not (asked and len(rows)) or plan.task.slicer(rows).find(asked) == list(result.slices or ()):
+        return result
+    record = read_model_record(folder.model)
+    assert record is not None
+    task = task_for(record.schema)
+    saved = folder.predictions if plan.corpus.test is None else folder.test_predictions
+    logits = task.saved_logits(read_with_logits(folder.path, saved.name))
+    scored = Scored(task, logits, rows)
+    return replace(result, slices=score_slices(scored, asked), weak_slices=weak_slices(scored))
 
 
 def say_new_warnings(plan: Plan, result: Result) -> None:

@@ -1,11 +1,13 @@
 """How far a model's scores and its confidence can be trusted, on one set of labelled rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nlptrials import console
 from nlptrials.analysis.intervals import Units, interval, intervals
+from nlptrials.analysis.slices import score_slices
 from nlptrials.data.examples import Examples
 from nlptrials.inference.evaluation import EvaluationSet
 from nlptrials.inference.predictor import Predictor
@@ -17,10 +19,12 @@ from nlptrials.tasks.held_out import Scored
 Figures = dict[str, Any]
 
 
-def evaluate(predictor: Predictor, evaluation: EvaluationSet) -> Figures:
-    """What `nlptrials evaluate` prints. The intervals and confidence are of the main split."""
+def evaluate(predictor: Predictor, evaluation: EvaluationSet, by: Sequence[str] = ()) -> Figures:
+    """What `nlptrials evaluate` prints. All but the metrics are of the main split."""
     schema, outside = evaluation.schema, evaluation.out_of_scope
     task, rows = predictor.matched(evaluation.splits[""], schema)
+    if by:
+        task.slicer(rows).find(by, "--by")  # Refused before the model runs.
     tokens = predictor.tokens(rows)
     logits, truncated = predictor.logits_of(tokens), int(tokens.truncated.sum())
     console.warn(*predictor.encoder.truncation_warnings(truncated, len(rows)))
@@ -32,6 +36,7 @@ def evaluate(predictor: Predictor, evaluation: EvaluationSet) -> Figures:
         "metrics": joined_metrics({"": task.metrics(logits, rows.gold), **others}),
         "intervals": intervals(task, logits, rows.gold, rows.groups),
         **({"confidence": confidence} if confidence else {}),
+        **({"slices": score_slices(Scored(task, logits, rows), by)} if by else {}),
     }
 
 

@@ -7,13 +7,13 @@ from typer import Argument, Exit, Option
 
 from nlptrials import plugins
 from nlptrials.cli import options
-from nlptrials.cli.output import print_json, print_table
+from nlptrials.cli.output import print_json, print_table, shortened
 from nlptrials.console import warn
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
 
 NOT_WITHIN_MARGIN = 3  # An exit code. Errors have 1 and 2.
-CLASSES_SHOWN = 10
+LINES_SHOWN = 10
 
 Runs = Annotated[
     list[str],
@@ -39,6 +39,7 @@ def command(
     data: options.Data = None,
     margin: Margin = None,
     split: Split = None,
+    by: options.By = None,
     include_seen: options.IncludeSeen = False,
     device: options.Device = "auto",
     trust: options.Trust = False,
@@ -58,14 +59,14 @@ def command(
         comparison = read_runs([expanded(name) for name in names], split)
     else:
         from nlptrials.analysis.compare.models import score_models
-        from nlptrials.inference.predictor import load
+        from nlptrials.loading import load
         from nlptrials.runs.seen import seen_for_scoring
 
         keys = options.data_keys(overrides)
         models = [(name, load(name, device, trust=trust)) for name in names]
         seen = {} if include_seen else seen_for_scoring(names, data)
         comparison = score_models(models, data, keys, metric, seen)
-    found = compare(comparison, metric, margin)
+    found = compare(comparison, metric, margin, by or ())
     if as_json:
         print_json(found)
     else:
@@ -101,6 +102,8 @@ def _show(found: dict[str, Any], file: str | None) -> None:
     groups = f", in {found['groups']:,} groups" if "groups" in found else ""
     for run in others:
         _show_classes(run)
+        if "slice_metric" in found:
+            _show_slices(run, found["slice_metric"])
     print()
     for run in others:
         claim = f"{run['run']} is {run['verdict']} than {first['run']} by more than noise"
@@ -132,12 +135,33 @@ def _show_classes(run: dict[str, Any]) -> None:
                 _range(own),
                 own["verdict"],
             ]
-            for own in classes[:CLASSES_SHOWN]
+            for own in classes[:LINES_SHOWN]
         ),
     )
-    if len(classes) > CLASSES_SHOWN:
-        print(f"and {len(classes) - CLASSES_SHOWN:,} more, which --json lists")
+    _say_the_rest(len(classes))
 
 
-def _range(line: dict[str, Any]) -> str:
-    return "{:+.4f} to {:+.4f}".format(*line["interval"])
+def _show_slices(run: dict[str, Any], metric: str) -> None:
+    slices = run["worse_slices"]
+    if not slices:
+        print(f"\nNo slice has a worse {metric} in {run['run']}.")
+        return
+    print(f"\nSlices whose {metric} is worse in {run['run']}:")
+    keys = ("column", "value", "rows", "reference", "score")
+    print_table(
+        ("column", "value", "rows", "reference", metric, "interval", "verdict"),
+        (
+            [*(shortened(own[key]) for key in keys), _range(own), own["verdict"]]
+            for own in slices[:LINES_SHOWN]
+        ),
+    )
+    _say_the_rest(len(slices))
+
+
+def _say_the_rest(count: int) -> None:
+    if count > LINES_SHOWN:
+        print(f"and {count - LINES_SHOWN:,} more, which --json lists")
+
+
+def _range(line: dict[str, Any]) -> str | None:
+    return "{:+.4f} to {:+.4f}".format(*line["interval"]) if line["interval"] else None

@@ -4,9 +4,9 @@ import functools
 
 from nlptrials import console, plugins
 from nlptrials.cli import options
-from nlptrials.cli.output import print_json, print_table
+from nlptrials.cli.output import print_json, print_slices, print_table
 from nlptrials.errors import UserError
-from nlptrials.runs.scores_text import confidence_lines, interval_text
+from nlptrials.runs.scores_text import confidence_lines, interval_text, shown_metrics
 
 
 def command(
@@ -14,6 +14,7 @@ def command(
     overrides: options.Overrides = None,
     task: options.Task = None,
     data: options.Data = None,
+    by: options.By = None,
     limit: options.Limit = None,
     include_seen: options.IncludeSeen = False,
     device: options.Device = "auto",
@@ -29,21 +30,23 @@ def command(
     plugins.load(plugin or ())
     from nlptrials.analysis.trust import evaluate
     from nlptrials.inference.evaluation import read_evaluation_set
-    from nlptrials.inference.predictor import load
+    from nlptrials.loading import load
     from nlptrials.runs.seen import seen_for_scoring
 
     predictor = functools.cache(lambda: load(model, device, precision=precision, trust=trust))
     seen = {} if include_seen else seen_for_scoring([model], data)
     evaluation = read_evaluation_set(task, data, settings, limit, predictor, seen)
-    found = evaluate(predictor(), evaluation) | evaluation.seen.to_json()
+    found = evaluate(predictor(), evaluation, by or ()) | evaluation.seen.to_json()
     console.warn(*evaluation.seen.warnings())
     if json:
         print_json(found)
         return
+    scores = found["metrics"]
     lines = [
-        (name, score, interval_text(found["intervals"].get(name)))
-        for name, score in found["metrics"].items()
+        (name, scores[name], interval_text(found["intervals"].get(name)))
+        for name in shown_metrics(scores, next(iter(scores)))
     ]
     print_table(["rows", str(found["rows"]), "95% interval"], lines)
     if said := confidence_lines(found.get("confidence"), "scored"):
         print("", *said, sep="\n")
+    print_slices(found.get("slices", {}), predictor().task.slice_metric)

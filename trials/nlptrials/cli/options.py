@@ -29,6 +29,10 @@ Data = Annotated[str | None, Option("--data", metavar="FILE", help="Score on a l
 Limit = Annotated[
     int | None, Option("--limit", metavar="N", min=1, help="Score the first N rows only.")
 ]
+By = Annotated[
+    list[str] | None,
+    Option("--by", metavar="COLUMN", help="Also score each value of a column, or `length`."),
+]
 Trust = Annotated[
     bool, Option("--trust", help="Open a TorchScript or pt2 export, which is a program.")
 ]

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from nlptrials.runs.scores_text import interval_text
+
 PREVIEW_CHARACTERS = 70
 
 
@@ -26,6 +28,23 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_slices(slices: Mapping[str, Sequence[Mapping[str, Any]]], metric: str) -> None:
+    for column, own in slices.items():
+        print()
+        print_table(
+            [column, "rows", metric, "95% interval"],
+            (
+                [
+                    shortened(each["value"]),
+                    f"{each['rows']:,}",
+                    each["metrics"][metric],
+                    interval_text(each["intervals"].get(metric)),
+                ]
+                for each in own
+            ),
+        )
 
 
 def shortened(value: Any) -> Any:

@@ -37,6 +37,9 @@ def command(
         Path | None, Option(metavar="FILE", help="A .csv, .tsv, .xlsx, .jsonl or .json file.")
     ] = None,
     logits: Annotated[bool, Option("--logits", help="Add the model's raw outputs.")] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Add each word's weight, and the nearest training rows.")
+    ] = False,
     device: Device = "auto",
     precision: Precision = None,
     trust: Trust = False,
@@ -55,12 +58,14 @@ def command(
         raise UserError("--pair is the second text of a pair. Give the first with --text.")
     if text is not None and overrides:
         raise UserError("`data` keys say how to read a file, and --text is none. Remove them.")
-    if task is not None and (logits or (json and not out)):
-        raise UserError("A submission is a TSV file of labels. Leave out --logits and --json.")
+    if task is not None and (logits or explain or (json and not out)):
+        raise UserError(
+            "A submission is a TSV file of labels. Leave out --logits, --explain and --json."
+        )
     from nlptrials.inference import streaming
-    from nlptrials.inference.predictor import load
     from nlptrials.inference.protected import protected_files
     from nlptrials.inference.results import Destination
+    from nlptrials.loading import load
 
     settings = data_keys(overrides)
     opened = functools.partial(
@@ -70,7 +75,7 @@ def command(
     if task is not None:
         written = streaming.write_submission(opened, task, settings, out, keep)
     else:
-        destination = Destination.of(out, keep, json, logits)
+        destination = Destination.of(out, keep, json, logits, explain)
         for file in files:
             streaming.check_exists(file)
         predictor = opened()

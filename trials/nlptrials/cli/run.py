@@ -6,11 +6,17 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from nlptrials.cli.options import Config, Device, Json, Overrides
-from nlptrials.cli.output import print_json, print_table
+from nlptrials.cli.output import print_json, print_slices, print_table
 from nlptrials.errors import Interrupted
 from nlptrials.runs import layout
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import confidence_lines, interval_text, verdict_line
+from nlptrials.runs.scores_text import (
+    confidence_lines,
+    interval_text,
+    shown_metrics,
+    verdict_line,
+    weak_slice_lines,
+)
 
 
 def command(
@@ -75,63 +81,67 @@ def command(
 
 
 def summarise(result: Result, out: str | None) -> None:
-    if out and (verdict := verdict_line(result)):
-        print(verdict, end="\n\n")
+    """The headline comes first. `out` is None after a test run."""
+    if out is None:
+        _print_scores(result)
+        print("\nThe test run passed. Its scores mean nothing, and nothing was kept.")
+        return
+    print(*filter(None, [verdict_line(result), _headline(result)]), sep="\n", end="\n\n")
     if result.search:
         from nlptrials.search.wording import headline
 
         print("\n".join(headline(result)), end="\n\n")
+    _print_scores(result)
+    if result.distillation:
+        _compare_with_teacher(result.distillation, result.metric, result.scored_on)
+    if result.slices and result.weak_slices:
+        print_slices(result.slices, result.weak_slices["metric"])
+    print()
+    confidence = confidence_lines(result.confidence, result.headline_split)
+    for line in [*weak_slice_lines(result), *confidence]:
+        print(line)
+    print(f"{_which_model(result)}: {Path(out, layout.MODEL)}")
+    print(f"The report: {Path(out, layout.REPORT)}")
+    if size := _freed_by_deleting(checkpoints := Path(out, layout.CHECKPOINTS)):
+        print(f"The run is over, so {checkpoints} can be deleted: {size / 1e6:,.1f} MB.")
+
+
+def _headline(result: Result) -> str:
+    scores, split = result.test_metrics or result.metrics, result.headline_split
+    if not scores:
+        return "No score."
+    rows = result.scored_rows("test" if result.test_metrics else "validation")
+    score = scores.get(result.metric)
+    if score is None:  # A trial class's own metric is not computed on test rows.
+        return f"Scored on {rows:,} {split} rows."
+    ends = interval_text((result.intervals or {}).get(result.metric))
+    interval = f" (95% interval {ends})" if ends else ""
+    title = result.score_title(result.metric, split)
+    return f"{split.capitalize()} {title} is {score:.4f}{interval}, on {rows:,} rows."
+
+
+def _print_scores(result: Result) -> None:
     key, where = ("test_metrics", " (test)") if result.test_metrics else ("metrics", "")
     columns = {"test": result.test_metrics} if result.test_metrics else {}
     if result.metrics:
         columns["out of fold" if result.folds else "validation"] = result.metrics
     for name, scores in (result.baselines or {}).items():
         columns[result.baseline_title(name) + where] = scores[key]
-    names = sorted(result.metrics or result.test_metrics or (), key=lambda n: n != result.metric)
     rows = [
         [result.score_title(name, result.headline_split), *(c.get(name) for c in columns.values())]
-        for name in names
+        for name in shown_metrics(result.metrics or result.test_metrics or {}, result.metric)
     ]
     if rows:
         print_table(["", *columns], rows)
-    if result.distillation:
-        _compare_with_teacher(result.distillation, result.metric, result.scored_on)
-    if out:
-        print(f"\n{_rows_scored(result)}")
-        if ends := interval_text((result.intervals or {}).get(result.metric)):
-            title = result.score_title(result.metric, result.headline_split)
-            print(f"The 95% interval of the {result.headline_split} {title} is {ends}.")
-        for line in confidence_lines(result.confidence, result.headline_split):
-            print(line)
-        which = (
-            f"The final model, of all {result.rows['train']:,} rows"
-            if result.folds
-            else "The best model"
-            if result.metrics
-            else "The model"
-        )
-        print(f"{which}, from step {result.best_step:,}: {Path(out, layout.MODEL)}")
-        print(f"The report: {Path(out, layout.REPORT)}")
-        if size := _freed_by_deleting(checkpoints := Path(out, layout.CHECKPOINTS)):
-            print(f"The run is over, so {checkpoints} can be deleted: {size / 1e6:,.1f} MB.")
-    else:
-        print("\nThe test run passed. Its scores mean nothing, and nothing was kept.")
 
 
-def _rows_scored(result: Result) -> str:
-    if not result.metrics:
-        return (
-            f"Scored on {result.rows['test']:,} test rows." if result.test_metrics else "No score."
-        )
-    test = f"{result.rows['test']:,} test and " if result.test_metrics else ""
-    if not result.folds:
-        return f"Scored on {test}{result.rows['validation']:,} validation rows."
-    scores = [fold["metrics"][result.metric] for fold in result.folds]
-    scored = result.scored_rows("validation")
-    return (
-        f"Scored on {test}{scored:,} out-of-fold rows. In the {len(scores)} "
-        f"folds, {result.metric} is from {min(scores):.4f} to {max(scores):.4f}."
-    )
+def _which_model(result: Result) -> str:
+    step = f", from step {result.best_step:,}" if result.best_step else ""
+    if result.folds:
+        return f"The final model, of all {result.rows['train']:,} rows{step}"
+    if result.steps and not result.best_step:
+        return "The probe, which fine-tuning did not improve"
+    return f"The best model{step}" if result.steps else "The model"
 
 
 def _freed_by_deleting(folder: Path) -> int:

@@ -44,7 +44,7 @@ def command(
 ) -> None:
     """Answer requests over HTTP. Set NLPTRIALS_API_KEY to require a key."""
     need_extra("Serving", LIBRARIES, "serve")
-    from nlptrials.inference.predictor import load
+    from nlptrials.loading import load
     from nlptrials.serving.access import Access
     from nlptrials.serving.app import Service
     from nlptrials.serving.server import bound, serve

@@ -149,6 +149,7 @@ class DataConfig(Reading):
 
     folds: Annotated[int, Field(ge=2)] | Literal["auto", False] | None = None
     include_seen: bool | None = None
+    slices: list[str] | None = None
 
     unlabeled: str | None = None
     unlabeled_sentences: bool | None = None
@@ -170,6 +171,11 @@ class DataConfig(Reading):
         if folds is not False and folds in (0, 1):
             raise ValueError("write a number from 2, auto, or false for none")
         return folds
+
+    @field_validator("slices", mode="before")
+    @classmethod
+    def _one_column_or_more(cls, columns: Any) -> Any:
+        return [columns] if isinstance(columns, str) else columns
 
     @field_validator("validation", "test", mode="before")
     @classmethod

@@ -72,13 +72,18 @@ class TextEncoder:
         ]
 
     @property
+    def parts_read(self) -> int:
+        """Of a text that is too long. They are evenly spaced, and the first is at its start."""
+        return {"head": 1, "head_tail": 2, "windows": self.max_windows}[self.truncation]
+
+    @property
     def _excerpt_size(self) -> int:
         """In characters."""
         return max(CHARACTERS_A_TOKEN * self.max_length, SHORTEST_EXCERPT)
 
     def encode(self, examples: Examples) -> Iterator[pa.RecordBatch]:
         """A chunk at a time. Of a huge text, only the parts that could be kept are tokenised."""
-        excerpts = {"head": 1, "head_tail": 2, "windows": max(self.max_windows, 2)}[self.truncation]
+        excerpts = 1 if self.truncation == "head" else max(self.parts_read, 2)
         longest = excerpts * self._excerpt_size
         for columns in chunks_of(examples, CHUNK_ROWS, longest):
             shortened = set()

@@ -246,6 +246,11 @@ class Corpus:
     pool: Pool | None = None
     model_labelled: Sequence[str] = ()  # Of validation and test, those that a model labelled.
 
+    @property
+    def headline_rows(self) -> Examples:
+        """Those whose scores a run reports first."""
+        return self.validation if self.test is None else self.test
+
     def say_remarks(self) -> None:
         console.say(*self.notes)
         console.warn(*self.warnings)

@@ -4,26 +4,23 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from nlptrials.data.examples import Examples
 from nlptrials.data.user_files.frames import as_arrow
 from nlptrials.data.user_files.remembered import texts_in
-from nlptrials.data.user_files.rows import canonical, chunks
+from nlptrials.data.user_files.rows import chunks
 from nlptrials.errors import UserError
 from nlptrials.io.tables.table import Table
 from nlptrials.tasks import Task
 
 
-def examples_of(texts: Any, pairs: Iterable[str] | None, task: Task) -> Examples:
+def rows_of(texts: Any, pairs: Iterable[str] | None, task: Task) -> list[tuple[str, ...]]:
+    """Each row's text, or its two, as they were given."""
     if isinstance(texts, Mapping) or hasattr(texts, "columns") or hasattr(texts, "column_names"):
         if pairs is not None:
             raise UserError("A table holds its own pairs. Leave out `pairs`, or give two lists.")
         columns = _text_columns(_table(texts), task)
     else:
         columns = _given_columns(texts, pairs)
-    try:
-        return Examples.of(*columns)
-    except UnicodeError as error:
-        raise UserError(f"A text is not valid Unicode ({error}). Decode it as UTF-8.") from None
+    return list(zip(*columns, strict=True))
 
 
 def _given_columns(texts: Any, pairs: Iterable[str] | None) -> list[list[str]]:
@@ -86,5 +83,5 @@ def _text_columns(table: Table, task: Task) -> list[list[str]]:
     found: list[list[str]] = [[] for _ in texts]
     for chunk in chunks(table, texts):
         for column, own in zip(found, chunk.texts, strict=True):
-            column += map(canonical, own) if task.normalises_text else own
+            column += own
     return found

@@ -1,8 +1,7 @@
 """A trained model, ready to predict and to be scored."""
 
 import dataclasses
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -14,9 +13,11 @@ from nlptrials.config.section import suggest
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.labels import match_labels, relabel
 from nlptrials.data.tokens import Batch, Tokens
+from nlptrials.data.user_files.rows import canonical
 from nlptrials.errors import UserError
+from nlptrials.inference.explain import check_explains, explain
 from nlptrials.inference.frames import as_frame
-from nlptrials.inference.inputs import examples_of
+from nlptrials.inference.inputs import rows_of
 from nlptrials.inference.onnx_runner import OnnxRunner
 from nlptrials.io.cache import Cache
 from nlptrials.models import memory
@@ -51,8 +52,14 @@ class Runner(Protocol):
     ) -> None: ...
 
 
+Rows = Sequence[Sequence[str]]  # Each is a text or a pair, as the user gave it.
+Nearest = Callable[["Predictor", Examples], list[Prediction]]  # The fields to add to each row.
+
+
 class Predictor:
     """A trained model. It batches rows by length, and returns results in the rows' order."""
+
+    nearest: Nearest | None = None  # Finds training rows, for a model that is in its run folder.
 
     def __init__(
         self, runner: Runner, tokenizer: Tokenizer, schema: Schema, settings: Hyperparameters
@@ -68,10 +75,15 @@ class Predictor:
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process has to load the plug-ins before it can unpickle their classes."""
         parts = (self.task, *self.runner.parts)
-        return _with_plugins, (type(self), plugins_of(parts)), vars(self)
+        state = vars(self) | {"nearest": None}  # It may hold training texts.
+        return _with_plugins, (type(self), plugins_of(parts)), state
 
     def predict(
-        self, texts: Any, pairs: Iterable[str] | None = None, logits: bool = False
+        self,
+        texts: Any,
+        pairs: Iterable[str] | None = None,
+        logits: bool = False,
+        explain: bool = False,
     ) -> list[Prediction]:
         """Predict each text, or each pair.
 
@@ -80,6 +92,9 @@ class Predictor:
                 a data set or a dict of columns, it reads the columns that the model trained on.
             pairs: The second text of each pair, if `texts` holds only the first.
             logits: Whether to add each row's `logits`.
+            explain: Whether to add `words`: the `start`, `end` and `weight` of each word of the
+                text, and for a pair `pair_words` too. A positive weight speaks for the answer.
+                A model that was loaded from a run folder also adds its `nearest` training rows.
 
         Returns:
             A map for each row, in their order. Its fields are the task's: a classifier's are
@@ -90,17 +105,49 @@ class Predictor:
             >>> model.predict(["I was charged twice."])[0]["label"]
             'billing'
         """
-        return self.predictions(examples_of(texts, pairs, self.task), logits)
+        return self.answers(rows_of(texts, pairs, self.task), logits, explain)
 
     def predict_frame(
-        self, texts: Any, pairs: Iterable[str] | None = None, logits: bool = False
+        self,
+        texts: Any,
+        pairs: Iterable[str] | None = None,
+        logits: bool = False,
+        explain: bool = False,
     ) -> Any:
         """`predict`, as a pandas DataFrame. It takes the same arguments.
 
         The result has the index of a Series or a DataFrame, and a column for each field, such as
         `label` and `probabilities.billing`. `truncated` is always among them.
         """
-        return as_frame(self.predict(texts, pairs, logits), texts)
+        return as_frame(self.predict(texts, pairs, logits, explain), texts)
+
+    def answers(self, rows: Rows, logits: bool, explained: bool) -> list[Prediction]:
+        if explained:
+            check_explains(self.task)
+        if not rows:
+            return []
+        examples = self.prepared(rows)
+        predictions = self.predictions(examples, logits or explained)
+        if not explained:
+            return predictions
+        for row, prediction in zip(rows, predictions, strict=True):
+            own = prediction["logits"] if logits else prediction.pop("logits")
+            with console.without_progress():
+                prediction |= explain(self, row, np.array(own))
+        if self.nearest:
+            for prediction, found in zip(predictions, self.nearest(self, examples), strict=True):
+                prediction |= found
+        return predictions
+
+    def prepared(self, rows: Rows) -> Examples:
+        """With line ends and accents as a training file's were read."""
+        columns = list(zip(*rows, strict=True))
+        if self.task.normalises_text:
+            columns = [tuple(map(canonical, column)) for column in columns]
+        try:
+            return Examples.of(*columns)
+        except UnicodeError as error:
+            raise UserError(f"A text is not valid Unicode ({error}). Decode it as UTF-8.") from None
 
     def predictions(self, examples: Examples, logits: bool = False) -> list[Prediction]:
         if not len(examples):
@@ -160,38 +207,6 @@ class Predictor:
 def _with_plugins(kind: type[Predictor], plugins: list[str | type]) -> Predictor:
     load_plugins(plugins)
     return object.__new__(kind)
-
-
-def load(
-    model: str | os.PathLike[str],
-    device: str = "auto",
-    *,
-    precision: str | None = None,
-    trust: bool = False,
-    plugins: Iterable[str | os.PathLike[str] | type] = (),
-) -> Predictor:
-    """Open a trained model, to predict with.
-
-    Args:
-        model: A run folder, a model folder, a Determined checkpoint, an export or a hub name.
-        device: `auto`, `cpu`, `cuda` or `cuda:N`.
-        precision: `fp32`, `bf16`, `fp16` or `auto`. Without it, a model runs in fp32, and an
-            export in its own.
-        trust: Allows a TorchScript or pt2 export, which is a program that runs as it is opened.
-        plugins: The files, modules or classes of any plug-ins that the model was trained with.
-
-    Returns:
-        A `Predictor`, with `predict` and `predict_frame`. It can be pickled.
-
-    Raises:
-        UserError: There is no such model, or it is damaged or has no trained head.
-
-    Example:
-        >>> model = nlptrials.load("runs/reviews")
-        >>> model.predict(["I was charged twice."])
-    """
-    load_plugins(plugins)
-    return open_predictor(os.fspath(model), device, Cache.open(), trust, precision=precision)
 
 
 def open_predictor(

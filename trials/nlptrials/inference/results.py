@@ -16,6 +16,8 @@ from nlptrials.data.user_files.origins import other_columns
 from nlptrials.data.user_files.rows import Chunk
 from nlptrials.errors import UserError
 from nlptrials.files import expanded
+from nlptrials.inference.explain import heaviest_words
+from nlptrials.inference.predictor import Predictor
 from nlptrials.io.outputs import Kept, Output
 from nlptrials.io.tables.cells import json_line, unused_names
 from nlptrials.io.tables.dialect import ONE_COLUMN, Dialect
@@ -28,6 +30,8 @@ Write = Callable[[Chunk, list[Prediction]], None]
 
 SPREADSHEETS = (".csv", ".tsv", ".xlsx")
 SUFFIXES = (*SPREADSHEETS, ".jsonl", ".ndjson", ".json", ".txt", "")
+WORDS_IN_A_CELL = 5
+TEXT_IN_A_CELL = 100  # Characters of each of the nearest rows.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,13 +39,16 @@ class Destination:
     output: Output | None  # None for standard output.
     one_document: bool = False
     logits: bool = False
+    explain: bool = False
 
     @classmethod
-    def of(cls, out: Path | None, keep: Iterable[Kept], one_document: bool, logits: bool) -> Self:
+    def of(
+        cls, out: Path | None, keep: Iterable[Kept], one_document: bool, logits: bool, explain: bool
+    ) -> Self:
         """Refuses an unknown format, and a path at which something would be lost."""
         if out and (out.suffix.lower() not in SUFFIXES or expanded(out).is_dir()):
             raise UserError(f"--out is {out}. Name a .csv, .tsv, .xlsx, .jsonl or .json file.")
-        return cls(Output.file(out, keep) if out else None, one_document, logits)
+        return cls(Output.file(out, keep) if out else None, one_document, logits, explain)
 
     @property
     def suffix(self) -> str:
@@ -58,10 +65,10 @@ def text_output(output: Output | None) -> Iterator[TextIO]:
 
 
 def result_writer(
-    destination: Destination, table: Table, texts: Texts, task: Task
+    destination: Destination, table: Table, texts: Texts, predictor: Predictor
 ) -> contextlib.AbstractContextManager[Write]:
     if destination.output and destination.suffix in SPREADSHEETS:
-        return _spreadsheet(destination.output, table, task, destination.logits)
+        return _spreadsheet(destination, table, predictor)
     return _json(destination, table, texts)
 
 
@@ -90,15 +97,23 @@ def _json(destination: Destination, table: Table, texts: Texts) -> Iterator[Writ
 
 
 @contextlib.contextmanager
-def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iterator[Write]:
+def _spreadsheet(destination: Destination, table: Table, predictor: Predictor) -> Iterator[Write]:
+    output, task = destination.output, predictor.task
+    assert output
     shown = cell_format(output, table, task)
-    wanted = {"prediction": True, "confidence": not task.gives_value}
-    wanted |= {"accepted": task.decision.abstains, "logits": logits}
-    wanted["truncated"] = task.encoder.may_truncate  # The header is written before any is known.
+    wanted = {
+        "prediction": True,
+        "confidence": not task.gives_value,
+        "accepted": task.decision.abstains,
+        "logits": destination.logits,
+        "truncated": task.encoder.may_truncate,  # The header is written before any is known.
+        "words": destination.explain,
+        "nearest": destination.explain and predictor.nearest is not None,
+    }
     added = [name for name in wanted if wanted[name]]
 
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
-        for (_, cells), prediction in zip(chunk.rows, predictions, strict=True):
+        for (_, cells), prediction, *own in zip(chunk.rows, predictions, *chunk.texts, strict=True):
             results = {
                 "prediction": shown(task.written_answer(prediction)),
                 "confidence": shown(task.confidence(prediction)),
@@ -106,6 +121,13 @@ def _spreadsheet(output: Output, table: Table, task: Task, logits: bool) -> Iter
                 "logits": prediction.get("logits"),
                 "truncated": "truncated" in prediction,
             }
+            if destination.explain:
+                words = heaviest_words(own, prediction, WORDS_IN_A_CELL)
+                results["words"] = ", ".join(f"{word} ({weight:+.3g})" for word, weight in words)
+                results["nearest"] = "; ".join(
+                    f"row {each['row']} ({shown(each['gold'])}): {each['text'][:TEXT_IN_A_CELL]}"
+                    for each in prediction.get("nearest", ())
+                )
             write_row([*cells, *(results[name] for name in added)])
 
     with sheet_writer(output, table, task) as write_row:

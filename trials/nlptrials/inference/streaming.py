@@ -9,13 +9,14 @@ from typing import Any
 from nlptrials import console
 from nlptrials.config.data import DataConfig
 from nlptrials.data.benchmarks import find_benchmark, load_test, submission_lines
-from nlptrials.data.examples import Examples, named
+from nlptrials.data.examples import named
 from nlptrials.data.labels import match_labels
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.remembered import open_texts
 from nlptrials.data.user_files.rows import Chunk, chunks
 from nlptrials.errors import CannotOpen, UserError
 from nlptrials.files import expanded
+from nlptrials.inference.explain import check_explains
 from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.protected import data_files
 from nlptrials.inference.results import Destination, result_writer, text_output
@@ -24,6 +25,8 @@ from nlptrials.io.outputs import Kept, Output
 from nlptrials.io.tables.sources import STDIN, fetch, is_remote
 from nlptrials.io.tables.table import Table
 from nlptrials.tasks.outputs import rows_at_once
+
+EXPLAINED_AT_ONCE = 8  # So that the progress shows.
 
 
 def check_exists(file: str) -> None:
@@ -60,17 +63,19 @@ def predict_texts(predictor: Predictor, texts: Sequence[str], destination: Desti
 
 def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Destination) -> int:
     blank = truncated = 0
+    if destination.explain:
+        check_explains(predictor.task)
     with (
-        result_writer(destination, table, texts, predictor.task) as write,
+        result_writer(destination, table, texts, predictor) as write,
         console.progress("Predicting", None, "rows") as progress,
     ):
-        size = rows_at_once(len(predictor.schema.labels))
+        size = EXPLAINED_AT_ONCE if destination.explain else rows_at_once(predictor.task.outputs)
         for chunk in (part for whole in chunks(table, texts) for part in _parts(whole, size)):
-            rows = chunk.examples() if predictor.task.normalises_text else Examples.of(*chunk.texts)
-            with console.muted():
-                predictions = predictor.predictions(rows, destination.logits)
+            rows = list(zip(*chunk.texts, strict=True))
+            with console.without_progress():
+                predictions = predictor.answers(rows, destination.logits, destination.explain)
             write(chunk, predictions)
-            blank += int(rows.blank().sum())
+            blank += sum(not all(map(str.strip, row)) for row in rows)
             truncated += sum("truncated" in prediction for prediction in predictions)
             progress.update(len(predictions))
     if blank:

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator
-from importlib import resources
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -17,12 +17,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from nlptrials import console
+from nlptrials import console, pages
 from nlptrials.errors import UserError, first_line
 from nlptrials.labelling.session import Change, Question, Session
 from nlptrials.labelling.wording import progress_line, score_lines
 from nlptrials.serving.access import Access
-from nlptrials.serving.app import PAGE_POLICY, own_site_only
+from nlptrials.serving.app import own_site_only
 from nlptrials.serving.limits import Limits, Refused
 
 KEYS = 9
@@ -88,8 +88,8 @@ class LabelService:
             thread.join()
 
     async def page(self, request: Request) -> Response:
-        html = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-        return HTMLResponse(html, headers={"Content-Security-Policy": PAGE_POLICY})
+        html = pages.template(Path(__file__).with_name("page.html")).render()
+        return HTMLResponse(html, headers={"Content-Security-Policy": pages.POLICY})
 
     def _post(self, path: str, act: Callable[[Tab, Body], None]) -> Route:
         async def respond(request: Request) -> Response:

@@ -165,6 +165,8 @@ def prepare(
     plan = _plan(settled, _with_task_settings(corpus, recipe.settings), start, named, cache)
 
     _check_labels(plan, one_model)
+    if settled.data.slices and len(corpus.headline_rows):
+        plan.task.slicer(corpus.headline_rows).find(settled.data.slices, "data.slices")
 
     notes = list(recipe.notes)
     if start.reason:

@@ -20,6 +20,7 @@ FREE_KEYS = (
     "max_concurrent_trials",
     "cuda_graphs",
     "callbacks",
+    "slices",
 )
 DEFAULTED_DATA_KEYS = (
     *("folds", "validation", "include_seen", "verbatim", "unmarked_rows"),

@@ -49,8 +49,10 @@ class Result:
     baselines: dict[str, Any] | None = None
     distillation: dict[str, Any] | None = None
     test_metrics: dict[str, float] | None = None
-    intervals: dict[str, list[float]] | None = None  # These two are of the headline split.
+    intervals: dict[str, list[float]] | None = None  # These four are of the headline split.
     confidence: dict[str, Any] | None = None
+    slices: dict[str, list[dict[str, Any]]] | None = None
+    weak_slices: dict[str, Any] | None = None
     beats_baselines: bool | None = None
     error: str | None = None
 

@@ -9,6 +9,7 @@ from typing import Any
 from nlptrials.config.searcher import beats
 from nlptrials.data.enough import FEWEST_SCORED
 from nlptrials.files import write_text
+from nlptrials.io.tables.cells import excerpt, listing
 from nlptrials.runs.result import Result
 
 CARD_HEADING = "\n## How far to trust it\n"
@@ -16,6 +17,34 @@ CARD_HEADING = "\n## How far to trust it\n"
 
 def interval_text(ends: Sequence[float] | None) -> str | None:
     return " to ".join(f"{x:.4f}" if abs(x) < 1e4 else f"{x:.4g}" for x in ends) if ends else None
+
+
+def shown_metrics(scores: Mapping[str, float], main: str, each_type: bool = True) -> list[str]:
+    """The metrics that a person reads, the main one first. JSON has them all.
+
+    `each_type` keeps a tagger's F1 of each type of entity.
+    """
+    hidden = {"perplexity"}  # It only repeats the loss.
+    if "mcc" in scores:  # With one label a row, micro F1 is the accuracy.
+        hidden.add("f1_micro")
+    for name in scores:
+        if name.startswith("recall_"):
+            label = name.removeprefix("recall_")
+            hidden |= {name, f"precision_{label}"}
+            if not each_type:
+                hidden.add(f"f1_{label}")
+    return sorted((n for n in scores if n == main or n not in hidden), key=lambda n: n != main)
+
+
+def weak_slice_lines(result: Result) -> list[str]:
+    metric, lines = (result.weak_slices or {}).get("metric"), []
+    for each in (result.weak_slices or {}).get("found", ()):
+        where = f"{listing([each['column']])} is {excerpt(each['value'])}"
+        lines.append(
+            f"The model is worse where {where}: {metric} is {each['metrics'][metric]:.4f} on those "
+            f"{each['rows']:,} rows, and {each['other_rows'][metric]:.4f} on the others."
+        )
+    return lines
 
 
 def verdict_line(result: Result) -> str | None:

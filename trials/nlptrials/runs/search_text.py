@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nlptrials.config.duration import in_words
+from nlptrials.config.searcher import beats
 from nlptrials.runs.result import Result
 
 VERDICTS = {
@@ -16,6 +17,32 @@ VERDICTS = {
 def time_left(search: Mapping[str, Any]) -> str:
     seconds = search.get("seconds_left")
     return f"About {in_words(seconds)} left." if seconds else ""
+
+
+def kept_line(result: Result) -> str | None:
+    """Why the winner won."""
+    if not (result.search and result.search["best_trial"] and result.trials):
+        return None
+    metric, number = result.metric, result.search["best_trial"]
+    kept = result.trials[number - 1]["metrics"].get(metric)
+    others = [
+        trial["metrics"][metric]
+        for trial in result.trials
+        if trial["number"] != number and trial["status"] in ("completed", "stopped")
+    ]
+    score = f"{result.scored_on} {metric}"
+    if result.seeds:
+        reason = f"it is the best seed of the setting with the best mean {score}"
+    elif kept is not None and any(beats(metric, other, kept) for other in others):
+        reason = f"no other {score} is better by a standard error"
+        if list(result.search["space"]) != ["pairs"]:
+            reason = "the time was up before a better trial had its model"
+    elif kept in others:
+        reason = f"it is the earliest of those that tie for the best {score}"
+    else:
+        reason = f"it has the best {score}"
+    state = "leads so far" if result.status == "running" else "is kept"
+    return f"Trial {number} {state}, as {reason}."
 
 
 def recipe_line(result: Result) -> str | None:

@@ -17,6 +17,7 @@ MARGIN_SHARE = 0.05
 MARGIN_SECONDS = (15.0, 600.0)
 MOST_MARGIN_SHARE = 0.25
 MOST_ENDING_SHARE = 0.5  # For the scores and a final model. Or no command would get any further.
+SPARE_SECONDS = 120.0
 FINAL_MODEL_FOLDS = 1.5  # It takes a fold's steps, and also writes a model.
 
 

@@ -104,7 +104,7 @@ def _write(found: ClusterExperiment, document: Document, out: Path, device: str)
     if not job.searching:
         remove(out / layout.TRIALS)
     say_new_warnings(plan, result)
-    write_report(out)
+    write_report(out, job.device)
     return result
 
 

@@ -1,6 +1,7 @@
 """A search's settings, which are sent to each of its worker processes."""
 
 import dataclasses
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from nlptrials.recipe.plan import Plan
 from nlptrials.runs import layout
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.layout import trial_folder
-from nlptrials.search.clock import TIME_IS_UP, TimeLimit
+from nlptrials.search.clock import SPARE_SECONDS, TIME_IS_UP, TimeLimit
 from nlptrials.search.ledger import FINAL, Trial
 from nlptrials.search.recipe_trial import RECIPE_TRIAL, recipe_of
 from nlptrials.search.rows import Rows
@@ -77,6 +78,11 @@ class Job:
 
     def has_trials_left(self, ledger: Sequence[Trial]) -> bool:
         return self.undrawn(ledger) > 0 or any(trial.status == "running" for trial in ledger)
+
+    @property
+    def has_time_to_spare(self) -> bool:
+        """For what the result can do without, such as shading the report's mistakes."""
+        return self.time_limit is None or self.time_limit.ends - time.time() > SPARE_SECONDS
 
     def is_time_up(self, ledger: Sequence[Trial], seconds_per_row: float = 0.0) -> bool:
         if self.time_limit and self.time_limit.is_up(ledger, self.folds, seconds_per_row):

@@ -96,7 +96,7 @@ def search(
         remove_spare_model(job, result)
         remove(job.out / TIME_IS_UP)
         remove_drafts_under(folder.trials)  # A worker may have been killed while the run went on.
-        write_report(folder.path)
+        write_report(folder.path, job.device if job.has_time_to_spare else None)
         return result
 
 

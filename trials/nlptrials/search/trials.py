@@ -133,7 +133,8 @@ def finish(job: Job, ledger: list[Trial], trial: Trial, error: str | None) -> No
     if trial.fold is None:
         return _score(job, trial, error)
     trial.worker, trial.status, trial.error = None, "failed" if error else "completed", error
-    say(f"{job.name_of(trial)} {trial.status}.")
+    if error:
+        say(f"{job.name_of(trial)} failed.")
     if trial.fold == FINAL:
         return
     whole = ledger[trial.number - 1]
@@ -157,7 +158,8 @@ def _score(job: Job, trial: Trial, error: str | None) -> None:
         if job.tries_both_readings:
             trial.score += handicap(job.plan_of(trial), job.folder_of(trial))
         score = f"{'out-of-fold ' if result.folds else ''}{job.metric} {value:.4f}"
-        say(f"{name} {trial.status} at step {result.steps:,}: best {score}")
+        step = f" at step {result.steps:,}" if result.steps else ""
+        say(f"{name} {trial.status}{step}: best {score}")
     else:
         trial.status, trial.error = "failed", error
         say(f"{name} failed: {error}")

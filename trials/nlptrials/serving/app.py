@@ -8,10 +8,9 @@ import sys
 import time
 import traceback
 from collections.abc import AsyncIterator
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
-import jinja2
 import prometheus_client
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -21,6 +20,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from nlptrials import pages
 from nlptrials.errors import RunFailed, UserError
 from nlptrials.inference.predictor import Predictor
 from nlptrials.serving import openapi
@@ -29,16 +29,13 @@ from nlptrials.serving.batcher import Batcher
 from nlptrials.serving.limits import BODIES_HELD, Limits, Refused
 from nlptrials.serving.metrics import Metrics
 from nlptrials.serving.protocols import Body, InferenceApiBody, PredictBody, Query, parse
+from nlptrials.tasks.response import Response as Answers
 from nlptrials.version import __version__
 
 CLIENT_LEFT = 499  # nginx's status. Only the metrics see it.
 PAUSE_FOR_A_BYTE = 5e-8  # Seconds: about as long as it may take to parse.
 ERROR_TYPES = {401: "Unauthorized", 403: "Unauthorized", 429: "Overloaded", 500: "Backend"}
 ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
-PAGE_POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-    "connect-src 'self'; frame-ancestors 'none'"
-)
 
 
 class Service:
@@ -46,6 +43,8 @@ class Service:
 
     def __init__(self, predictor: Predictor, name: str, limits: Limits, access: Access) -> None:
         self.predictor, self.name, self.limits, self.access = predictor, name, limits, access
+        predictor.nearest = None  # A client is never shown a training row.
+        self.model_id = os.path.basename(name.rstrip("/")) if os.path.isabs(name) else name
         self.held_bytes = 0  # Of the bodies that are arriving, or whose answers are not ready.
         self.parsing = asyncio.Lock()
         self.metrics = Metrics()
@@ -71,15 +70,20 @@ class Service:
         return await self._counted(request, PredictBody)
 
     async def page(self, request: Request) -> Response:
-        template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
         task = self.predictor.task
-        html = jinja2.Template(template, autoescape=True).render(
+        has_own_answers = task.served_as is Answers or task.replaces("response")
+        html = pages.template(
+            Path(__file__).with_name("page.html")
+        ).render(
+            name="A model" if self.access.key else self.model_id,  # As /info, it needs the key.
             description=task.description,
+            kind="plugin" if has_own_answers else task.reads,
+            explains=task.explains and not task.replaces("response"),
             texts=task.served_as.texts[: 1 if task.schema.pairs is False else 2],
             pairs=task.schema.pairs,
             needs_key=bool(self.access.key),
         )
-        return HTMLResponse(html, headers={"Content-Security-Policy": PAGE_POLICY})
+        return HTMLResponse(html, headers={"Content-Security-Policy": pages.POLICY})
 
     async def health(self, request: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -89,7 +93,7 @@ class Service:
         schema, encoder = self.predictor.schema, self.predictor.encoder
         limits = dataclasses.asdict(self.limits) | {"max_batch_tokens": self.batcher.budget}
         info = {
-            "model_id": os.path.basename(self.name) if os.path.isabs(self.name) else self.name,
+            "model_id": self.model_id,
             "task": schema.kind,
             "labels": list(schema.labels),
             "pairs": schema.pairs,

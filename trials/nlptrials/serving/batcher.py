@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 
 from nlptrials.data.batching import CPU_SCORING_TOKENS
-from nlptrials.data.examples import Examples
 from nlptrials.inference.onnx_runner import OnnxRunner
 from nlptrials.inference.predictor import Predictor
 from nlptrials.serving.limits import Refused
@@ -95,6 +94,8 @@ class Batcher:
     def _tokens(self, job: _Job) -> int:
         if job.result.cancelled():
             return 0
+        if job.query.response.explain:  # It runs alone.
+            return self.budget + 1
         encoder = self.predictor.encoder
         windows = encoder.max_windows if encoder.truncation == "windows" else 1
         texts = [" ".join(row) for row in job.query.rows]
@@ -124,26 +125,27 @@ class Batcher:
 
     def _answers(self, queries: list[Query]) -> list[bytes]:
         """Each prediction becomes JSON as it comes, as a tagger's are far larger than its texts."""
-        predictions = self._predictions([row for query in queries for row in query.rows])
+        rows = [row for query in queries for row in query.rows]
+        predictions = self._predictions(rows, queries[0].response.explain)
         return [
             query.answer([query.row_answer(next(predictions)) for _ in query.rows])
             for query in queries
         ]
 
-    def _predictions(self, rows: list[Row]) -> Iterator[Prediction]:
+    def _predictions(self, rows: list[Row], explain: bool) -> Iterator[Prediction]:
         for piece in _pieces(rows, self.piece_characters):
-            predictions = self.predict(piece)
+            predictions = self.predict(piece, explain)
             self.on_batch(len(piece))
             yield from predictions
 
-    def predict(self, rows: Sequence[Row]) -> list[Prediction]:
+    def predict(self, rows: Sequence[Row], explain: bool = False) -> list[Prediction]:
         """A hub model takes single texts and pairs alike, and a batch holds one kind."""
         found: dict[int, Prediction] = {}
         logits = self.predictor.task.served_as.needs_logits
         for width in {len(row) for row in rows}:
             places = [place for place, row in enumerate(rows) if len(row) == width]
-            examples = Examples.of(*zip(*(rows[place] for place in places), strict=True))
-            found.update(zip(places, self.predictor.predictions(examples, logits), strict=True))
+            answers = self.predictor.answers([rows[place] for place in places], logits, explain)
+            found.update(zip(places, answers, strict=True))
         return [found[place] for place in range(len(rows))]
 
 

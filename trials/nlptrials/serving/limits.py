@@ -4,6 +4,7 @@ import dataclasses
 
 KEY_VARIABLE = "NLPTRIALS_API_KEY"
 BODIES_HELD = 32  # All the requests in a server hold at most so many of the largest bodies.
+MOST_EXPLAINED = 8  # Texts in one request. Each costs about as much as 30 predictions.
 
 
 @dataclasses.dataclass(frozen=True)

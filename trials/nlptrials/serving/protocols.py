@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, Field, SkipValidation, TypeAdapter, ValidationError
 
-from nlptrials.data.user_files.rows import canonical
-from nlptrials.serving.limits import Refused
+from nlptrials.inference.explain import check_explains
+from nlptrials.serving.limits import MOST_EXPLAINED, Refused
 from nlptrials.tasks.base import Prediction, Task
 from nlptrials.tasks.response import Response
 
@@ -81,6 +81,7 @@ class PredictBody(Body):
 
     inputs: str | _Texts | Annotated[list[_Texts], _BATCH]
     raw_scores: bool = False
+    explain: bool = False
 
     forms = 'a text, a pair ["a", "b"], or a batch [["a"], ["b"], ...]'
 
@@ -92,7 +93,7 @@ class PredictBody(Body):
         is_batch = self.is_batch(self.inputs)
         given: Any = self.inputs if is_batch else [self.inputs]
         parameters = {"function_to_apply": "none"} if self.raw_scores else {}
-        response = task.served_as.model_validate(parameters)
+        response = task.served_as.model_validate(parameters | {"explain": self.explain})
         return Query([_row(each, task) for each in given], is_batch, response)
 
 
@@ -112,13 +113,22 @@ def parse(kind: type[Body], body: bytearray, task: Task, max_texts: int) -> Quer
             f"{max_texts:,}. Split it.",
         )
     try:
-        return kind.model_validate(document).query(task)
+        query = kind.model_validate(document).query(task)
     except ValidationError as error:
-        first = error.errors()[0]
+        raise _wrong_form(error, kind, task) from None
+    if query.response.explain:
+        check_explains(task)
+        if len(query.rows) > MOST_EXPLAINED:
+            raise Refused(422, f"At most {MOST_EXPLAINED} texts are explained at once. Split it.")
+    return query
+
+
+def _wrong_form(error: ValidationError, kind: type[Body], task: Task) -> Refused:
+    first = error.errors()[0]
     if first["loc"] and first["loc"][0] != "inputs":
-        raise Refused(422, f"{first['loc'][0]}: {first['msg']}.")
+        return Refused(422, f"{first['loc'][0]}: {first['msg']}.")
     forms = kind.forms.format(*task.served_as.texts)
-    raise Refused(422, f'Send a JSON object whose "inputs" is {forms}.')
+    return Refused(422, f'Send a JSON object whose "inputs" is {forms}.')
 
 
 def _row(given: str | list[str] | dict[str, Any], task: Task) -> Row:
@@ -136,7 +146,7 @@ def _row(given: str | list[str] | dict[str, Any], task: Task) -> Row:
         raise Refused(
             422, 'The model reads single texts, and ["a", "b"] is a pair. A batch: [["a"], ["b"]].'
         )
-    return tuple(map(canonical, texts) if task.normalises_text else texts)
+    return tuple(texts)
 
 
 def _named_texts(given: dict[str, Any], first: str, second: str) -> list[str]:

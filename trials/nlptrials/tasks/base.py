@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from nlptrials.data.decision import Decision
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import TEXT_NAMES, Examples, Schema
 from nlptrials.data.labels import find_label
+from nlptrials.data.slices import Slicer
 from nlptrials.data.tokens import Batch
 from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.errors import UserError
@@ -167,6 +168,19 @@ class Task(plugins.Plugin, abc.ABC):
         """
         return {}
 
+    def slicer(self, rows: Examples) -> Slicer:
+        return Slicer(rows, self.schema, self.gold(rows.gold) if self.labels_whole_texts else None)
+
+    @property
+    def slice_metric(self) -> str:
+        """Ranks slices of the rows. It has to mean the same on a few rows, or on one class."""
+        return self.metric_names[0]
+
+    def row_errors(self, answers: Iterable[Prediction]) -> tuple[Array, Array]:
+        """How much of each line of predictions.jsonl is wrong, and of how much. [rows] each."""
+        wrong = np.array([not self.is_right(answer) for answer in answers], float)
+        return wrong, np.ones(len(wrong))
+
     def metric_range(self, name: str) -> tuple[float, float]:
         """The least and the most that a metric can be. Its interval stays between them."""
         return metric_range(name)
@@ -184,6 +198,17 @@ class Task(plugins.Plugin, abc.ABC):
             return prediction[self.answer]
         own = [field for field in prediction if field not in ("row", *TEXT_NAMES, "gold")]
         return prediction[own[0]]
+
+    def evidence(self, logits: Array, answered: Array) -> Array:
+        """[rows] How far each row's logits speak for the answer of one row's, `answered`."""
+        raise NotImplementedError
+
+    @property
+    def explains(self) -> bool:
+        """A built-in task's `evidence` is for its own answers, which a plug-in may replace."""
+        if self.replaces("evidence"):
+            return True
+        return self.labels_whole_texts and not self.replaces("predictions")
 
     def written_answer(self, prediction: Prediction) -> Any:
         """The answer for a spreadsheet's cell: a number, a text, or a list of texts."""

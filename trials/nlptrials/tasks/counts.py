@@ -4,7 +4,8 @@ Its own functions check their input for a millisecond a call, and a bootstrap ma
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -42,3 +43,10 @@ def macro_support(actual: Array, holds: Callable[[int], Array]) -> Array:
     present = np.flatnonzero(actual)
     rarest = int(present[actual[present].argmin()]) if len(present) else 0
     return holds(rarest) * len(present)
+
+
+def set_errors(pairs: Iterable[tuple[Iterable[Any], Iterable[Any]]]) -> tuple[Array, Array]:
+    """`Task.row_errors` for gold and predicted sets. Their ratio is what micro F1 lacks of 1."""
+    sets = ((set(gold), set(predicted)) for gold, predicted in pairs)
+    counts = np.array([(len(one ^ other), len(one) + len(other)) for one, other in sets], float)
+    return counts[:, 0], counts[:, 1]

@@ -21,8 +21,14 @@ def list_of(item: JsonSchema) -> JsonSchema:
     return {"type": "array", "items": item}
 
 
+WORDS = list_of(object_of({"start": INTEGER, "end": INTEGER, "weight": NUMBER}))
+OF_THE_ROW = ("accepted", "truncated", "words", "pair_words")
+
+
 class Response(BaseModel):
     """A request's `parameters`, which shape each row's answer. This one sends the prediction."""
+
+    explain: bool = False
 
     texts: ClassVar[tuple[str, str]] = ("text", "text_pair")  # A row's keys in a request.
     always_a_list: ClassVar[bool] = False  # Whether `POST /` answers one text as a batch of one.
@@ -38,7 +44,7 @@ class Response(BaseModel):
 
 
 class LabelScores(Response):
-    """Each label and its score, the highest first. The first has `accepted` and `truncated`."""
+    """Each label and its score, the highest first. The first also has the row's own fields."""
 
     top_k: PositiveInt | None = None
     function_to_apply: Literal["softmax", "sigmoid", "none"] | None = None
@@ -49,7 +55,8 @@ class LabelScores(Response):
     @classmethod
     def answer_schema(cls) -> JsonSchema:
         fields = {"label": TEXT, "score": NUMBER}
-        return list_of(object_of(fields, accepted={"type": "boolean"}, truncated=TRUNCATED))
+        flags: JsonSchema = {"accepted": {"type": "boolean"}, "truncated": TRUNCATED}
+        return list_of(object_of(fields, **flags, words=WORDS, pair_words=WORDS))
 
     def own_scores(self, prediction: Prediction) -> dict[str, float]:
         return dict(prediction["probabilities"])
@@ -60,9 +67,9 @@ class LabelScores(Response):
             scores = dict(zip(scores, self._applied(prediction["logits"]), strict=True))
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)[: self.top_k]
         first, *rest = ({"label": label, "score": scores[label]} for label in ranked)
-        for flag in ("accepted", "truncated"):
-            if flag in prediction:
-                first[flag] = prediction[flag]
+        for field in OF_THE_ROW:
+            if field in prediction:
+                first[field] = prediction[field]
         return [first, *rest]
 
     def _applied(self, logits: list[float]) -> list[float]:

@@ -14,15 +14,18 @@ class Display(pytorch.PyTorchCallback):
     def __init__(self, trial: TextTrial) -> None:
         self.trial, self.schedule = trial, trial.plan.schedule
         self._open = contextlib.ExitStack()
+        # A fold's own scores choose nothing, so it shows only its progress.
+        self._is_fold = bool(trial.plan.validation) and not trial.plan.picks_step
 
     def on_training_start(self) -> None:
         trial, done, steps = self.trial, self.trial.supervisor.history.steps, self.schedule.steps
         compute, ranks = trial.updater.compute, trial.context.distributed.size
         where = f"{ranks} ranks" if ranks > 1 else "1 rank"
-        console.say(
-            f"Training {trial.plan.source.name} for {steps:,} steps on {trial.context.device} "
-            f"({where}, {compute.precision}, {compute.kernel} kernel)."
-        )
+        if steps and not self._is_fold:
+            console.say(
+                f"Training {trial.plan.source.name} for {steps:,} steps on {trial.context.device} "
+                f"({where}, {compute.precision}, {compute.kernel} kernel)."
+            )
         if done:
             console.say(f"Resuming from step {done:,}.")
         self.progress = self._open.enter_context(console.progress("Training", steps, "steps", done))
@@ -45,10 +48,11 @@ class Display(pytorch.PyTorchCallback):
         for name, value in scores.items():
             self.writer.add_scalar(f"validation/{name}", value, history.steps)
         self.writer.flush()
+        if self._is_fold:
+            return
         names = dict.fromkeys((self.trial.plan.metric, "loss"))
         shown = ", ".join(f"{name} {scores[name]:.4f}" for name in names if name in scores)
-        is_best = self.trial.plan.picks_step and history.best_step == history.steps
-        best = " (best so far)" if is_best else ""
+        best = " (best so far)" if history.best_step == history.steps else ""
         console.say(f"Step {history.steps:,}/{self.schedule.steps:,}: validation {shown}{best}")
 
     def on_trial_shutdown(self) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from nlptrials.analysis.compare.classes import worse_classes
 from nlptrials.analysis.compare.scored import Comparison, Run
+from nlptrials.analysis.compare.slices import slices_of, worse_slices
 from nlptrials.analysis.intervals import Units
 from nlptrials.config.searcher import smaller_is_better
 from nlptrials.config.section import suggest
@@ -24,15 +25,21 @@ UNSEEN_ROWS = 3  # The rule of three: n rows can show no sign of a fault in 3 of
 
 
 def compare(
-    comparison: Comparison, metric: str | None = None, margin: float | None = None
+    comparison: Comparison,
+    metric: str | None = None,
+    margin: float | None = None,
+    by: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Compare each later run with the first."""
+    """Compare each later run with the first. `by` are columns whose slices are compared too."""
     runs = comparison.runs
+    slices = slices_of(runs, by) if by else []
+    slice_metric = metric or runs[0].seeds[0].task.slice_metric
     metric, rows = metric or runs[0].metric, runs[0].seeds[0].rows
     for run in runs:
         _check_metric(runs[0], run, metric)
-    groups = (run.seeds[0].rows.groups for run in runs)
-    units = Units(len(rows), next((each for each in groups if each is not None), None))
+    known = (run.seeds[0].rows.groups for run in runs)
+    groups = next((each for each in known if each is not None), None)
+    units = Units(len(rows), groups)
     lines, resampled = [_line(run, metric) for run in runs], _bootstrap(runs, metric, units)
     tail, warnings = ERROR_RATE / (len(runs) - 1) / 2, list(comparison.caveats)
     unseen = _unseen_fall(runs[0].seeds[0], metric, units)
@@ -54,8 +61,13 @@ def compare(
     if runs[0].seeds[0].task.schema.labels:
         for line, classes in zip(lines[1:], worse_classes(runs[0], runs[1:], units), strict=True):
             line["worse_classes"] = classes
+    if by:
+        for line, run in zip(lines[1:], runs[1:], strict=True):
+            _check_metric(runs[0], run, slice_metric)
+            line["worse_slices"] = worse_slices(runs[0], run, slices, slice_metric, groups)
     return {
         "metric": metric,
+        **({"slice_metric": slice_metric} if by else {}),
         "rows": len(rows),
         **(comparison.seen.to_json() if comparison.seen else {}),
         "scored_on": comparison.scored_on,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nlptrials.analysis.compare.scored import Comparison, Run
 from nlptrials.data.examples import TEXT_NAMES, Examples, Schema
@@ -134,10 +135,14 @@ def _read_saved(folder: Path, split: str) -> Saved:
     logits, targets = task.saved_logits(lines), task.targets(lines)
     texts = [[line[name] for line in lines] for name in TEXT_NAMES if name in lines[0]]
     groups = np.array([line["group"] for line in lines]) if "group" in lines[0] else None
+    rows = dataclasses.replace(Examples.of(*texts, targets=targets), groups=groups)
+    if "columns" in lines[0]:
+        cells = [json.dumps(line["columns"]) for line in lines]
+        rows = dataclasses.replace(rows, columns=pa.array(cells, pa.large_string()))
     return Saved(
         task if split == "test" else task.tuned(logits, targets),
         logits,
-        dataclasses.replace(Examples.of(*texts, targets=targets), groups=groups),
+        rows,
         [hash(_identity(line)) for line in lines],
     )
 

@@ -1,26 +1,48 @@
 """Writes report.html, one file that opens with no network. The template escapes all its text."""
 
+import dataclasses
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
+from markupsafe import Markup
 
+from nlptrials import console, pages
 from nlptrials.analysis.report.confidence import confidence_charts
 from nlptrials.analysis.report.curves import Record, training_charts, trial_charts
+from nlptrials.analysis.report.marks import shaded, texts_of
 from nlptrials.analysis.report.predictions import Findings, findings
 from nlptrials.data.examples import Schema
 from nlptrials.files import write_text
+from nlptrials.inference.explain import explain
+from nlptrials.inference.predictor import open_predictor
+from nlptrials.io.cache import Cache
+from nlptrials.io.tables.cells import listing
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_predictions
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import confidence_lines, interval_text, seen_rows_line, verdict_line
-from nlptrials.runs.search_text import recipe_line, time_left
+from nlptrials.runs.scores_text import (
+    confidence_lines,
+    interval_text,
+    seen_rows_line,
+    shown_metrics,
+    verdict_line,
+    weak_slice_lines,
+)
+from nlptrials.runs.search_text import kept_line, recipe_line, time_left
 from nlptrials.tasks import task_for
 
+TOKENS_TO_EXPLAIN = 2000  # For each mistake.
 
-def write_report(out: Path) -> None:
-    """Write the report of a run or a search, from what its folder holds."""
+
+def write_report(out: Path, device: str | None = None) -> None:
+    """Write the report of a run or a search, from what its folder holds.
+
+    With a `device`, its model runs there to shade the words of the mistakes.
+    """
     folder = RunFolder(out)
     result = folder.result()
     assert result is not None
@@ -29,6 +51,9 @@ def write_report(out: Path) -> None:
     verdict = verdict_line(result)
     if verdict:  # Its warning, which has the advice, becomes the headline.
         verdict = next((line for line in warnings if line.startswith(verdict)), verdict)
+    predictions = folder.test_predictions if shows_test else folder.predictions
+    found = _findings(predictions, result)
+    explained = _explained(found, folder, device) if found and device else None
     text = _template().render(
         result=result,
         name=result.name or out.resolve().name,
@@ -43,6 +68,7 @@ def write_report(out: Path) -> None:
         search=result.search,
         time_left=time_left(result.search or {}),
         recipe_line=recipe_line(result),
+        kept_line=kept_line(result),
         seeds=result.seeds,
         verdict=verdict,
         warnings=[line for line in warnings if line != verdict],
@@ -55,7 +81,10 @@ def write_report(out: Path) -> None:
         confidence_lines=confidence_lines(result.confidence, result.headline_split),
         confidence_charts=list(confidence_charts(result.confidence)),
         shown_rows="test" if shows_test else result.scored_on,
-        findings=_findings(folder.test_predictions if shows_test else folder.predictions, result),
+        predictions_file=predictions.name,
+        findings=explained or found,
+        is_shaded=explained is not None,
+        weak_slice_lines=weak_slice_lines(result),
         sections=_sections(folder, result),
     )
     write_text(folder.report, text.encode(errors="replace").decode())
@@ -70,15 +99,29 @@ def _rows(result: Result) -> dict[str, int]:
 
 @functools.cache
 def _template() -> jinja2.Template:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        trim_blocks=True,
-        undefined=jinja2.StrictUndefined,
+    return pages.template(
+        Path(__file__).with_name("report.html"),
+        score=_score,
+        setting=_setting,
+        answer=_answer,
+        clip=_clip,
+        count="{:,}".format,
+        interval=interval_text,
+        listing=listing,
+        with_code=_with_code,
     )
-    templates.filters.update(score=_score, setting=_setting, clip=_clip, count="{:,}".format)
-    templates.filters.update(interval=interval_text)
-    return templates.get_template("report.html")
+
+
+def _with_code(sentence: str) -> Markup:
+    """A message puts commands and keys in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(Markup.escape(sentence))))
+
+
+def _answer(value: Any) -> str:
+    """A label is never cut, as two may differ only at their ends."""
+    if isinstance(value, list):
+        return ", ".join(map(_answer, value)) or "(none)"
+    return (value if isinstance(value, str) else _setting(value)) or "(none)"
 
 
 def _score(value: float | None) -> str:
@@ -110,7 +153,7 @@ def _scores(result: Result) -> dict[str, Record]:
     tables: dict[str, Record] = {}
     for split, lines in splits.items():
         tables[split] = {
-            "columns": sorted(lines[model], key=lambda name: name != result.metric),
+            "columns": shown_metrics(lines[model], result.metric, each_type=False),
             "lines": lines,
             "with_intervals": None if tables else model,
         }
@@ -142,7 +185,22 @@ def _findings(predictions: Path, result: Result) -> Findings | None:
     if result.search and result.baselines is None:  # It has gone on, and they are another trial's.
         return None
     rows = read_predictions(predictions.parent, predictions.name)
-    return findings(rows, task_for(Schema.from_json(result.schema))) if rows else None
+    task = task_for(Schema.from_json(result.schema))
+    return dataclasses.replace(findings(rows, task), explains=task.explains) if rows else None
+
+
+def _explained(found: Findings, folder: RunFolder, device: str) -> Findings | None:
+    if not (found.mistakes and found.explains and folder.has_model):
+        return None
+    predictor = open_predictor(str(folder.model), device, Cache.open())
+    mistakes = []
+    with console.muted():
+        for mistake in found.mistakes:
+            texts = texts_of(mistake.row)
+            logits = mistake.row.get("logits") or predictor.logits(predictor.prepared([texts]))[0]
+            explanation = explain(predictor, texts, np.array(logits), TOKENS_TO_EXPLAIN)
+            mistakes.append(dataclasses.replace(mistake, marked=shaded(texts, explanation)))
+    return dataclasses.replace(found, mistakes=mistakes)
 
 
 def _sections(folder: RunFolder, result: Result) -> dict[str, Record]:

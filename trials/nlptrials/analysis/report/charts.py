@@ -100,9 +100,18 @@ def _span(values: Iterable[float]) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def chart(title: str, x: str | Axis, y: str, series: Sequence[Series], **more: Any) -> Chart:
+def chart(
+    title: str,
+    x: str | Axis,
+    y: str,
+    series: Sequence[Series],
+    legend: Sequence[tuple[str, str]] = (),
+    rules: Sequence[float] = (),
+) -> Chart:
     """A chart whose axes fit its series. Given only a title, x counts steps from zero."""
     points = [point for one in series for point in (*one.points, *one.marks)]
     if isinstance(x, str):
         x = linear(x, [0, *(at for at, _ in points)], whole=True)
-    return Chart(title, x, linear(y, (value for _, value in points)), series, **more)
+    drawn = {one.style for one in series if one.points or one.marks}
+    legend = [(style, meaning) for style, meaning in legend if style in drawn]
+    return Chart(title, x, linear(y, (value for _, value in points)), series, legend, rules)

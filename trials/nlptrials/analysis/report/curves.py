@@ -71,7 +71,9 @@ def trial_charts(result: Result, folder: RunFolder) -> Iterator[Chart]:
         points = _history(folder.trial(trial["number"]).result() or Result(), metric)
         lines.append(series(trial, points, points[-1:]))
     stops = sorted({trial["steps"] for trial in trials if trial["status"] == "stopped"})
-    yield chart("Every trial", "step", metric, lines, legend=legend, rules=stops[:8])
+    yield chart(
+        "Every trial", "step", f"{result.scored_on} {metric}", lines, legend=legend, rules=stops[:8]
+    )
     for name, searched in search["space"].items():
         shown = [
             trial for trial in scored if _can_place(searched, trial["hyperparameters"].get(name))

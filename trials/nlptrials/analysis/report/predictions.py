@@ -2,12 +2,12 @@
 
 import dataclasses
 import heapq
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nlptrials.analysis.report.charts import Chart, Series, chart, finite, linear, thin
+from nlptrials.analysis.report.marks import Mark, Piece, pieces_of, texts_of
 from nlptrials.io.tables.cells import as_text
 from nlptrials.io.tables.tools.spans import Span
 from nlptrials.tasks import Task
@@ -18,7 +18,7 @@ MATRIX_CLASSES = 16  # With more, the worst confusions take the matrix's place.
 CONFUSIONS = 15
 LISTED_CLASSES = 200
 SCATTER_POINTS = 1500
-BEFORE_A_MARK, SHOWN_CHARACTERS = 150, 400
+MATRIX_LETTERS = 40  # Of all the names together. With more, its columns have numbers.
 
 Row = dict[str, Any]  # A line of predictions.jsonl.
 GoldAndGuess = tuple[set[Any], set[Any]]  # One row's labels, or its spans.
@@ -38,7 +38,11 @@ class Mistake:
     row: Row
     predicted: Any
     size: float  # The model's confidence, or how far a value is off.
-    pieces: Sequence[tuple[str, bool]] = ()  # Its text, with whether each piece is wrong.
+    marked: Sequence[Sequence[Piece]] = ()
+
+    @property
+    def texts(self) -> Sequence[Sequence[Piece]]:
+        return self.marked or [pieces_of(text) for text in texts_of(self.row)]
 
     @property
     def columns(self) -> list[tuple[str, str]]:
@@ -52,6 +56,10 @@ class Matrix:
     names: Sequence[str]
     counts: Sequence[Sequence[int]]  # [true, predicted]
 
+    @property
+    def is_numbered(self) -> bool:
+        return sum(map(len, self.names)) > MATRIX_LETTERS
+
 
 @dataclasses.dataclass(frozen=True)
 class Confusion:
@@ -63,22 +71,24 @@ class Confusion:
 
 @dataclasses.dataclass(frozen=True)
 class Findings:
-    mistakes: Sequence[Mistake]
+    mistakes: Sequence[Mistake]  # The worst.
+    wrong: int  # How many rows those were chosen from.
     classes: Sequence[ClassScore] = ()
     matrix: Matrix | None = None
     scatter: Chart | None = None
     unit: str = "rows"  # What a class's count is of.
     confusions: Sequence[Confusion] = ()
+    explains: bool = False  # Whether the words of a mistake can be weighed.
 
 
 def findings(rows: Sequence[Row], task: Task) -> Findings:
     """Chooses by the predictions' fields, so that a plug-in's task gets the same sections."""
     if "value" in rows[0]:
         errors = (Mistake(row, row["value"], abs(row["value"] - row["gold"])) for row in rows)
-        return Findings(_worst(errors), scatter=_scatter(rows))
+        return Findings(_worst(errors), len(rows), scatter=_scatter(rows))
     if task.marked_spans(rows[0]):
         return _of_spans(rows, task)
-    wrong = (row for row in rows if not task.is_right(row))
+    wrong = [row for row in rows if not task.is_right(row)]
     mistakes = _worst(Mistake(r, task.answer_of(r), task.confidence(r) or 0) for r in wrong)
     labels, classes, matrix, confusions = task.schema.labels, [], None, []
     if "label" in rows[0]:
@@ -93,7 +103,7 @@ def findings(rows: Sequence[Row], task: Task) -> Findings:
     classes = _commonest(classes, LISTED_CLASSES)
     if len(classes) > MATRIX_CLASSES:  # The weakest come first, and those with no rows last.
         classes.sort(key=lambda score: (not score.rows, score.f1))
-    return Findings(mistakes, classes, matrix, confusions=confusions)
+    return Findings(mistakes, len(wrong), classes, matrix, confusions=confusions)
 
 
 def _of_spans(rows: Sequence[Row], task: Task) -> Findings:
@@ -103,23 +113,15 @@ def _of_spans(rows: Sequence[Row], task: Task) -> Findings:
     mistakes = [_marked(row, gold, guess, task.confidence(row) or 0) for row, gold, guess in worst]
     labels = sorted({span.label for gold, guess in pairs for span in gold | guess})
     classes = _class_scores(labels, pairs, lambda span: span.label)
-    return Findings(mistakes, _commonest(classes, LISTED_CLASSES), unit="spans")
+    return Findings(mistakes, len(wrong), _commonest(classes, LISTED_CLASSES), unit="spans")
 
 
 def _marked(row: Row, gold: set[Span], guess: set[Span], size: float) -> Mistake:
-    """Only the spans that differ, and of a long text the part around the first of them."""
+    """Only the spans that differ."""
     text, differing = row["text"], gold ^ guess
     missed, made_up = ([s.shown(text) for s in sorted(own & differing)] for own in (gold, guess))
-    first = max(min(differing).start - BEFORE_A_MARK, 0)
-    wrong = {at for start, end, _ in differing for at in range(start, end)}
-    shown = enumerate(text[first : first + SHOWN_CHARACTERS], first)
-    pieces = [
-        ("".join(character for _, character in run), is_wrong)
-        for is_wrong, run in itertools.groupby(shown, lambda each: each[0] in wrong)
-    ]
-    before = [("…", False)] if first else []
-    after = [("…", False)] if len(text) > first + SHOWN_CHARACTERS else []
-    return Mistake(row | {"gold": missed}, made_up, size, before + pieces + after)
+    pieces = pieces_of(text, (Mark(span.start, span.end) for span in differing))
+    return Mistake(row | {"gold": missed}, made_up, size, [pieces])
 
 
 def _scatter(rows: Sequence[Row]) -> Chart:

@@ -3,6 +3,7 @@
 import datetime
 import math
 import re
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,19 +24,12 @@ FORMATS = (
 def read_times(cells: LabelCells, time_format: str | None) -> tuple[NDArray[np.float64], str]:
     """Each row's time as a number (minus infinity for an empty cell), and the format found."""
     texts = {at: tidy(cell) for at, (cell,) in enumerate(cells.values) if not is_missing(cell)}
-    readings, furthest = {}, min(texts, default=0)
-    for name in [time_format] if time_format else FORMATS:
-        times = np.full(len(cells.values), -math.inf)
-        for value, text in texts.items():
-            try:
-                times[value] = _parse(text, name)
-            except (ValueError, OverflowError, re.error):
-                furthest = max(furthest, value)
-                break
-        else:
-            readings[name] = times
-            if "/" not in name and "-%Y" not in name:  # Else day and month may be swapped.
-                break
+    forms = [time_format] if time_format else FORMATS
+    found, furthest = readings_of(list(texts.values()), forms)
+    readings = {name: np.full(len(cells.values), -math.inf) for name in found}
+    for name, times in found.items():
+        readings[name][list(texts)] = times
+    furthest = list(texts)[furthest] if texts else 0
     if not readings or not texts:
         raise UserError(
             f"{cells.place(furthest)}: cannot read {excerpt(cells.values[furthest][0])} as a time "
@@ -49,6 +43,25 @@ def read_times(cells: LabelCells, time_format: str | None) -> tuple[NDArray[np.f
             f"first. Set data.time_format to {' or '.join(map(repr, readings))}."
         )
     return first[cells.codes], next(iter(readings))
+
+
+def readings_of(
+    texts: Sequence[str], forms: Sequence[str] = FORMATS
+) -> tuple[dict[str, NDArray[np.float64]], int]:
+    """The times by each format that reads all the texts. And the furthest text that one failed."""
+    readings, furthest = {}, 0
+    for name in forms:
+        times = []
+        try:
+            for text in texts:
+                times.append(_parse(text, name))
+        except (ValueError, OverflowError, re.error):
+            furthest = max(furthest, len(times))
+            continue
+        readings[name] = np.array(times)
+        if "/" not in name and "-%Y" not in name:  # Else day and month may be swapped.
+            break
+    return readings, furthest
 
 
 def _parse(text: str, form: str) -> float:

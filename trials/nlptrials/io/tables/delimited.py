@@ -78,11 +78,11 @@ def read_delimited(
         in_doubt = dialect.separator == "\t" and any('\t"' in f"\t{line}" for line in lines())
         if quote != "double" or in_doubt:
             notes.append(f"{_QUOTING[quote]} (data.quote)")
-    if layout.separator is None:
+    start = find_start(rows, request, "line")
+    if layout.separator is None and not start.is_confirmed:
         found = f"the separator is {dialect.separator!r}"
         alone = dialect.separator == ONE_COLUMN
         notes.insert(0, f"{'there is one column' if alone else found} (data.separator)")
-    start = find_start(rows, request, "line")
     below = [row for row in rows if row[0] >= start.line]
     body = _Body(past_titles, dialect, start, below, request, advice)
     dialect = dataclasses.replace(

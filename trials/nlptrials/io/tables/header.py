@@ -22,6 +22,7 @@ class Start:
     line: int  # Data starts on or after it.
     header: list[str] | None
     notes: list[str]
+    is_confirmed: bool = False  # The columns that were asked for are there, so it is no guess.
 
 
 def find_start(sample: list[Row], request: TableRequest, unit: str) -> Start:
@@ -46,12 +47,15 @@ def find_start(sample: list[Row], request: TableRequest, unit: str) -> Start:
     if at:
         title = excerpt(" ".join(filter(None, rows[0])))
         notes.append(f"the table starts on {unit} {lines[at]}, below {title} (data.skip_rows)")
-    if layout.header is None:
+    is_confirmed = (
+        headed and bool(request.wanted) and request.wanted <= set(map(fold_name, rows[at]))
+    )
+    if layout.header is None and not is_confirmed:
         found = listing(filter(None, map(tidy, rows[at])), 6)
         verdict = f"names the columns {found}" if headed else "is data, not a header"
         notes.append(f"{unit} {lines[at]} {verdict} (data.header)")
     header = [as_text(cell) for cell in sample[at][1]] if headed else None
-    return Start(lines[at] + headed, header, notes)
+    return Start(lines[at] + headed, header, notes, is_confirmed)
 
 
 def _filled(cells: list[str]) -> int:

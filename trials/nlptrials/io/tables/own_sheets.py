@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from nlptrials.config.data import Layout
@@ -60,6 +61,13 @@ def labeller_columns(table: Table) -> tuple[int, int] | None:
     last = {fold_name(name): at for at, name in enumerate(_plain_names(table))}
     by, drawn = (last.get(fold_name(name)) for name in LABEL_COLUMNS)
     return None if by is None or drawn is None else (by, drawn)
+
+
+def added_columns(names: Sequence[str]) -> list[str]:
+    """Of these names, those that `audit` or `label` has added."""
+    plain = {name: _NUMBERED.sub("", fold(name)) for name in names}
+    ours = [own for own in (AUDIT_COLUMNS, LABEL_COLUMNS) if set(own) <= set(plain.values())]
+    return [name for name in names if any(plain[name] in own for own in ours)]
 
 
 def _plain_names(table: Table) -> list[str]:

@@ -94,6 +94,12 @@ for text, row in zip(texts, logits):
         ]
         return self.with_accepted(predictions, logits, rows)
 
+    def evidence(self, logits: Array, answered: Array) -> Array:
+        """The log-odds of the answer. Its probability would hardly move where the model is sure."""
+        label = answered.argmax()
+        others = scipy.special.logsumexp(np.delete(logits, label, 1), 1)
+        return np.asarray(logits[:, label] - others)
+
     def confidences(self, logits: Array) -> Array:
         chances: Array = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
         return chances

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import Array, ClassWeights, Prediction, Scorer, Task
 from nlptrials.tasks.confidence import Graded
 from nlptrials.tasks.confident import ConfidentTask
-from nlptrials.tasks.counts import Counts, macro_support
+from nlptrials.tasks.counts import Counts, macro_support, set_errors
 from nlptrials.tasks.multi_label.labels import READER
 from nlptrials.tasks.multi_label.response import ChosenLabels
 from nlptrials.tasks.multi_label.thresholds import fit_thresholds
@@ -107,6 +107,19 @@ for text, row in zip(texts, logits):
             "f1_macro": macro_support(targets.sum(0), lambda label: targets[:, label]),
             "f1_weighted": targets.any(1),
         }
+
+    def row_errors(self, answers: Iterable[Prediction]) -> tuple[Array, Array]:
+        if self.replaces("predictions"):
+            return super().row_errors(answers)
+        return set_errors((answer["gold"], answer["labels"]) for answer in answers)
+
+    def evidence(self, logits: Array, answered: Array) -> Array:
+        """The log-odds of the chosen labels, added up. With none, those against the nearest one."""
+        chosen = self._chosen(answered)
+        if chosen.any():
+            return np.asarray(logits[:, chosen].sum(1))
+        nearest = (answered - scipy.special.logit(self.decision.thresholds or 0.5)).argmax()
+        return np.asarray(-logits[:, nearest])
 
     def confidences(self, logits: Array) -> Array:
         signed = np.where(self._chosen(logits), logits, -logits)

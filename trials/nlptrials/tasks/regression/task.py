@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -97,6 +97,23 @@ for (value,) in values:
 
     def predictions(self, logits: Array, rows: Examples) -> list[Prediction]:
         return [{"value": value} for value in self._values(logits).tolist()]
+
+    @property
+    def slice_metric(self) -> str:
+        """A correlation within a slice would not show that all of it is too high."""
+        return "loss" if "loss" in self.metric_names else super().slice_metric
+
+    def row_errors(self, answers: Iterable[Prediction]) -> tuple[Array, Array]:
+        """The rank of each row's error, so that one wild label does not make a slice."""
+        from scipy.stats import rankdata
+
+        if self.replaces("predictions"):
+            return super().row_errors(answers)
+        errors = [abs(answer["value"] - answer["gold"]) for answer in answers]
+        return rankdata(errors) / len(errors), np.ones(len(errors))
+
+    def evidence(self, logits: Array, answered: Array) -> Array:
+        return self._values(logits)
 
     def gold(self, targets: Array) -> list[Any]:
         return [float(str(target)) for target in targets]  # 3.8, not 3.799999952316284

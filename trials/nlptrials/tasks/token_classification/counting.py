@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nlptrials.data.user_files.rows import canonical
+from nlptrials.data.words import find_words
 from nlptrials.io.normal_forms import normalized
 from nlptrials.io.tables.cells import excerpt, tidy
 from nlptrials.io.tables.tools.spans import Quoted, Span
-from nlptrials.tasks.token_classification.words import find_words
 
 
 class Counting(NamedTuple):

@@ -16,7 +16,7 @@ from tokenizers import Tokenizer, normalizers
 
 from nlptrials.data.encoder import COLUMNS, chunks_of
 from nlptrials.data.examples import Examples, Ints
-from nlptrials.tasks.token_classification.words import find_words, has_more_words
+from nlptrials.data.words import find_words, has_more_words
 from nlptrials.tasks.windows import CHARACTERS, CHUNK_ROWS, OUTSIDE, PIECE, WindowEncoder
 
 # In place of a word's start and end: the token is special or a space, or another window scores it.

@@ -14,6 +14,7 @@ from nlptrials.data.user_files.kinds import LabelReader
 from nlptrials.data.user_files.label_names import names_of
 from nlptrials.data.user_files.labelled_file import LabelledFile
 from nlptrials.data.user_files.rows import read_columns
+from nlptrials.data.words import joined
 from nlptrials.errors import UserError
 from nlptrials.io.tables import limits, names
 from nlptrials.io.tables.cells import as_text, fold_name, listing
@@ -29,7 +30,6 @@ from nlptrials.tasks.token_classification.tags import (
     iob2_tags,
     types_of,
 )
-from nlptrials.tasks.token_classification.words import joined
 
 KIND = "token_classification"
 WORDS = ("tokens", "words")

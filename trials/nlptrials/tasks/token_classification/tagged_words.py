@@ -7,6 +7,7 @@ from typing import Any
 from nlptrials.config.data import Reading
 from nlptrials.data.user_files.label_names import names_of
 from nlptrials.data.user_files.rows import canonical
+from nlptrials.data.words import given_words, joined
 from nlptrials.errors import UserError
 from nlptrials.io.tables.cells import as_text, excerpt, listing, tidy
 from nlptrials.io.tables.literals import parsed
@@ -20,7 +21,6 @@ from nlptrials.tasks.token_classification.tags import (
     is_prefixed,
     split_tag,
 )
-from nlptrials.tasks.token_classification.words import given_words, joined
 
 Cells = dict[int, tuple[int, Any, Any]]  # By row: its line, its text's cell and its label's.
 Sentences = dict[int, tuple[str, list[str]]]  # By row: its words as a text, and their tags.

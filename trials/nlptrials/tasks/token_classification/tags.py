@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nlptrials.data.examples import Ints
+from nlptrials.data.words import find_words, given_words
 from nlptrials.io.tables.tools.spans import Span
-from nlptrials.tasks.token_classification.words import find_words, given_words
 
 OUTSIDE = "O"
 UNTYPED = "entity"  # The type of the bare tags B and I.

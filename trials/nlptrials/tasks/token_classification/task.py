@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -16,6 +16,7 @@ from nlptrials.data.tokens import Batch, offsets_of
 from nlptrials.errors import UserError
 from nlptrials.io.tables.tools.spans import Span
 from nlptrials.tasks.base import Array, ClassWeights, Prediction, Task
+from nlptrials.tasks.counts import set_errors
 from nlptrials.tasks.head import TAGGING_HEAD
 from nlptrials.tasks.outputs import ragged
 from nlptrials.tasks.token_classification import scores
@@ -183,6 +184,9 @@ class TokenClassification(Task):
 
     def marked_spans(self, saved: Prediction) -> tuple[list[Span], list[Span]]:
         return _spans(saved["gold"]), _spans(saved["entities"])
+
+    def row_errors(self, answers: Iterable[Prediction]) -> tuple[Array, Array]:
+        return set_errors(map(self.marked_spans, answers))
 
     def is_right(self, saved: Prediction) -> bool:
         return _spans(saved["gold"]) == _spans(saved["entities"])

@@ -1,4 +1,4 @@
-"""Where the words of a text are. An entity starts and ends with a word."""
+"""Where the words of a text are. An entity starts and ends with one, and each has a weight."""
 
 import itertools
 import re
