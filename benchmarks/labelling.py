@@ -3,7 +3,7 @@
 python benchmarks/labelling.py DATA names banking77 hwu64 bbc [--skewed] [--draws 3] [--dev]
 python benchmarks/labelling.py DATA curve banking77 hwu64 bbc trec emotions
 
-DATA holds the data sets, as docs/few-labels.md lays out. A pool is drawn from the train file, and
+DATA holds the data sets, as wide_sets.py lays out. A pool is drawn from the train file, and
 its labels are taken away.
 """
 

@@ -2,7 +2,7 @@
 
 python benchmarks/retraining.py DATA [--rows 200] [--more 40] [--draws 0 1 2 3 4]
 
-DATA holds the data sets, as docs/few-labels.md lays out. The rows are drawn from Banking77's
+DATA holds the data sets, as wide_sets.py lays out. The rows are drawn from Banking77's
 train file. The fresh rows are 2,000 others of that file.
 """
 

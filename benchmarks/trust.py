@@ -2,7 +2,7 @@
 
 python benchmarks/trust.py DATA [banking77] [clinc150] [--draws 0 1 2 3 4]
 
-DATA holds the data sets, as docs/few-labels.md lays out. Each draw has 10 rows a class.
+DATA holds the data sets, as wide_sets.py lays out. Each draw has 10 rows a class.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 python benchmarks/wide.py DATA [CASE|GROUP...] [--draws 1] [--who ours,probe,release] [--dev]
 
-DATA holds the data sets, as docs/few-labels.md lays out. Each contender runs on one thread. Each
+DATA holds the data sets, as wide_sets.py lays out. Each contender runs on one thread. Each
 score is saved under --out as it comes, and the same command goes on from there.
 """
 

@@ -1,20 +1,23 @@
 """The manual's commands and Python run as they are written, on tiny models and a few rows."""
 
-import json
+import argparse
+import os
 import re
+import runpy
 import shlex
 import shutil
+import subprocess
+import sys
+import sysconfig
+import types
 from pathlib import Path
 
 import pytest
-import yaml
 
-import nlptrials
-from nlptrials.config.document import read_document
-from nlptrials.config.experiment import load_experiment
+from support.manual import PAGES, Reader, blocks, commands
 from support.tiny import ROOT, as_sentence_encoder, sample_rows, write_csv
 
-PAGES = {path.stem: path for path in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")))}
+MOST_WORDS = 20_000
 HUB = {
     "distilbert/distilbert-base-uncased": ("distilbert",),
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (
@@ -28,36 +31,25 @@ HUB = {
     "sentence-transformers/all-MiniLM-L12-v2": ("bert",),
     "sentence-transformers/all-MiniLM-L6-v2": ("bert",),
 }
-# Other tests cover what these need: a cluster, a package index, a port, or more processes.
-ELSEWHERE = re.compile(
-    r"\$best|predict best|--offline|--slots|--engine|^nlptrials (collect|serve|label)"
-)
-# What each command's result holds, where it writes no file.
-SIGNS = {
-    "run": ["The test run passed"],
-    "check": ["picks the model"],
-    "audit": ["suspects in"],
-    "compare": ["verdict"],
-    "evaluate": ["95% interval"],
-    "predict": ["label", "answer", "entities"],
-    "list": ["classification"],
+NOT_RUN = ("make test", "docker build")  # The first is what runs this, and CI has no Docker.
+# Set by support/with_clusters.sh, for the variable by which each engine finds its cluster.
+CLUSTERS = {
+    "slurm": ("NLPTRIALS_TEST_SLURM", "SLURM_CONF"),
+    "ray": ("NLPTRIALS_TEST_RAY", "RAY_ADDRESS"),
 }
+INIT = "nlptrials init reviews.csv --out reviews.yaml"
+TRAINED = [INIT, "nlptrials run reviews.yaml data.folds=false --out runs/reviews"]
+AGAIN = [
+    "nlptrials init may.csv --out may.yaml",
+    "nlptrials run may.yaml data.folds=false --out runs/may",
+]
 # What a page takes for granted, from the README.
 BEFORE = {
-    "export": ["run experiments/demo.yaml --out runs/demo"],
-    "few-labels": ["init reviews.csv --out reviews.yaml", "run reviews.yaml --out runs/reviews"],
-    "distillation": ["init reviews.csv --out reviews.yaml"],
+    **dict.fromkeys(("audit", "clusters", "distillation", "extending", "python"), (INIT,)),
+    **dict.fromkeys(("export", "training"), TRAINED),
+    **dict.fromkeys(("explaining", "search"), (*TRAINED, *AGAIN)),
+    "serving": [*TRAINED, "nlptrials export runs/reviews --format onnx --out exports/reviews"],
 }
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.M | re.S)
-
-
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    ours = [line for line in lines if line.startswith("nlptrials ") and not ELSEWHERE.search(line)]
-    return [line.removeprefix("nlptrials ") for line in ours]
 
 
 @pytest.fixture
@@ -69,77 +61,134 @@ def checkout(tiny, benchmarks, tmp_path, monkeypatch):
     for name, kind in HUB.items():
         shutil.copytree(tiny(*kind), name)
     Path("data/sample").mkdir(parents=True)
+    rows = [row | {"channel": ("web", "app")[n % 2]} for n, row in enumerate(sample_rows())]
     for file in ("data/sample/tickets.csv", "reviews.csv"):
-        write_csv(file, sample_rows()[:60])
-    write_csv("may.csv", sample_rows()[30:90])
-    write_csv("messages.csv", [{"text": row["text"]} for row in sample_rows()[:60]])
-    Path("names.txt").write_text("\n".join({row["label"] for row in sample_rows()}))
-    shutil.copy("reviews.csv", "labelled.csv")
+        write_csv(file, rows[:60])
+    write_csv("may.csv", rows[30:120])
+    write_csv("june.csv", rows[120:180])
+    write_csv("messages.csv", [{"text": row["text"]} for row in rows[:70]])
+    shutil.copy(ROOT / "data/sample/names.txt", "names.txt")
+    shutil.copy(ROOT / "data/sample/new_tickets.txt", "data/sample")
     shutil.rmtree("intfloat/e5-small-v2")
     as_sentence_encoder(tiny("bert"), "intfloat/e5-small-v2")
 
 
-def shortened(words):
-    if words[0] != "run":
-        return words
-    if "max_time" in read_document(Path(words[1]))["searcher"]:
-        return [*words, "searcher.max_time=8", "searcher.max_trials=4", "--workers", "1"]
-    if words[1] == "messages.yaml":  # Too few labels to fine-tune.
-        return words
-    return [*words, "hyperparameters.epochs=1"]
+def here(page):
+    """The page's commands that need no Slurm or Ray."""
+    return [
+        line for line in commands(page) if "--engine" not in line and not line.startswith(NOT_RUN)
+    ]
 
 
-def did_its_work(words, printed, earlier_results):
-    """Whether a command has printed or written what the manual says that it does."""
-    command, out = words[0], Path(words[words.index("--out") + 1]) if "--out" in words else None
-    if command == "run" and "--test" not in words:
-        new = set(Path().rglob("result.json")) - earlier_results
-        folder = out or min(new, key=lambda file: len(file.parts)).parent
-        result = json.loads((folder / "result.json").read_text())
-        score = shown(result["metrics"][result["metric"]]) if result["metrics"] else "No score"
-        return result["status"] == "completed" and score in printed and has_model(folder)
-    if command == "init":
-        return load_experiment(out or yaml.safe_load(printed)).data.model_fields_set
-    if command == "export":
-        exported, model = nlptrials.load(out, trust=True), nlptrials.load(words[1])
-        return list(exported.schema.labels) == list(model.schema.labels)
-    if command == "bundle":
-        return load_experiment(out / "experiment.yaml") and (out / "nlptrials/api.py").is_file()
-    if out:  # Rows were labelled, or audited.
-        files = sorted(out.glob("*")) or [out]
-        return all(len(file.read_bytes().splitlines()) > 1 for file in files)
-    return any(sign in printed for sign in SIGNS[command])
+@pytest.mark.parametrize("page", [page for page in PAGES if here(page)])
+def test_the_commands_give_what_the_page_says(cli, checkout, page):
+    with Reader(cli) as reader:
+        for line in [*BEFORE.get(page, []), *here(page)]:
+            reader.follow(line)
 
 
-def shown(score):
-    return f"{score:.4f}"[:4]
+@pytest.mark.parametrize("line", [c for page in PAGES for c in commands(page) if "--engine" in c])
+def test_the_commands_run_on_an_engine(cli, checkout, monkeypatch, line):
+    ours, theirs = CLUSTERS[re.search(r"--engine (\w+)", line)[1]]
+    if ours not in os.environ:
+        pytest.skip("no cluster: see tests/support/with_clusters.sh")
+    monkeypatch.setenv(theirs, os.environ[ours])
+    with Reader(cli) as reader:
+        reader.follow("nlptrials init reviews.csv --search --out search.yaml")
+        reader.follow(line)
 
 
-def has_model(folder):
-    return (folder / "model/model.safetensors").is_file() and (folder / "report.html").is_file()
+def test_no_command_hides_in_another_kind_of_block():
+    kinds = {
+        kind for page in PAGES.values() for kind in re.findall(r"^```(\w+)", page.read_text(), re.M)
+    }
+    assert kinds == {"sh", "python", "yaml"}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
-def test_the_commands_run(cli, checkout, page):
-    for line in [*BEFORE.get(page, []), *commands(page)]:
-        command, _, file = line.partition(" > ")
-        words = shortened(shlex.split(command, comments=True))
-        before = set(Path().rglob("result.json"))
-        output = cli(*words)
-        assert output.code == 0, f"{line}\n{output.err}"
-        if file:
-            Path(file.split()[0]).write_text(output.out)
-        assert did_its_work(words, output.out, before), line
+@pytest.mark.parametrize(
+    "line", re.findall(r"`python (benchmarks/.*?)`", PAGES["results"].read_text())
+)
+def test_a_benchmark_takes_the_arguments_that_its_figure_names(line, monkeypatch):
+    """They take minutes to hours, so each is stopped once it has read them."""
+    script, *arguments = shlex.split(line)
+    if "argparse" not in (ROOT / script).read_text():
+        assert not arguments
+        return
+    parse = argparse.ArgumentParser.parse_args
+
+    def parse_and_stop(parser):
+        parse(parser, arguments)
+        raise SystemExit("accepted")
+
+    for method in ("parse_args", "parse_intermixed_args"):
+        monkeypatch.setattr(argparse.ArgumentParser, method, parse_and_stop)
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    with pytest.raises(SystemExit, match="accepted"):
+        runpy.run_path(str(ROOT / script), run_name="__main__")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_the_python_runs(checkout, page):
+def installed(source, folder):
+    """An environment with nlptrials from that source, and with our other packages."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--quiet"]
+    subprocess.run([*pip, "--no-deps", "--no-compile", source], check=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "others.pth").write_text(sysconfig.get_path("purelib"))
+    return {file.relative_to(packages) for file in (packages / "nlptrials").rglob("*.*")}
+
+
+@pytest.mark.slow
+def test_the_readmes_paths_work_from_a_wheel_and_a_git_url_installs_the_same(checkout, tmp_path):
+    source, unwanted = tmp_path / "source", shutil.ignore_patterns("__pycache__", "*.egg-info")
+    shutil.copytree(ROOT / "trials", source / "trials", ignore=unwanted)
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--message=All"]):
+        subprocess.run([*git, *words], check=True)
+    files = {file.relative_to(source / "trials") for file in source.glob("trials/nlptrials/**/*.*")}
+    build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", "wheels", source]
+    subprocess.run(build, check=True)
+    assert installed(f"git+{source.as_uri()}", tmp_path / "from-git") == files
+    assert installed(next(Path("wheels").iterdir()), tmp_path / "from-wheel") == files
+    program = str(tmp_path / "from-wheel/bin/nlptrials")
+
+    def cli(*words):
+        done = subprocess.run([program, *words], capture_output=True, text=True)
+        return types.SimpleNamespace(code=done.returncode, out=done.stdout, err=done.stderr)
+
+    with Reader(cli, [program]) as reader:
+        for line in here("README"):
+            if not line.startswith("make"):
+                reader.follow(line)
+
+
+def test_the_python_of_the_manual_gives_what_it_says(checkout):
     names = {}
-    exec("\n".join(blocks(page, "python")), names)
-    tests = [test for name, test in names.items() if name.startswith("test_")]
-    for test in tests:
-        test()
-    assert tests if page == "extending" else "result" in names
+    exec("\n".join(blocks("python", "python")), names)
+    found = types.SimpleNamespace(**names)
+    assert found.result["hyperparameters"]["epochs"] == 2 and len(found.answers[0]["words"]) == 5
+    expected = [each["label"] for each in found.model.predict(list(found.tickets["text"]))]
+    assert list(found.tickets["predicted"]) == expected
+    assert found.chances.shape == (1, 4) and found.chances.sum() == pytest.approx(1)
+    assert found.by_kappa["metric"] == "cohen_kappa_score"
+    best = max(entry["metrics"]["accuracy"] for entry in found.enough["history"])
+    assert found.enough["ended_by"] == ("callback" if best >= 0.9 else "length")
+    assert found.trial.optimizer.state
+
+
+def test_the_test_kits_example_passes(checkout):
+    names = {}
+    exec("\n".join(blocks("extending", "python")), names)
+    names["test_the_cnn_is_sound"]()
+    assert {page for page in PAGES if blocks(page, "python")} == {"python", "extending"}
+
+
+def test_the_manual_is_short():
+    pages = [path for name, path in PAGES.items() if name != "CHANGELOG"] + [
+        ROOT / "data/README.md"
+    ]
+    assert sum(len(path.read_text().split()) for path in pages) <= MOST_WORDS
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -56,6 +56,12 @@ def days(form, count, step=1):
             {f"{n} to {n + 9}": 10 for n in range(1, 51, 10)} | {"(empty)": 1},
         ),
         (["0"] * 60 + [f"{n},5" for n in range(15)], {"0": 60, "0.5 to 14.5": 15}),
+        ([*range(15), *[100] * 85], {"0 to 14": 15, "100": 85}),
+        (["0"] * 60 + [f"{n:,}" for n in range(900, 2400, 100)], {"0": 60, "900 to 2300": 15}),
+        (
+            [*days("%Y-%m-%d", 14), "9999-12-31T23:59:59.9999999"],
+            {"2024-W01": 7, "2024-W02": 7, "9999-W52": 1},
+        ),
         (days("%Y-%m-%d", 14), {"2024-W01": 7, "2024-W02": 7}),
         (days("%d/%m/%Y", 91), {"2024-01": 31, "2024-02": 29, "2024-03": 31}),
         (days("%Y-%m-%dT09:30:00", 14, 200), None),
@@ -211,3 +217,13 @@ def test_errors_of_several_labels_are_what_micro_f1_lacks():
     found = Scored(task, random.normal(size=(50, 3)), rows_with({}, random.random((50, 3)) < 0.4))
     errors, totals = task.row_errors(found.answers())
     assert 1 - errors.sum() / totals.sum() == pytest.approx(found.metrics()["f1_micro"])
+
+
+def test_a_metric_that_one_class_leaves_undefined_is_left_out_of_its_slice(config, tmp_path):
+    def share_of_two(gold, predicted):
+        return 0.5 if len(set(gold)) > 1 else float("nan")
+
+    own = changed(config, {"slices": "label", "max_train_rows": 32}, plugins=[share_of_two])
+    result = nlptrials.run(own, out=tmp_path)
+    assert "share_of_two" in result["metrics"]
+    assert all("share_of_two" not in each["metrics"] for each in result["slices"]["label"])

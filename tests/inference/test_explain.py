@@ -243,3 +243,11 @@ def test_the_server_explains_on_both_routes_and_only_a_few_texts(tiny):
 def test_an_earlier_releases_run_is_explained(cli):
     found = cli("predict", ROOT / "tests/format_1/bert", "--text", "my card", "--explain", "--json")
     assert [word["end"] for word in found.json[0]["words"]] == [2, 7]
+
+
+def test_a_sheet_of_ours_is_read_again_as_it_trained(config, tmp_path, cli):
+    rows = [row | {"text": f"'- {row['text']}", "prediction": "x"} for row in sample_rows()[:60]]
+    data = {"train": write_csv(tmp_path / "rows.csv", rows * 2), "max_train_rows": 50}
+    nlptrials.run(changed(config, data, probe=True, epochs=0), out=tmp_path / "run")
+    found = cli("predict", tmp_path / "run", "--text", "my card", "--explain", "--json")
+    assert found.json[0]["nearest"][0]["text"].startswith("- ") and "warning" not in found.err

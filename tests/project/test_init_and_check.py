@@ -192,7 +192,7 @@ def test_a_search_says_its_ties_and_rows_and_predict_its_empty_texts(cli, config
     config["data"]["max_validation_rows"] = 9
     same = "hyperparameters.checkpoint_interval={type: categorical, vals: [100, 200]}"
     output = cli("run", write_config("a.yaml", config), "--out", "a", "searcher.name=grid", same)
-    assert "It ties with 1 more" in output.out
+    assert "the earliest of those that tie" in output.out
     assert "Scored on 9 validation rows" in output.out
     assert "1 row(s) have an empty text" in cli("predict", "a", "--text", " ").err
 

@@ -165,7 +165,7 @@ def test_a_time_limit_publishes_the_best_so_far_and_goes_on(config, tmp_path, ti
     assert "before any trial had a model" in cli(*command).err and not (out / "model").exists()
 
     time_runs_out(2)
-    assert "Trial 1 is the best" in cli(*command[:-1]).out
+    assert "Trial 1 is kept" in cli(*command[:-1]).out
     early = json.loads((out / "result.json").read_text())
     assert [(t["status"], t["steps"], t["best_step"]) for t in early["trials"]] == [
         ("paused", 4, 3)

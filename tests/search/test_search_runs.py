@@ -290,7 +290,7 @@ def test_a_running_search_shows_its_standing_and_ends_with_what_mattered(
         f"5 of 8 trials have ended. The best so far is trial {best}, with loss {min(losses):.4f}."
     )
     assert f"{line} About " in printed.err
-    assert "5 of 8 trials" in pages[5] and f"Trial {best} is the best so far" in pages[5]
+    assert "5 of 8 trials" in pages[5] and f"Trial {best} leads so far" in pages[5]
     assert " s left." in pages[5] and 'http-equiv="refresh"' in pages[5]
 
     shares = result["search"]["importance"]

@@ -148,7 +148,7 @@ def test_a_large_request_is_predicted_in_pieces_and_answered_in_order(tiny):
         assert {each["label"]: each["score"] for each in scores} == pytest.approx(own, abs=1e-5)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(protocols, "canonical"), (LabelScores, "of")])
+@pytest.mark.parametrize(("owner", "name"), [(protocols, "_row"), (LabelScores, "of")])
 def test_health_answers_while_a_request_is_read_or_its_answer_is_written(
     tiny, monkeypatch, owner, name
 ):

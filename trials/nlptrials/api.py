@@ -87,7 +87,8 @@ def run(
         >>> result = nlptrials.run({"data": {"train": "reviews.csv"}}, out="runs/reviews")
         >>> result["metrics"]["accuracy"]
     """
-    started, seconds = time.time(), None if time_limit is None else seconds_in(time_limit)
+    started = time.time()
+    seconds = None if time_limit is None else seconds_in(time_limit)
     if seconds and detach:
         raise UserError(
             "With --detach, no command would be there to publish the best model in time. "
@@ -113,7 +114,7 @@ def run(
             return result.to_json() if result else {}
         folder = expanded(out) if out else _default_folder(config, overrides, experiment)
         checked = RunFolder(folder).plan(experiment, lambda each: check_space(each, one_model))
-        searching = checked.experiment.searcher.name != "single"
+        searching = checked.experiment.searcher.is_search
         if not searching and (sampler or (workers != 1 and not checked.plan.corpus.folds)):
             raise UserError(
                 "--workers and --sampler apply to a search, and searcher.name is single. "

@@ -122,6 +122,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             experiment = RunFolder(expanded(folder)).experiment() or experiment
         if not out:
             del result["out"], experiment["data"]["train"]
+            self.model_.nearest = None  # Its rows are gone.
         self.classes_, self.experiment_, self.result_ = classes, experiment, result
         self._columns = list(X.columns) if hasattr(X, "columns") else None
         return self

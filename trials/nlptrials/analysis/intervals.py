@@ -1,7 +1,7 @@
 """95% intervals for a model's scores. docs/trust.md has the method, and how often they hold."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import scipy
@@ -44,9 +44,13 @@ class Units:
 
 
 def intervals(
-    task: Task, logits: Array, targets: Array, groups: Ints | None = None
+    task: Task,
+    logits: Array,
+    targets: Array,
+    groups: Ints | None = None,
+    metrics: Collection[str] | None = None,
 ) -> dict[str, list[float]]:
-    """For each of the task's metrics. One row, or one group, shows no spread and gets none."""
+    """For those metrics, or all the task's. One row or group shows no spread, and gets none."""
     units = Units(len(targets), groups)
     if len(units) < 2:
         return {}
@@ -54,6 +58,7 @@ def intervals(
     found = {
         name: interval(scorer, units, task.metric_range(name), supports.get(name))
         for name, scorer in task.scorers(logits, targets).items()
+        if metrics is None or name in metrics
     }
     return {name: ends for name, ends in found.items() if np.isfinite(ends).all()}
 

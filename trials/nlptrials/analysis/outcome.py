@@ -18,10 +18,11 @@ from nlptrials.models.devices import choose_device
 from nlptrials.models.folder import read_model_record
 from nlptrials.probe.model import probe_for
 from nlptrials.recipe.plan import Plan
+from nlptrials.runs.card import add_to_card
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_logits, read_with_logits, write_predictions
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import add_to_card, score_caveats, verdict_line
+from nlptrials.runs.scores_text import score_caveats, verdict_line
 from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Task, joined_metrics
 from nlptrials.tasks.held_out import Scored
@@ -95,26 +96,27 @@ def _with_headline(
         if corpus.out_of_scope:
             outside = Scored(task, predict(corpus.out_of_scope), corpus.out_of_scope)
     return replace(
-        result,
+        _with_slices(plan, result, scored),
         intervals=intervals(task, scored.logits, scored.rows.gold, scored.rows.groups),
         confidence=confidence_figures(task, scored.logits, scored.rows, outside),
-        slices=score_slices(scored, plan.experiment.data.slices or ()) or None,
-        weak_slices=weak_slices(scored),
     )
 
 
-def with_slices(plan: Plan, folder: RunFolder, result: Result) -> Result:
-    """A finished run's result, with the slices that are asked for now. It is the same if it has."""
-    rows, asked = plan.corpus.headline_rows, plan.experiment.data.slices
-    if not (asked and len(rows)) or plan.task.slicer(rows).find(asked) == list(result.slices or ()):
-        return result
+def _with_slices(plan: Plan, result: Result, scored: Scored) -> Result:
+    asked = score_slices(scored, plan.experiment.data.slices or ())
+    return replace(result, slices=asked or None, weak_slices=weak_slices(scored))
+
+
+def with_new_slices(plan: Plan, folder: RunFolder, result: Result) -> Result | None:
+    """A finished run's result, with the slices that are asked for now. None if it has them."""
+    rows, asked = plan.corpus.headline_rows, plan.experiment.data.slices or ()
+    if not len(rows) or plan.task.slicer(rows).find(asked) == list(result.slices or ()):
+        return None
     record = read_model_record(folder.model)
     assert record is not None
     task = task_for(record.schema)
-    saved = folder.predictions if plan.corpus.test is None else folder.test_predictions
-    logits = task.saved_logits(read_with_logits(folder.path, saved.name))
-    scored = Scored(task, logits, rows)
-    return replace(result, slices=score_slices(scored, asked), weak_slices=weak_slices(scored))
+    saved = read_with_logits(folder.path, folder.headline_predictions(result).name)
+    return _with_slices(plan, result, Scored(task, task.saved_logits(saved), rows))
 
 
 def say_new_warnings(plan: Plan, result: Result) -> None:

@@ -1,5 +1,7 @@
 """Scores slices of the rows, and looks for those on which a model is worse than chance explains."""
 
+import contextlib
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 import scipy
 
 from nlptrials.analysis.intervals import Units, intervals
-from nlptrials.config.searcher import smaller_is_better
+from nlptrials.config.searcher import gain
 from nlptrials.data.slices import LENGTH, Slice, Slicer
 from nlptrials.io.tables.cells import fold_name
 from nlptrials.io.tables.own_sheets import added_columns
@@ -27,22 +29,31 @@ def score_slices(scored: Scored, columns: Iterable[str]) -> dict[str, list[Figur
     """For each column, its slices, the worst first."""
     slicer, found = scored.task.slicer(scored.rows), {}
     metric = scored.task.slice_metric
-    sign = -1 if smaller_is_better(metric) else 1
     for column in slicer.find(columns):
         figures = [_figures(scored, each) for each in slicer.slices(column)]
-        figures.sort(key=lambda each: (sign * each["metrics"][metric], -each["rows"]))
+        figures.sort(key=lambda each: (_merit(each["metrics"], metric), -each["rows"]))
         found[column] = figures
     return found
 
 
+def _merit(scores: dict[str, float], metric: str) -> float:
+    return gain(metric, scores[metric], 0.0) if metric in scores else math.inf
+
+
 def _figures(scored: Scored, own: Slice) -> Figures:
     part = scored.take(own.rows)
-    return {
-        "value": own.value,
-        "rows": len(own.rows),
-        "metrics": part.metrics(),
-        "intervals": intervals(part.task, part.logits, part.rows.gold, part.rows.groups),
-    }
+    metrics = _defined_metrics(part)
+    ends = intervals(part.task, part.logits, part.rows.gold, part.rows.groups, metrics)
+    return {"value": own.value, "rows": len(own.rows), "metrics": metrics, "intervals": ends}
+
+
+def _defined_metrics(part: Scored) -> dict[str, float]:
+    """A user's metric, such as an AUC, may be undefined on a slice of one class."""
+    scores, rows = {}, np.arange(len(part.rows))
+    for name, scorer in part.task.scorers(part.logits, part.rows.gold).items():
+        with contextlib.suppress(ValueError, ArithmeticError):
+            scores[name] = scorer(rows)
+    return {name: score for name, score in scores.items() if math.isfinite(score)}
 
 
 def weak_slices(scored: Scored) -> Figures:
@@ -64,7 +75,7 @@ def weak_slices(scored: Scored) -> Figures:
         excess, by_chance = _excess_errors(scored, [each for _, each in looks])
         worst_first = np.argsort(-excess, kind="stable")[:MOST_NAMED]
         for column, own in (looks[at] for at in worst_first if excess[at] > by_chance):
-            others = scored.take(np.setdiff1d(np.arange(size), own.rows)).metrics()
+            others = _defined_metrics(scored.take(np.setdiff1d(np.arange(size), own.rows)))
             found.append({"column": column, **_figures(scored, own), "other_rows": others})
     return {
         "metric": scored.task.slice_metric,
@@ -92,8 +103,8 @@ def _excess_errors(scored: Scored, slices: Sequence[Slice]) -> tuple[Array, floa
         """From [rows, shuffles] to [slices, shuffles]: the log of a likelihood ratio."""
         inside = members @ errors[orders], members @ totals[orders]
         outside = errors.sum() - inside[0], totals.sum() - inside[1]
-        gain = _fit(*inside) + _fit(*outside) - _fit(errors.sum(), totals.sum())
-        return np.where(inside[0] * outside[1] > outside[0] * inside[1], gain, 0)
+        ratio = _fit(*inside) + _fit(*outside) - _fit(errors.sum(), totals.sum())
+        return np.where(inside[0] * outside[1] > outside[0] * inside[1], ratio, 0)
 
     random, at_once = np.random.default_rng(0), max(SHUFFLED_AT_ONCE // size, 1)
     worst = []
@@ -113,7 +124,10 @@ def _fit(errors: Any, totals: Any) -> Any:
 
 
 def _design_effect(errors: Array, totals: Array, units: Units) -> float:
-    """How many times the variance grows, as the rows of a group are wrong together."""
+    """How many times the variance grows, as the rows of a group are wrong together.
+
+    With no errors there is no slice to name, so unlike a threshold's test it needs no caution.
+    """
     if not errors.any():
         return 1.0
     residuals = errors - totals * errors.sum() / totals.sum()

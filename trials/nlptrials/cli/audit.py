@@ -40,7 +40,7 @@ def command(
     from nlptrials.inference.results import SPREADSHEETS
     from nlptrials.io.cache import Cache
     from nlptrials.io.outputs import Output
-    from nlptrials.project.audit import audit
+    from nlptrials.project.audit import ONLY_A_SUSPECT, audit
     from nlptrials.project.audit.rows import read_rows
     from nlptrials.project.audit.sheet import write_sheet
     from nlptrials.runs.configs import open_config
@@ -56,19 +56,19 @@ def command(
     if as_json:
         print_json(found)
     else:
-        _show(found)
-        console.warn(*found["warnings"][1:])
+        _show(found, ONLY_A_SUSPECT)
+        console.warn(*(line for line in found["warnings"] if line != ONLY_A_SUSPECT))
     if keys:
         again = run_command(config, overrides, keys)
         console.say(f"Correct the labels in {out}, and then train on it: {again}")
 
 
-def _show(found: dict[str, Any]) -> None:
+def _show(found: dict[str, Any], caution: str) -> None:
     suspects, more = found["suspects"], found["more_labels"]
     print(
         f"{len(suspects):,} suspects in {found['rows']:,} rows, by a probe on {found['encoder']}."
     )
-    print(found["warnings"][0])
+    print(caution)
     _table(
         "The likeliest wrong labels",
         suspects,

@@ -39,7 +39,7 @@ def print_slices(slices: Mapping[str, Sequence[Mapping[str, Any]]], metric: str)
                 [
                     shortened(each["value"]),
                     f"{each['rows']:,}",
-                    each["metrics"][metric],
+                    each["metrics"].get(metric),
                     interval_text(each["intervals"].get(metric)),
                 ]
                 for each in own

@@ -107,7 +107,7 @@ def summarise(result: Result, out: str | None) -> None:
 
 
 def _headline(result: Result) -> str:
-    scores, split = result.test_metrics or result.metrics, result.headline_split
+    scores, split = result.headline_metrics, result.headline_split
     if not scores:
         return "No score."
     rows = result.scored_rows("test" if result.test_metrics else "validation")
@@ -121,12 +121,12 @@ def _headline(result: Result) -> str:
 
 
 def _print_scores(result: Result) -> None:
-    key, where = ("test_metrics", " (test)") if result.test_metrics else ("metrics", "")
+    where = " (test)" if result.test_metrics else ""
     columns = {"test": result.test_metrics} if result.test_metrics else {}
     if result.metrics:
-        columns["out of fold" if result.folds else "validation"] = result.metrics
-    for name, scores in (result.baselines or {}).items():
-        columns[result.baseline_title(name) + where] = scores[key]
+        columns[result.held_out_title] = result.metrics
+    for name, scores in result.headline_baselines.items():
+        columns[result.baseline_title(name) + where] = scores
     rows = [
         [result.score_title(name, result.headline_split), *(c.get(name) for c in columns.values())]
         for name in shown_metrics(result.metrics or result.test_metrics or {}, result.metric)

@@ -23,8 +23,13 @@ def smaller_is_better(metric: str) -> bool:
     return metric.startswith(("loss", "perplexity", "error"))
 
 
+def gain(metric: str, score: float, other: float) -> float:
+    """How much better `score` is than `other`. It is negative if it is worse."""
+    return other - score if smaller_is_better(metric) else score - other
+
+
 def beats(metric: str, score: float, other: float) -> bool:
-    return score < other if smaller_is_better(metric) else score > other
+    return gain(metric, score, other) > 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +56,10 @@ class Searcher(Section):
     stop_once: bool | None = None
     source_trial_id: int | None = None
     source_checkpoint_uuid: str | None = None
+
+    @property
+    def is_search(self) -> bool:
+        return self.name != "single"
 
     @property
     def metric_name(self) -> str:

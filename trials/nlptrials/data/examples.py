@@ -136,6 +136,11 @@ class Examples:
         for start in range(0, len(self), size):
             yield [column[start : start + size].to_pylist() for column in self.texts]
 
+    def each(self) -> Iterator[tuple[str, ...]]:
+        """Each row's text, or its two."""
+        for columns in self.chunks():
+            yield from zip(*columns, strict=True)
+
     def tuples(self) -> list[tuple[str, ...]]:
         return list(zip(*(column.to_pylist() for column in self.texts), strict=True))
 

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import json
-import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -25,6 +25,7 @@ MOST_UNBINNED = 12  # Of distinct numbers or dates. A rating has fewer, and is n
 BINS = 5
 MOST_PERIODS = 12
 MOST_VALUES = 100  # The rarer ones share a slice.
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 PERIODS = ("%Y-%m-%d", "%G-W%V", "%Y-%m", "%Y-Q{quarter}", "%Y")  # The finest first.
 
 
@@ -62,11 +63,7 @@ class Slicer:
     def slices(self, column: str) -> list[Slice]:
         if column in self._cells:
             return _by_cell([_text_of(cell) for cell in self._cells[column]])
-        lengths = [
-            sum(len(split_words(text)) for text in row)
-            for columns in self.rows.chunks()
-            for row in zip(*columns, strict=True)
-        ]
+        lengths = [sum(len(split_words(text)) for text in row) for row in self.rows.each()]
         return _grouped(f"{name} words" for name in _number_bins(np.array(lengths, float)))
 
 
@@ -86,9 +83,9 @@ def _binned(cells: Sequence[str]) -> list[str] | None:
     distinct = list(dict.fromkeys(cells))
     if len(distinct) <= MOST_UNBINNED:
         return None
-    if all(map(NUMBER.fullmatch, distinct)):
-        numbers = np.array([float(cell.replace(",", ".")) for cell in cells])
-        return _number_bins(numbers) if np.isfinite(numbers).all() else None
+    numbers = _as_numbers(cells)
+    if numbers is not None:
+        return _number_bins(numbers)
     readings, _ = readings_of(distinct)
     if len(readings) != 1:  # With two, the day or the month could come first.
         return None
@@ -97,9 +94,22 @@ def _binned(cells: Sequence[str]) -> list[str] | None:
     return [period_of[cell] for cell in cells]
 
 
+def _as_numbers(cells: Sequence[str]) -> NDArray[np.float64] | None:
+    """A comma separates thousands if every one can. Otherwise it is a decimal mark."""
+    has_thousands = all(THOUSANDS.fullmatch(cell) for cell in cells if "," in cell)
+    plain = [cell.replace(",", "" if has_thousands else ".") for cell in cells]
+    if not all(map(NUMBER.fullmatch, plain)):
+        return None
+    numbers = np.array(list(map(float, plain)))
+    return numbers if np.isfinite(numbers).all() else None
+
+
 def _number_bins(numbers: NDArray[np.float64]) -> list[str]:
     """About as many rows in each. A bin is named by its least and its greatest number."""
     edges = np.quantile(numbers, np.arange(1, BINS) / BINS, method="lower")
+    # A number that fills a bin by itself gets one, as a cap or a default often does.
+    common = [edge for edge in edges if np.mean(numbers == edge) >= 1 / BINS]
+    edges = np.sort(np.concatenate([edges, np.nextafter(common, -np.inf)]))
     bins, names = np.searchsorted(edges, numbers), {}
     for each in np.unique(bins).tolist():
         own = numbers[bins == each]
@@ -110,9 +120,9 @@ def _number_bins(numbers: NDArray[np.float64]) -> list[str]:
 
 def _periods(times: NDArray[np.float64]) -> list[str]:
     """Days, weeks, months, quarters or years: the finest of which there are not too many."""
-    start = datetime.datetime(1970, 1, 1)
-    days = [math.floor(time / 86_400) for time in times.tolist()]
-    dates = {day: start + datetime.timedelta(day) for day in set(days)}
+    first = datetime.date(1970, 1, 1).toordinal()
+    days = (first + times // 86_400).clip(1, datetime.date.max.toordinal()).astype(int).tolist()
+    dates = {day: datetime.date.fromordinal(day) for day in set(days)}
     for form in PERIODS:
         names = {
             day: date.strftime(form.format(quarter=(date.month + 2) // 3))

@@ -34,7 +34,9 @@ class Teacher:
         self.source = open_source(name, cache)
         own = self.source.schema
         if own is None or own.pairs not in (None, schema.pairs):
-            fault = f"reads {'pairs' if own.pairs else 'single texts'}" if own else "has no head"
+            fault = "has no head"
+            if own:
+                fault = "reads pairs" if own.pairs else "reads single texts"
             raise UserError(
                 f"hyperparameters.teacher: {name} {fault}. Name a model trained on this task."
             )

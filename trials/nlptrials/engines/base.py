@@ -88,7 +88,9 @@ def supervise(
                     if ended.error:
                         raise ended.error
                     if ended.death:
-                        idle_deaths[worker] += not (release(worker, ended) or ended.asked)
+                        had_work = release(worker, ended)
+                        if not (had_work or ended.asked):
+                            idle_deaths[worker] += 1
                     if idle_deaths[worker] > MAX_RESTARTS:
                         raise RunFailed(
                             f"A worker {ended.death}, {idle_deaths[worker]} times. "

@@ -65,7 +65,7 @@ def _train() -> None:
         if ranks.rank == 0 and history.ended_by and history.best_checkpoint:
             console.say(f"The best model is in checkpoint {history.best_checkpoint}.")
             # In a search, a test score for every trial would invite choosing by it.
-            if plan.corpus.test is not None and plan.experiment.searcher.name == "single":
+            if plan.corpus.test is not None and not plan.experiment.searcher.is_search:
                 mode = core.DownloadMode.NoSharedDownload
                 with session.checkpoint.restore_path(history.best_checkpoint, mode) as folder:
                     predictor = open_predictor(str(folder), device.type, plan.cache)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nlptrials import console
-from nlptrials.analysis.outcome import Predict, add_extras, say_new_warnings, with_slices
+from nlptrials.analysis.outcome import Predict, add_extras, say_new_warnings, with_new_slices
 from nlptrials.analysis.report import write_report
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
@@ -52,11 +52,11 @@ def finish(
 
 def add_slices(plan: Plan, folder: RunFolder, result: Result, device: str) -> Result:
     """`data.slices` may be set after a run has finished."""
-    sliced = with_slices(plan, folder, result)
-    if sliced is not result:
-        sliced = folder.write_result(sliced)
+    sliced = with_new_slices(plan, folder, result)
+    if sliced:
+        result = folder.write_result(sliced)
         write_report(folder.path, device)
-    return sliced
+    return result
 
 
 def restore_report(folder: RunFolder) -> None:

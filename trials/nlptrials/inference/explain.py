@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
 FIELDS = ("words", "pair_words")  # Of a row's first text, and of its second.
 MOST_TOKENS = 16_000  # That the model reads to explain one row.
 FEWEST_PASSES = 16  # A very long row gets these all the same.
-BRANCHES = 4  # The parts into which a run of words is split.
-CHARACTERS_A_TOKEN = 8  # A text of few but huge tokens is still slow to tokenise.
+BRANCHES = 4  # The parts into which a phrase is split.
+CHARACTERS_AS_A_TOKEN = 8  # A text of few but huge tokens is still slow to tokenise.
 APOSTROPHES = "'’"
 
 
@@ -57,7 +58,7 @@ def explain(
     """
     texts, words = _part_that_is_read(predictor, row)
     tokens = int(predictor.tokens(predictor.prepared([texts])).sizes[0])
-    size = max(tokens, sum(map(len, texts)) // CHARACTERS_A_TOKEN)
+    size = max(tokens, sum(map(len, texts)) // CHARACTERS_AS_A_TOKEN)
     passes = max(most_tokens // size, FEWEST_PASSES)
 
     def evidence(variants: Sequence[Sequence[str]]) -> Array:
@@ -66,16 +67,18 @@ def explain(
 
     whole = evidence([texts])[0]
     weights = np.zeros(len(words))
-    open_runs: dict[range, float] = {}
-    runs = _first_runs(words, passes)
-    while runs:
-        falls = whole - evidence([_without(texts, words[run[0]], words[run[-1]]) for run in runs])
-        for run, fall in zip(runs, falls.tolist(), strict=True):
-            weights[run.start : run.stop] = fall / len(run)
-            if len(run) > 1:
-                open_runs[run] = abs(fall)
-        passes -= len(runs)
-        runs = _next_runs(open_runs, passes)
+    open_phrases: dict[range, float] = {}
+    phrases = _first_phrases(words, passes)
+    while phrases:
+        falls = whole - evidence(
+            [_without(texts, words[phrase[0]], words[phrase[-1]]) for phrase in phrases]
+        )
+        for phrase, fall in zip(phrases, falls.tolist(), strict=True):
+            weights[phrase.start : phrase.stop] = fall / len(phrase)
+            if len(phrase) > 1:
+                open_phrases[phrase] = abs(fall)
+        passes -= len(phrases)
+        phrases = _next_phrases(open_phrases, passes)
 
     fields: dict[str, list[dict[str, Any]]] = {name: [] for name in FIELDS[: len(row)]}
     for word, weight in zip(words, weights.tolist(), strict=True):
@@ -96,28 +99,36 @@ def heaviest_words(
     return sorted(found, key=lambda each: -abs(each[1]))[:count]
 
 
-def _first_runs(words: Sequence[Word], passes: int) -> list[range]:
-    """Each word alone if there are passes enough. Otherwise a quarter of them go to even runs."""
+def _first_phrases(words: Sequence[Word], passes: int) -> list[range]:
+    """One for each word, if there are passes enough. Otherwise `passes // BRANCHES` equal ones."""
     firsts = sum(word.side == 0 for word in words)
     sides = [side for side in (range(firsts), range(firsts, len(words))) if side]
     count = len(words) if len(words) <= passes else passes // BRANCHES
-    return [run for side in sides for run in _split(side, -(-count * len(side) // len(words)))]
+    phrases = []
+    for side in sides:
+        phrases += _split(side, math.ceil(count * len(side) / len(words)))
+    return phrases
 
 
-def _next_runs(open_runs: dict[range, float], passes: int) -> list[range]:
-    """Split the runs that weigh most, and keep enough passes to follow them down to one word."""
-    heaviest = sorted(open_runs, key=open_runs.__getitem__, reverse=True)
+def _next_phrases(open_phrases: dict[range, float], passes: int) -> list[range]:
+    """Split the phrases that weigh most, and keep enough passes to follow them down to one word."""
+    heaviest = sorted(open_phrases, key=open_phrases.__getitem__, reverse=True)
     if not heaviest or passes < BRANCHES:
         return []
     levels = int(np.ceil(np.log(len(heaviest[0])) / np.log(BRANCHES)))
     chosen = heaviest[: max(passes // (levels * BRANCHES), 1)]
-    for run in chosen:
-        del open_runs[run]
-    return [part for run in chosen for part in _split(run, BRANCHES)]
+    for phrase in chosen:
+        del open_phrases[phrase]
+    return [part for phrase in chosen for part in _split(phrase, BRANCHES)]
 
 
-def _split(run: range, parts: int) -> list[range]:
-    ends = np.linspace(run.start, run.stop, min(parts, len(run)) + 1).round().astype(int).tolist()
+def _split(phrase: range, parts: int) -> list[range]:
+    ends = (
+        np.linspace(phrase.start, phrase.stop, min(parts, len(phrase)) + 1)
+        .round()
+        .astype(int)
+        .tolist()
+    )
     return list(itertools.starmap(range, itertools.pairwise(ends)))
 
 
@@ -150,6 +161,7 @@ def _part_that_is_read(predictor: "Predictor", row: Sequence[str]) -> tuple[list
 
     if not is_truncated(row):
         return list(row), [Word(side, *span) for side, own in enumerate(spans) for span in own]
+    # A binary search, for how many of the counts fit.
     counts = range(1, encoder.max_length + 1)
     fitting = bisect.bisect_left(counts, True, key=lambda most: is_truncated(cut(most)[0]))
     return cut(max(fitting, 1))

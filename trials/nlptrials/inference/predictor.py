@@ -168,10 +168,10 @@ class Predictor:
     def tokens(self, examples: Examples) -> Tokens:
         pairs = len(examples.texts) == 2
         if self.schema.pairs not in (None, pairs):
-            forms = ("single texts", "pairs of texts")
+            forms = {False: "single texts", True: "pairs of texts"}
+            own, given = forms[bool(self.schema.pairs)], forms[pairs]
             raise UserError(
-                f"The model was trained on {forms[not pairs]}, and was given {forms[pairs]}. "
-                f"Give it {forms[not pairs]}."
+                f"The model was trained on {own}, and was given {given}. Give it {own}."
             )
         return Tokens(self.encoder.encode(examples))
 

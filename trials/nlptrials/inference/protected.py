@@ -126,6 +126,12 @@ def is_training_file(model: str, file: Path) -> bool:
     return os.path.isfile(file) and any(each.holds(file) for each in trained)
 
 
+def has_changed(model: str, train: Path) -> bool:
+    """Whether its training file has other bytes now. A folder of data has no digest."""
+    trained = [each for each in model_data_files(model) if each.key == "train" and each.sha256]
+    return os.path.isfile(train) and not all(each.has_bytes_of(train) for each in trained)
+
+
 def protected_files(model: str) -> list[Kept]:
     """A model's data files, and its own."""
     folder = layout.own_folder(model)

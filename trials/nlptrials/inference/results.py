@@ -87,13 +87,18 @@ def _json(destination: Destination, table: Table, texts: Texts) -> Iterator[Writ
             if others:
                 record["columns"] = {name: cells[at] for name, at in others.items()}
             line = json_line(record, (file.encoding or "utf-8").lower() not in ("utf-8", "utf8"))
-            file.write(("," if number else "") + "\n" + line if is_array else line + "\n")
+            if is_array:
+                file.write(f",\n{line}" if number else f"\n{line}")
+            else:
+                file.write(f"{line}\n")
         file.flush()
 
     with text_output(destination.output) as file:
-        file.write("[" * is_array)
+        if is_array:
+            file.write("[")
         yield write
-        file.write("\n]\n" * is_array)
+        if is_array:
+            file.write("\n]\n")
 
 
 @contextlib.contextmanager

@@ -18,10 +18,10 @@ from nlptrials.models import half
 from nlptrials.models.base import TextModel
 from nlptrials.models.devices import autocast, choose_device, reusing_memory, scoring_budget
 from nlptrials.models.kernels import fastest_kernel
-from nlptrials.models.memory import in_halves
+from nlptrials.models.memory import TO_VALIDATE, explaining_memory, in_halves
 from nlptrials.models.source import Source
 from nlptrials.tasks.base import Array, Task
-from nlptrials.tasks.outputs import joined_parts
+from nlptrials.tasks.outputs import in_row_order, joined_parts
 
 # Copying outputs to the host waits for a GPU, so batches queue up to this many tokens and logits.
 MOST_WAITING = 1_000_000
@@ -63,6 +63,26 @@ class TorchRunner:
                     for outputs, batch in waiting:
                         keep(self._on_host(outputs), batch)
                     waiting.clear()
+
+    @torch.inference_mode()
+    def embeddings(self, tokens: Tokens) -> Array:
+        """[rows, width], of a model that pools."""
+        device, batches, found = self.model.device, [], []
+
+        def embed_rows(rows: Ints) -> None:
+            with autocast(device, self.precision):
+                found.append(self.model.embeddings(tokens.batch(rows)))
+            batches.append(rows)
+
+        with (
+            explaining_memory("embedding", TO_VALIDATE),
+            reusing_memory(),
+            console.progress("Embedding", len(tokens), "rows") as progress,
+        ):
+            for rows in scoring_batches(tokens.sizes, scoring_budget(device)):
+                in_halves(embed_rows, rows)
+                progress.update(len(rows))
+        return in_row_order(batches, found)
 
     def _on_host(self, outputs: Tensor) -> Array:
         found = outputs.cpu().numpy()

@@ -14,7 +14,7 @@ from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
 from nlptrials.models.devices import to_device
 from nlptrials.tasks.head import TaskHead
-from nlptrials.tasks.outputs import NEVER
+from nlptrials.tasks.outputs import NEVER, Array
 
 # From ids, mask and segments, each [batch, length] and padded on the right, to logits.
 Graph = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -25,6 +25,7 @@ class TextModel(nn.Module, abc.ABC):
     scale, shift = 1.0, 0.0  # Applied to the outputs in training, and folded in when saved.
     task_head = TaskHead()
     reads_segments = False
+    pools = False  # Whether it has `embeddings`.
     padding_id = 0
 
     @abc.abstractmethod
@@ -34,6 +35,10 @@ class TextModel(nn.Module, abc.ABC):
     @abc.abstractmethod
     def graph(self, remove_padding: bool) -> Graph:
         """The forward pass for an export to trace: tensor operations alone, and no fixed shape."""
+
+    def embeddings(self, batch: Batch) -> Array:
+        """What the output layer reads, [rows, width]."""
+        raise NotImplementedError
 
     def refusal(self, form: str, remove_padding: bool) -> str | None:
         """Why it cannot be exported in this form, if it cannot."""

@@ -40,7 +40,9 @@ def fastest_precision(device: torch.device) -> str:
     """Half precision only where the hardware has it: emulated, it is slower than fp32."""
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
-        return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+        if major >= 8:
+            return "bf16"
+        return "fp16" if major == 7 else "fp32"
     features = cpu_features() if device.type == "cpu" else {}
     return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
 

@@ -27,7 +27,6 @@ from nlptrials.runs import layout
 if TYPE_CHECKING:
     from nlptrials.models.base import TextModel
 
-RECORD = layout.MODEL_RECORD
 READING_KEYS = {"max_seq_length", "truncation", "max_windows", "doc_stride", "remove_padding"}
 
 
@@ -47,7 +46,7 @@ class Record:
         return {"pairs": "together"} | kept if self.schema.pairs else kept
 
     def write(self, folder: Path) -> None:
-        write_record(folder / RECORD, vars(self) | {"schema": self.schema.to_json()})
+        write_record(folder / layout.MODEL_RECORD, vars(self) | {"schema": self.schema.to_json()})
 
 
 def holds_adapters(folder: Path) -> bool:
@@ -82,12 +81,9 @@ def find_tokenizer(name: str, cache: Cache) -> Path:
 
 def files_of(folder: Path, weights: bool = True) -> list[Path]:
     """The files that opening a model reads."""
-    names = [
-        *model_files(folder, weights),
-        RECORD,
-        SEEN_FILE,
-        *[HEAD_FILE, MANIFEST, *FILES.values()] * weights,
-    ]
+    names = [*model_files(folder, weights), layout.MODEL_RECORD, SEEN_FILE]
+    if weights:
+        names += [HEAD_FILE, MANIFEST, *FILES.values()]
     return [folder / name for name in names if (folder / name).is_file()]
 
 
@@ -98,16 +94,18 @@ def digest_of(folder: Path, weights: bool = True) -> str:
 
 
 def read_model_record(folder: Path) -> Record | None:
-    if not (folder / RECORD).is_file():
+    if not (folder / layout.MODEL_RECORD).is_file():
         return None
-    found = read_record(folder / RECORD)
+    found = read_record(folder / layout.MODEL_RECORD)
     try:
         reading = {key: value for key, value in found["reading"].items() if key != "plugins"}
         schema = Schema.from_json(found["schema"])
         plugged, base_digest = found.get("plugged", False), found.get("base_digest")
         return Record(found["model_type"], schema, reading, plugged, base_digest)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise UserError(f"{folder / RECORD} is damaged ({error!r}). Restore it.") from error
+        raise UserError(
+            f"{folder / layout.MODEL_RECORD} is damaged ({error!r}). Restore it."
+        ) from error
 
 
 def _family_in(record: Record) -> FamilySpec:

@@ -41,6 +41,7 @@ class Pooler(nn.Module):
 
 class PooledModel(HeadedModel):
     pooler_class: Callable[[str, int], nn.Module] = Pooler
+    pools = True
 
     def __init__(self, body: PaddedModel, task: Task, pooling: str) -> None:
         super().__init__(body, self.pooler_class(pooling, body.network.config.hidden_size), task)
@@ -50,7 +51,7 @@ class PooledModel(HeadedModel):
         nn.init.zeros_(self.output.bias)
 
     def embeddings(self, batch: Batch) -> Array:
-        """What the output layer reads, [rows, width]: the mean over a row's windows."""
+        """The mean over a row's windows."""
         pooled = self.sequence_features(batch).float().numpy(force=True)
         sums: Array = np.add.reduceat(pooled, offsets_of(batch.windows)[:-1])
         return sums / batch.windows[:, None].astype(np.float32)

@@ -8,18 +8,14 @@ import hashlib
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from nlptrials import console
-from nlptrials.data.batching import scoring_batches
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Examples
 from nlptrials.data.tokens import Tokens
+from nlptrials.inference.torch_runner import TorchRunner
 from nlptrials.io.cache import Cache
-from nlptrials.models import memory
-from nlptrials.models.devices import reusing_memory, scoring_budget
 from nlptrials.models.pooled import PooledModel
-from nlptrials.tasks.outputs import Array, in_row_order
+from nlptrials.tasks.outputs import Array
 
 KEYS, VECTORS = "keys.npy", "vectors.npy"
 KEY_BYTES = 16
@@ -68,31 +64,14 @@ class Embedder:
 
         return self.cache.entry(self._kind, hashlib.sha256(keys.tobytes()).hexdigest(), build)
 
-    @torch.inference_mode()
     def _compute(self, examples: Examples) -> Array:
-        model, tokens = self.model.eval(), Tokens(self.encoder.encode(examples))
-        batches, found = [], []
-
-        def embed_rows(rows: Array) -> None:
-            found.append(model.embeddings(tokens.batch(rows)))
-            batches.append(rows)
-
-        with (
-            memory.explaining_memory("embedding", memory.TO_VALIDATE),
-            reusing_memory(),
-            console.progress("Embedding", len(tokens), "rows") as progress,
-        ):
-            for rows in scoring_batches(tokens.sizes, scoring_budget(model.device)):
-                memory.in_halves(embed_rows, rows)
-                progress.update(len(rows))
-        return in_row_order(batches, found)
+        return TorchRunner(self.model).embeddings(Tokens(self.encoder.encode(examples)))
 
 
 def _keys_of(examples: Examples) -> Array:
     """A hash of each row's exact text, or of its two."""
     hashes = bytearray()
-    for columns in examples.chunks():
-        for texts in zip(*columns, strict=True):
-            framed = "".join(f"{len(text)}:{text}" for text in texts)
-            hashes += hashlib.blake2b(framed.encode(), digest_size=KEY_BYTES).digest()
+    for texts in examples.each():
+        framed = "".join(f"{len(text)}:{text}" for text in texts)
+        hashes += hashlib.blake2b(framed.encode(), digest_size=KEY_BYTES).digest()
     return np.frombuffer(hashes, f"S{KEY_BYTES}")

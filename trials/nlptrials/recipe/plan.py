@@ -231,7 +231,7 @@ def _plan(
 
 def _check_labels(plan: Plan, one_model: bool) -> None:
     """Only a probe can be fitted with no labelled row, or with none to validate on."""
-    corpus, is_search = plan.corpus, plan.experiment.searcher.name != "single"
+    corpus, is_search = plan.corpus, plan.experiment.searcher.is_search
     if not len(corpus.train) and not (plan.is_probe_alone and plan.settings.names_as_rows):
         lack = "no labelled row"
     elif not len(corpus.validation) and (one_model or is_search or not plan.is_probe_alone):

@@ -64,7 +64,8 @@ def make_schedule(experiment: Experiment, rows: int, warnings: list[str]) -> Sch
 
     stop = in_steps(searcher.length())
     by_epochs = math.ceil(round((settings.epochs or 0) * per_epoch, 6))
-    length = settings.num_training_steps or by_epochs or stop or int(settings.epochs != 0)
+    fewest = 0 if settings.epochs == 0 else 1  # Only a probe alone takes no step.
+    length = settings.num_training_steps or by_epochs or stop or fewest
     if searcher.max_time and length < stop:
         raise UserError(
             f"searcher.max_time is {stop} steps, and the learning rate's schedule only {length}. "

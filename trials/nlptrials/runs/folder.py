@@ -10,8 +10,10 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
+from nlptrials.config.data import DataConfig
 from nlptrials.config.document import Document, dump_document, override, read_document
 from nlptrials.config.experiment import MODEL_KEYS, Experiment, from_constant
+from nlptrials.config.paths import resolve
 from nlptrials.errors import UserError
 from nlptrials.files import (
     drafts,
@@ -24,6 +26,7 @@ from nlptrials.files import (
 )
 from nlptrials.runs import layout
 from nlptrials.runs.identity import (
+    CHANGED_INPUTS,
     FREE_KEYS,
     MODEL_DIGESTS,
     Identity,
@@ -40,6 +43,7 @@ from nlptrials.runs.upgrade import (
     holds_earlier_run,
     upgrade,
     upgrade_digests,
+    upgrade_experiment,
     upgrade_settings,
 )
 
@@ -71,6 +75,9 @@ class RunFolder:
     @property
     def test_predictions(self) -> Path:
         return self.path / layout.TEST_PREDICTIONS
+
+    def headline_predictions(self, result: Result) -> Path:
+        return self.test_predictions if result.test_metrics else self.predictions
 
     @property
     def report(self) -> Path:
@@ -109,6 +116,16 @@ class RunFolder:
     def experiment(self) -> Document | None:
         file = self.path / layout.EXPERIMENT
         return read_document(file) if file.exists() else None
+
+    def data(self) -> DataConfig:
+        """How its rows were read, to read them again. Nothing would be downloaded."""
+        document = self.experiment() or {}
+        if holds_earlier_run(self.path):
+            document = upgrade_experiment(document, self.recorded_schema())
+        keys = document.get("data", {}) | {"download_data": False}
+        for key in keys.keys() & {"train", "validation", "test", "unlabeled"}:
+            keys[key] = resolve(keys[key], self.path)
+        return DataConfig.parse("data", keys)
 
     def mark_collected(self, experiment: Experiment) -> None:
         write_record(self.path / layout.MARK, {"collected": True, "defaulted": []})
@@ -232,10 +249,13 @@ class RunFolder:
         if changes:
             error = self._refusal(f"holds a run with a different config: {changes}. Restore it")
         elif what:
-            error = self._refusal(f"holds a run on different data: {what} changed. Undo the change")
+            changed = CHANGED_INPUTS.get(what, f"the {what} rows have")
+            error = self._refusal(
+                f"holds a run on different data: {changed} changed. Undo the change"
+            )
         else:
             return
-        if what == "the train rows have" and holds_earlier_run(self.path):
+        if what == "train" and holds_earlier_run(self.path):
             raise UserError(f"{error} {MISREAD}")
         raise error
 

@@ -28,7 +28,7 @@ DEFAULTED_DATA_KEYS = (
 )
 # Of a list of models, only the first that passes the checks is hashed. Each trial hashes its own.
 MODEL_DIGESTS = ("starting model", "tokenizer")
-CHANGED_INPUTS = {
+CHANGED_INPUTS = {  # By a digest's name, in words that "changed" can follow.
     "teacher": "the teacher has",
     "labels": "the labels have",
     "plugins": "the plug-ins have",
@@ -127,8 +127,8 @@ def _settings(experiment: Experiment) -> dict[str, Any]:
 
 
 def changed_input(stored: dict[str, str], now: dict[str, str]) -> str | None:
-    """In words that "changed" can follow, if any has."""
+    """The name of the first digest that differs, if any does."""
     for name in stored | now:
         if stored.get(name) != now.get(name):
-            return CHANGED_INPUTS.get(name, f"the {name} rows have")
+            return name
     return None

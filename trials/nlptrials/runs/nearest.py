@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from nlptrials import console
-from nlptrials.data.batching import scoring_batches
 from nlptrials.data.examples import Examples, Ints, named
 from nlptrials.errors import UserError
+from nlptrials.files import expanded
 from nlptrials.inference.predictor import Predictor
 from nlptrials.io.cache import Cache
 from nlptrials.io.scripts import split_words
+from nlptrials.io.tables.sources import STDIN, is_remote
+from nlptrials.tasks import task_for
 from nlptrials.tasks.base import Array, Prediction
-from nlptrials.tasks.outputs import in_row_order
 
 NEAREST = 3
 SHORTLIST = 100  # Found by their words. Only they are embedded, however many rows there are.
@@ -50,10 +51,8 @@ class NearestRows:
         from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
         from sklearn.pipeline import make_pipeline
 
-        from nlptrials.runs.seen import trained_rows
-
         try:
-            rows, gold = trained_rows(self.run, self.cache)
+            rows, gold = self._trained_rows()
         except UserError as error:
             console.warn(f"The nearest training rows are left out. {error}")
             return None
@@ -61,15 +60,36 @@ class NearestRows:
             return None
         counts = HashingVectorizer(analyzer=_terms, alternate_sign=False, norm=None)
         vectorizer = make_pipeline(counts, TfidfTransformer(sublinear_tf=True))
-        texts = (row for columns in rows.chunks() for row in zip(*columns, strict=True))
-        return _Index(rows, gold, vectorizer, vectorizer.fit_transform(texts).T.tocsr())
+        return _Index(rows, gold, vectorizer, vectorizer.fit_transform(rows.each()).T.tocsr())
+
+    def _trained_rows(self) -> tuple[Examples, list[Any]]:
+        """The rows that the model trained on, as its data has them now, and their labels."""
+        from nlptrials.data.corpus import read_dataset
+        from nlptrials.inference.protected import has_changed
+        from nlptrials.runs.folder import RunFolder
+        from nlptrials.runs.seen import seen_by
+
+        data = RunFolder(self.run).data()
+        if data.train and (data.train == STDIN or is_remote(data.train)):
+            raise UserError("The run's data was not a file on this machine.")
+        with console.muted():
+            dataset = read_dataset(data, self.cache)
+        rows = dataset.rows
+        if rows.numbers is None:
+            rows = dataclasses.replace(rows, numbers=np.arange(len(rows)))
+        rows = rows.where(seen_by(str(self.run), self.cache).among(rows))
+        if data.train and has_changed(str(self.run), expanded(data.train)):
+            console.warn(
+                f"{data.train} has changed since training. Its rows are shown as they are."
+            )
+        return rows, task_for(dataset.schema).gold(rows.gold)
 
     def _nearest(self, predictor: Predictor, index: _Index, row: Examples) -> list[Prediction]:
         by_words = (index.vectorizer.transform(row.tuples()) @ index.vectors).toarray()[0]
         shortlist = np.argsort(-by_words, kind="stable")[:SHORTLIST]
         similarities = by_words[shortlist]
         # A pair's embedding may say only how alike its own two texts are.
-        if hasattr(predictor.model, "embeddings") and len(row.texts) == 1:
+        if predictor.model.pools and len(row.texts) == 1:
             own = _unit_embeddings(predictor, row)[0]
             by_model = self._embeddings(predictor, index.rows, shortlist) @ own
             similarities = (similarities + by_model) / 2
@@ -89,9 +109,9 @@ class NearestRows:
 
 
 def _described(index: _Index, at: int) -> Prediction:
-    number = at if index.rows.numbers is None else int(index.rows.numbers[at])
+    assert index.rows.numbers is not None
     texts = [column[at].as_py() for column in index.rows.texts]
-    return {"row": number, **named(texts), "gold": index.gold[at]}
+    return {"row": int(index.rows.numbers[at]), **named(texts), "gold": index.gold[at]}
 
 
 def _terms(row: tuple[str, ...]) -> list[str]:
@@ -100,13 +120,9 @@ def _terms(row: tuple[str, ...]) -> list[str]:
 
 
 def _unit_embeddings(predictor: Predictor, rows: Examples) -> Array:
-    import torch
+    from nlptrials.inference.torch_runner import TorchRunner
 
-    from nlptrials.models.devices import autocast, scoring_budget
-
-    runner: Any = predictor.runner
-    model, tokens = runner.model, predictor.tokens(rows)
-    batches = scoring_batches(tokens.sizes, scoring_budget(model.device))
-    with torch.inference_mode(), autocast(model.device, runner.precision):
-        vectors = in_row_order(batches, [model.embeddings(tokens.batch(each)) for each in batches])
+    assert isinstance(predictor.runner, TorchRunner)
+    with console.without_progress():
+        vectors = predictor.runner.embeddings(predictor.tokens(rows))
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12))

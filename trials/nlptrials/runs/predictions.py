@@ -37,9 +37,8 @@ def write_predictions(
                 link_or_copy(saved, draft)
             else:
                 save_logits(draft, scored.logits)
-    texts = (row for columns in rows.chunks() for row in zip(*columns, strict=True))
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-        for number, (own, answer) in enumerate(zip(texts, scored.answers(), strict=True)):
+        for number, (own, answer) in enumerate(zip(rows.each(), scored.answers(), strict=True)):
             in_file = number if rows.numbers is None else int(rows.numbers[number])
             line = {"row": in_file, **named(own), **answer}
             if truncated[number]:

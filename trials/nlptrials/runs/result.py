@@ -65,6 +65,21 @@ class Result:
     def headline_split(self) -> str:
         return "test" if self.test_metrics else self.scored_on
 
+    @property
+    def headline_metrics(self) -> dict[str, float]:
+        return self.test_metrics or self.metrics
+
+    @property
+    def headline_baselines(self) -> dict[str, dict[str, float]]:
+        """Each baseline's scores on the same rows."""
+        key = "test_metrics" if self.test_metrics else "metrics"
+        return {name: scores.get(key, {}) for name, scores in (self.baselines or {}).items()}
+
+    @property
+    def held_out_title(self) -> str:
+        """`scored_on`, to head a column."""
+        return self.scored_on.replace("-", " ")
+
     def score_title(self, metric: str, split: str) -> str:
         is_agreement = ("test" if split == "test" else "validation") in (self.model_labelled or ())
         return f"agreement ({metric})" if is_agreement else metric

@@ -1,22 +1,22 @@
 """A result's intervals and confidence in words: for the terminal, the report and the model card."""
 
-import json
-import textwrap
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from nlptrials.config.searcher import beats
 from nlptrials.data.enough import FEWEST_SCORED
-from nlptrials.files import write_text
 from nlptrials.io.tables.cells import excerpt, listing
 from nlptrials.runs.result import Result
 
-CARD_HEADING = "\n## How far to trust it\n"
+
+def score_text(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.4f}" if abs(value) < 1e4 else f"{value:.4g}"
 
 
 def interval_text(ends: Sequence[float] | None) -> str | None:
-    return " to ".join(f"{x:.4f}" if abs(x) < 1e4 else f"{x:.4g}" for x in ends) if ends else None
+    return " to ".join(map(score_text, ends)) if ends else None
 
 
 def shown_metrics(scores: Mapping[str, float], main: str, each_type: bool = True) -> list[str]:
@@ -37,22 +37,23 @@ def shown_metrics(scores: Mapping[str, float], main: str, each_type: bool = True
 
 
 def weak_slice_lines(result: Result) -> list[str]:
-    metric, lines = (result.weak_slices or {}).get("metric"), []
-    for each in (result.weak_slices or {}).get("found", ()):
-        where = f"{listing([each['column']])} is {excerpt(each['value'])}"
+    weak, lines = result.weak_slices or {}, []
+    for each in weak.get("found", ()):
+        metric = weak["metric"]
+        own, others = (score_text(each[key].get(metric)) for key in ("metrics", "other_rows"))
         lines.append(
-            f"The model is worse where {where}: {metric} is {each['metrics'][metric]:.4f} on those "
-            f"{each['rows']:,} rows, and {each['other_rows'][metric]:.4f} on the others."
+            f"The model is worse where {listing([each['column']])} is {excerpt(each['value'])}: "
+            f"{metric} is {own} on those {each['rows']:,} rows, and {others} on the others."
         )
     return lines
 
 
 def verdict_line(result: Result) -> str | None:
     """The headline of a model that is of no use. It has to beat a constant answer beyond noise."""
-    key, metric = "test_metrics" if result.test_metrics else "metrics", result.metric
-    ours = getattr(result, key).get(metric)
-    for name, scores in (result.baselines or {}).items():
-        theirs = scores.get(key, {}).get(metric)
+    metric = result.metric
+    ours = result.headline_metrics.get(metric)
+    for name, scores in result.headline_baselines.items():
+        theirs = scores.get(metric)
         if name == "probe" or ours is None or theirs is None:  # A probe may be the model.
             continue
         if name == "majority":
@@ -146,38 +147,3 @@ def _accepted(figures: Mapping[str, Any], split: str) -> str:
         line += f", with a precision of {figures['precision']:.4f}"
     ends = interval_text(figures["precision_interval"])
     return f"{line} ({ends})." if ends else f"{line}."
-
-
-def add_to_card(model: Path, result: Result) -> None:
-    """Give a published model's README the scores that follow training. It can be repeated."""
-    card, parts = model / "README.md", []
-    if not card.is_file() or result.intervals is None:
-        return
-    if result.folds:
-        parts += [
-            f"This model trained on all the rows. {len(result.folds)} like it each scored rows it "
-            "had not seen. These are the out-of-fold scores:",
-            _block(json.dumps(result.metrics, indent=2)),
-        ]
-    scores = result.test_metrics or result.metrics
-    table = [
-        f"{name:<16} {scores[name]:.4f}  ({interval_text(ends)})"
-        for name, ends in result.intervals.items()
-    ]
-    if table:
-        parts += [
-            f"The {result.headline_split} scores, with 95% intervals:",
-            _block("\n".join(table)),
-        ]
-    parts += confidence_lines(result.confidence, result.headline_split)
-    parts += seen_lines(result) + score_caveats(result)
-    before = card.read_text(encoding="utf-8").partition(CARD_HEADING)[0]
-    verdict = verdict_line(result)
-    if verdict and verdict not in before:
-        before = before.replace("\n## ", f"\n{_block(verdict)}\n\n## ", 1)
-    write_text(card, before + CARD_HEADING + "".join(f"\n{part}\n" for part in parts))
-
-
-def _block(text: str) -> str:
-    """Indented, so that users' text is never markup."""
-    return textwrap.indent(text, "    ")

@@ -1,18 +1,13 @@
 """Finds which texts a model has seen: from its own record, or from its run if it has none."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from nlptrials import console
 from nlptrials.config.data import DataConfig
-from nlptrials.config.paths import resolve
-from nlptrials.data.corpus import load_corpus, read_dataset, trained_texts
+from nlptrials.data.corpus import load_corpus, trained_texts
 from nlptrials.data.examples import TEXT_NAMES, Examples
 from nlptrials.data.seen import SEEN_FILE, UNKNOWN, Seen
 from nlptrials.data.user_files.loading import read_train
@@ -25,9 +20,6 @@ from nlptrials.runs import layout
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.layout import is_ours, own_folder
 from nlptrials.runs.predictions import read_predictions
-from nlptrials.runs.result import Result
-from nlptrials.runs.upgrade import upgrade_experiment
-from nlptrials.tasks import task_for
 
 
 def seen_by(model: str, cache: Cache) -> Seen:
@@ -58,26 +50,6 @@ def seen_for_scoring(models: Iterable[str], file: str | None) -> dict[str, Seen]
     }
 
 
-def trained_rows(folder: Path, cache: Cache) -> tuple[Examples, list[Any]]:
-    """The rows of a run's data that its model trained on, as they are now, and their labels."""
-    run = RunFolder(folder)
-    result = run.result() or Result()
-    data = _stored_data(run, result)
-    if "://" in (data.train or ""):
-        raise UserError("Its data is at a URL, which only `run` fetches.")
-    with console.muted():
-        dataset = read_dataset(data, cache)
-    rows = dataset.rows
-    if rows.numbers is None:
-        rows = dataclasses.replace(rows, numbers=np.arange(len(rows)))
-    rows = rows.where(seen_by(str(folder), cache).among(rows))
-    if data.train and rows.digest != (result.digests or {}).get("train"):
-        console.warn(
-            f"{data.train} has changed since training. Its rows are shown as they are now."
-        )
-    return rows, task_for(dataset.schema).gold(rows.gold)
-
-
 def _seen_by(model: str, cache: Cache, later: frozenset[Path]) -> Seen:
     """`later` are the models that led here. One of them may since have taken this one's place."""
     folder = own_folder(model)
@@ -98,7 +70,7 @@ def _seen_in_run(run: RunFolder, cache: Cache, later: frozenset[Path]) -> Seen:
     result = run.result()
     if result is None:
         return UNKNOWN
-    data = _stored_data(run, result)
+    data = run.data()
     with console.muted():
         seen = _training_texts(run, data, cache)
     if data.train and run.predictions.exists():
@@ -109,14 +81,6 @@ def _seen_in_run(run: RunFolder, cache: Cache, later: frozenset[Path]) -> Seen:
     if teacher:
         seen |= _seen_by(teacher, cache, later)
     return seen
-
-
-def _stored_data(run: RunFolder, result: Result) -> DataConfig:
-    document = upgrade_experiment(run.experiment() or {}, result.schema)
-    keys = document.get("data", {}) | {"download_data": False}
-    for key in keys.keys() & {"train", "validation", "test", "unlabeled"}:
-        keys[key] = resolve(keys[key], run.path)
-    return DataConfig.parse("data", keys)
 
 
 def _training_texts(run: RunFolder, data: DataConfig, cache: Cache) -> Seen:

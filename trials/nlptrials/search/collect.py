@@ -32,6 +32,7 @@ from nlptrials.search.standings import seed_summary, winner
 from nlptrials.tasks.held_out import Scored
 from nlptrials.training.determined.controller import saved_config, saved_digests
 from nlptrials.training.publishing import publish_model
+from nlptrials.training.summary import with_plan
 
 
 def collect(
@@ -91,7 +92,7 @@ def _write(found: ClusterExperiment, document: Document, out: Path, device: str)
             job = replace(job, experiment=_beside_inputs(document, checkpoint, out))
         trial.values = _resolved(trial.values, out)
         plans.append(_plan(job.experiment.trial(trial.values), checkpoint))
-        _unpack(job, plans[-1], trial, checkpoint, keep_model=trial is best)
+        _unpack(job, plans[-1], checkpoint, keep_model=trial is best)
 
     plan = plans[0]
     RunFolder(out).mark_collected(replace(job.experiment, data=plan.experiment.data))
@@ -151,7 +152,7 @@ def _plan(experiment: Experiment, checkpoint: Path) -> Plan:
         ) from error
 
 
-def _unpack(job: Job, plan: Plan, trial: Trial, checkpoint: Path, keep_model: bool) -> None:
+def _unpack(job: Job, plan: Plan, checkpoint: Path, keep_model: bool) -> None:
     """Give a trial's folder its predictions, once the rows here have proved to be its own."""
     folder, rows = RunFolder(checkpoint.parent), plan.corpus.validation
     theirs, ours = saved_digests(checkpoint), plan.corpus.digests()
@@ -165,18 +166,7 @@ def _unpack(job: Job, plan: Plan, trial: Trial, checkpoint: Path, keep_model: bo
     write_predictions(folder.predictions, scored, plan.truncated(rows))
     result = folder.result()
     assert result
-    folder.write_result(
-        replace(
-            result,
-            rows=plan.corpus.rows(),
-            seen_rows=dict(plan.corpus.seen_rows) or None,
-            seen_unknown=None if plan.inherited.complete else True,
-            seen_scored=plan.scores_seen_rows or None,
-            hyperparameters=plan.settings.model_dump(exclude_none=True),
-            schema=plan.corpus.schema.to_json(),
-            digests=ours,
-        )
-    )
+    folder.write_result(with_plan(result, plan))
     if keep_model:
         publish_model(checkpoint, folder, plan)
     remove(checkpoint)

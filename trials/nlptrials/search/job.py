@@ -66,7 +66,7 @@ class Job:
 
     @property
     def searching(self) -> bool:
-        return self.experiment.searcher.name != "single"
+        return self.experiment.searcher.is_search
 
     @property
     def noun(self) -> str:

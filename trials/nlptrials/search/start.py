@@ -140,7 +140,7 @@ def _baselines_ahead(job: Job, plan: Plan, earlier: Result | None) -> dict[str, 
 def _check_options(experiment: Experiment, sampler: str | None) -> None:
     searcher = experiment.searcher
     if world_size() > 1:
-        what = "A run with data.folds" if searcher.name == "single" else "A search"
+        what = "A search" if searcher.is_search else "A run with data.folds"
         raise UserError(f"{what} starts its own ranks. Run it without torchrun, with --slots.")
     if sampler and sampler not in SAMPLERS:
         raise UserError(f"--sampler {sampler} is not a sampler. {suggest(sampler, SAMPLERS)}")

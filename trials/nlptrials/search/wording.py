@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nlptrials.runs.result import Result
-from nlptrials.runs.search_text import importance_line, recipe_line, time_left
+from nlptrials.runs.search_text import importance_line, kept_line, recipe_line, time_left
 
 
 def progress_line(standing: Result) -> str:
@@ -46,11 +46,7 @@ def _winner_lines(result: Result) -> list[str]:
     ]
     if not seeds:
         score = f"{result.scored_on} {metric} {result.metrics[metric]:.4f}"
-        lines.append(f"Trial {best['number']} is the best, with {score}: {values}")
-        ended = (trial for trial in trials if trial["status"] in ("completed", "stopped"))
-        others = (trial for trial in ended if trial is not best)
-        tied = sum(trial["metrics"].get(metric) == best["metrics"][metric] for trial in others)
-        return [*lines, f"It ties with {tied} more; the earliest is kept."] if tied else lines
+        return [*lines, f"{kept_line(result)} It has {score}, with {values}"]
     failed = f", without {seeds['failed']} that failed" if seeds["failed"] else ""
     return [
         f"{result.scored_on.capitalize()} {metric} is "

@@ -29,7 +29,6 @@ from nlptrials.serving.batcher import Batcher
 from nlptrials.serving.limits import BODIES_HELD, Limits, Refused
 from nlptrials.serving.metrics import Metrics
 from nlptrials.serving.protocols import Body, InferenceApiBody, PredictBody, Query, parse
-from nlptrials.tasks.response import Response as Answers
 from nlptrials.version import __version__
 
 CLIENT_LEFT = 499  # nginx's status. Only the metrics see it.
@@ -71,7 +70,7 @@ class Service:
 
     async def page(self, request: Request) -> Response:
         task = self.predictor.task
-        has_own_answers = task.served_as is Answers or task.replaces("response")
+        has_own_answers = task.replaces("predictions") or task.replaces("response")
         html = pages.template(
             Path(__file__).with_name("page.html")
         ).render(

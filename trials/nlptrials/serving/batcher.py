@@ -86,9 +86,13 @@ class Batcher:
     def _take(self) -> list[_Job]:
         """Only this thread takes from the queue, so it may count tokens without the lock."""
         jobs = [self._queue.popleft()]
-        room = self.budget - self._tokens(jobs[0]) if self._queue else 0
-        while self._queue and room > 0 and (room := room - self._tokens(self._queue[0])) >= 0:
-            jobs.append(self._queue.popleft())
+        if not self._queue:
+            return jobs
+        room = self.budget - self._tokens(jobs[0])
+        while self._queue and room > 0:
+            room -= self._tokens(self._queue[0])
+            if room >= 0:
+                jobs.append(self._queue.popleft())
         return jobs
 
     def _tokens(self, job: _Job) -> int:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Prediction = dict[str, Any]
+PlacedLabel = tuple[Any, ...]  # A label, after its place in the text if it has one.
 ClassWeights = str | Mapping[str, float]
 Scorer = Callable[[Array], float]  # A metric on any choice of rows.
 
@@ -118,7 +119,7 @@ class Task(plugins.Plugin, abc.ABC):
     @property
     def labels_whole_texts(self) -> bool:
         """Whether a row has one answer, and not spans of its text."""
-        return self.head.token_layer is None
+        return self.head.reads_whole_texts
 
     @property
     def labels_words(self) -> bool:
@@ -200,7 +201,7 @@ class Task(plugins.Plugin, abc.ABC):
         return prediction[own[0]]
 
     def evidence(self, logits: Array, answered: Array) -> Array:
-        """[rows] How far each row's logits speak for the answer of one row's, `answered`."""
+        """For each row of `logits`, its support for the answer that the logits `answered` give."""
         raise NotImplementedError
 
     @property
@@ -217,6 +218,14 @@ class Task(plugins.Plugin, abc.ABC):
     def marked_spans(self, saved: Prediction) -> tuple[list[Span], list[Span]] | None:
         """The gold spans and the predicted ones, for a task that labels parts of its text."""
         return None
+
+    def label_sets(self, saved: Prediction) -> tuple[set[PlacedLabel], set[PlacedLabel]]:
+        """The gold labels of a line of predictions.jsonl, and its predicted ones."""
+        if spans := self.marked_spans(saved):
+            return set(spans[0]), set(spans[1])
+        both = (saved["gold"], self.answer_of(saved))
+        gold, predicted = (each if isinstance(each, list) else [each] for each in both)
+        return {(str(label),) for label in gold}, {(str(label),) for label in predicted}
 
     def is_right(self, saved: Prediction) -> bool:
         """Whether a line of predictions.jsonl has the gold answer."""

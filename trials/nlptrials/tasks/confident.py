@@ -29,10 +29,7 @@ def has_words(row):
 
 def have_words(rows: Examples) -> Array:
     """[rows] Whether each of a row's texts has one. A model can be sure of an empty text too."""
-    found: list[bool] = []
-    for columns in rows.chunks():
-        found += [all(map(LETTER.search, texts)) for texts in zip(*columns, strict=True)]
-    return np.array(found, bool)
+    return np.array([all(map(LETTER.search, texts)) for texts in rows.each()], bool)
 
 
 class ConfidentTask(Task):

@@ -45,8 +45,7 @@ def macro_support(actual: Array, holds: Callable[[int], Array]) -> Array:
     return holds(rarest) * len(present)
 
 
-def set_errors(pairs: Iterable[tuple[Iterable[Any], Iterable[Any]]]) -> tuple[Array, Array]:
+def set_errors(pairs: Iterable[tuple[set[Any], set[Any]]]) -> tuple[Array, Array]:
     """`Task.row_errors` for gold and predicted sets. Their ratio is what micro F1 lacks of 1."""
-    sets = ((set(gold), set(predicted)) for gold, predicted in pairs)
-    counts = np.array([(len(one ^ other), len(one) + len(other)) for one, other in sets], float)
+    counts = np.array([(len(one ^ other), len(one) + len(other)) for one, other in pairs], float)
     return counts[:, 0], counts[:, 1]

@@ -17,5 +17,10 @@ class TaskHead:
         """The dimensions of an output whose size follows the input's."""
         return ("batch", "length") if self.token_layer else ("batch",)
 
+    @property
+    def reads_whole_texts(self) -> bool:
+        """Whether it gives one answer for a row, and not one for each token."""
+        return self.token_layer is None
+
 
 TAGGING_HEAD = TaskHead("ForTokenClassification", token_layer="classifier")

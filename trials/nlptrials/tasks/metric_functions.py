@@ -9,13 +9,12 @@ from nlptrials import plugins
 from nlptrials.data.examples import Examples
 from nlptrials.errors import UserError
 from nlptrials.tasks.base import Array, Scorer, Task
-from nlptrials.tasks.head import TaskHead
 
 
 @functools.cache
 def with_functions(kind: type[Task]) -> type[Task]:
     """The subclass keeps its parent's name, so the trained model opens without the functions."""
-    if kind.head != TaskHead():
+    if not kind.head.reads_whole_texts:
         raise UserError(
             f"A metric function takes one answer for each row, which {kind.name} does not give. "
             "Write a plug-in task with a metric of its own."

@@ -13,10 +13,10 @@ from nlptrials.models.base import TextModel
 from nlptrials.models.folder import save_model
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs import layout
+from nlptrials.runs.card import add_to_card
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import load_logits, write_predictions
 from nlptrials.runs.result import Result
-from nlptrials.runs.scores_text import add_to_card
 from nlptrials.tasks.held_out import HeldOut
 
 LOGITS = "validation_logits.safetensors"  # In a checkpoint of the best step.

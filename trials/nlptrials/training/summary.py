@@ -19,7 +19,7 @@ CURVE_POINTS = 200
 
 def summarise(plan: Plan, history: History, compute: dict[str, Any] | None = None) -> Result:
     libraries = ("torch", "transformers", "tokenizers", "determined")
-    return Result(
+    result = Result(
         name=plan.experiment.document.get("name"),
         ended_by=history.ended_by,
         steps=history.steps,
@@ -27,21 +27,29 @@ def summarise(plan: Plan, history: History, compute: dict[str, Any] | None = Non
         metric=plan.metric,
         metrics=history.metrics_at(history.best_step),
         history=history.validations,
+        train_seconds=history.seconds,
+        rows_per_second=history.rows / history.step_seconds if history.steps else None,
+        train_loss=_curve(plan, history.losses),
+        warnings=list(plan.corpus.warnings),
+        versions={"nlptrials": __version__, "python": platform.python_version()}
+        | {name: importlib.metadata.version(name) for name in libraries},
+        compute=compute,
+    )
+    return with_plan(result, plan)
+
+
+def with_plan(result: Result, plan: Plan) -> Result:
+    """Add which rows and settings were used."""
+    return dataclasses.replace(
+        result,
         rows=plan.corpus.rows(),
         seen_rows=dict(plan.corpus.seen_rows) or None,
         seen_unknown=None if plan.inherited.complete else True,
         seen_scored=plan.scores_seen_rows or None,
         model_labelled=list(plan.corpus.model_labelled) or None,
         hyperparameters=plan.settings.model_dump(exclude_none=True),
-        train_seconds=history.seconds,
-        rows_per_second=history.rows / history.step_seconds if history.steps else None,
-        train_loss=_curve(plan, history.losses),
         schema=plan.corpus.schema.to_json(),
         digests=plan.corpus.digests(),
-        warnings=list(plan.corpus.warnings),
-        versions={"nlptrials": __version__, "python": platform.python_version()}
-        | {name: importlib.metadata.version(name) for name in libraries},
-        compute=compute,
     )
 
 

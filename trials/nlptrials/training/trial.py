@@ -37,10 +37,9 @@ class TextTrial(pytorch.PyTorchTrial, plugins.Plugin):
     role = "trial"
     family: ClassVar[str | None] = None  # None takes the family from the checkpoint.
 
-    def __init__(self, context: pytorch.PyTorchTrialContext, plan: Plan | None = None) -> None:
+    def __init__(self, context: pytorch.PyTorchTrialContext) -> None:
         self.context = context
-        if isinstance(context, TrialContext):
-            plan = plan or context.plan
+        plan = context.plan if isinstance(context, TrialContext) else None
         self.plan = plan = plan or _own_plan(context, self.family)
         plan.settings.check_ranks(context.distributed.size)
         if plan.settings.backend == "lazy":

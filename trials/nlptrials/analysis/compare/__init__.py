@@ -19,7 +19,7 @@ from nlptrials.data.labels import find_label
 from nlptrials.errors import UserError
 from nlptrials.tasks.held_out import Scored
 
-RESAMPLES = 2000
+QUANTILE_RESAMPLES = 2000
 ERROR_RATE = 0.05  # The chance that any line of the table calls noise a difference.
 UNSEEN_ROWS = 3  # The rule of three: n rows can show no sign of a fault in 3 of every n.
 
@@ -48,10 +48,13 @@ def compare(
         least_gain = -high if smaller_is_better(metric) else low
         line["difference"] = line["mean"] - lines[0]["mean"]
         line["interval"] = [low, high]
-        line["verdict"] = "noise" if low <= 0 <= high else "better" if least_gain > 0 else "worse"
+        line["verdict"] = "better" if least_gain > 0 else "worse"
+        if low <= 0 <= high:
+            line["verdict"] = "noise"
         if margin is not None:
-            too_few = unseen > 0 and line["difference"] - unseen < -margin <= least_gain
-            line["no_worse"] = least_gain >= -margin and not too_few
+            seems_no_worse = least_gain >= -margin
+            too_few = seems_no_worse and unseen > 0 and line["difference"] - unseen < -margin
+            line["no_worse"] = seems_no_worse and not too_few
             if too_few:
                 warnings.append(
                     f"{metric} rests on too few rows. They can hide a further fall of {unseen:.2g} "
@@ -109,10 +112,10 @@ def _check_metric(first: Run, run: Run, metric: str) -> None:
 
 def _bootstrap(runs: Sequence[Run], metric: str, units: Units) -> NDArray[np.float64]:
     """Each run's mean score, [runs, resamples]. The runs share the rows of each resample."""
-    random, means = np.random.default_rng(0), np.empty((len(runs), RESAMPLES))
+    random, means = np.random.default_rng(0), np.empty((len(runs), QUANTILE_RESAMPLES))
     scorers = [[s.task.scorer(metric, s.logits, s.rows.gold) for s in run.seeds] for run in runs]
-    with progress("Resampling", RESAMPLES, "resamples") as counter:
-        for resample in range(RESAMPLES):
+    with progress("Resampling", QUANTILE_RESAMPLES, "resamples") as counter:
+        for resample in range(QUANTILE_RESAMPLES):
             rows = units.rows_of(random.integers(len(units), size=len(units)))
             for index, run in enumerate(runs):
                 # Drawing n of n seeds would understate the variance by (n - 1) / n.

@@ -9,20 +9,8 @@ from nlptrials.analysis.compare.scored import Run
 from nlptrials.analysis.intervals import LEVEL, RESAMPLES, Units
 from nlptrials.data.examples import Schema
 from nlptrials.data.labels import find_label
-from nlptrials.tasks import Task
-from nlptrials.tasks.base import Array, Prediction
+from nlptrials.tasks.base import Array
 from nlptrials.tasks.counts import Counts
-
-Mark = tuple[Any, ...]  # A label, after its place in the text if it has one.
-
-
-def marks(task: Task, answer: Prediction) -> tuple[set[Mark], set[Mark]]:
-    """A row's gold labels, and its predicted ones."""
-    if spans := task.marked_spans(answer):
-        return set(spans[0]), set(spans[1])
-    both = (answer["gold"], task.answer_of(answer))
-    gold, predicted = (each if isinstance(each, list) else [each] for each in both)
-    return {(str(label),) for label in gold}, {(str(label),) for label in predicted}
 
 
 class Tally:
@@ -34,9 +22,9 @@ class Tally:
         found: tuple[list[tuple[int, str]], ...] = ([], [], [])
         for seed in run.seeds:
             for row, answer in enumerate(seed.answers()):
-                gold, predicted = marks(seed.task, answer)
+                gold, predicted = seed.task.label_sets(answer)
                 for entries, own in zip(found, (gold & predicted, predicted, gold), strict=True):
-                    entries += [(row, mark[-1]) for mark in own]
+                    entries += [(row, placed[-1]) for placed in own]
         number_of = {
             label: numbers.setdefault(_spelled(label, spelling), len(numbers))
             for label in sorted({label for entries in found for _, label in entries})

@@ -25,7 +25,7 @@ from nlptrials.runs.folder import RunFolder
 from nlptrials.tasks import task_for
 from nlptrials.tasks.held_out import Scored
 
-NEVER = -1e9  # The logit of a label that a model lacks.
+LACKED = -1e9  # The logit of a label that a model lacks.
 OF_PROBABILITIES = ("loss", "perplexity")
 
 
@@ -132,7 +132,7 @@ def _score(
         console.warn(f"{name}: {warning}")
     logits = model.logits_of(tokens)
     if added := len(schema.labels) - len(model.schema.labels):
-        logits = np.pad(logits, ((0, 0), (0, added)), constant_values=NEVER)
+        logits = np.pad(logits, ((0, 0), (0, added)), constant_values=LACKED)
     if positive and (index := find_label(schema, positive)) is not None:
         schema = dataclasses.replace(schema, positive_label=schema.labels[index])
     return Scored(task_for(schema), logits, rows)

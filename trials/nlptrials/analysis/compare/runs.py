@@ -15,7 +15,6 @@ from nlptrials.analysis.compare.scored import Comparison, Run
 from nlptrials.data.examples import TEXT_NAMES, Examples, Schema
 from nlptrials.errors import UserError
 from nlptrials.files import read_record
-from nlptrials.models.folder import RECORD
 from nlptrials.runs import layout
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.predictions import read_with_logits
@@ -129,7 +128,7 @@ def _read_saved(folder: Path, split: str) -> Saved:
     # Thresholds are never tuned on test rows: the published model has its own.
     schema: Any = result.schema
     if split == "test":
-        schema = read_record(RunFolder(folder).model / RECORD)["schema"]
+        schema = read_record(RunFolder(folder).model / layout.MODEL_RECORD)["schema"]
     task = task_for(Schema.from_json(schema))
     lines = sorted(lines, key=_identity)  # So that the same rows in another order still pair up.
     logits, targets = task.saved_logits(lines), task.targets(lines)

@@ -10,7 +10,7 @@ import scipy
 
 from nlptrials.analysis.compare.scored import Run
 from nlptrials.analysis.intervals import LEVEL, Units
-from nlptrials.config.searcher import smaller_is_better
+from nlptrials.config.searcher import beats
 from nlptrials.data.examples import Ints
 from nlptrials.data.slices import Slice
 from nlptrials.tasks.base import Scorer
@@ -19,7 +19,7 @@ FEWEST_UNITS = 10  # Fewer rows may all change by chance, and resampling would f
 
 
 def slices_of(runs: Sequence[Run], columns: Sequence[str]) -> list[tuple[str, Slice]]:
-    """An earlier release's run has no columns in its predictions, so any other's serve."""
+    """Takes the columns from the first run that saved them, as an earlier release did not."""
     scored = [run.seeds[0] for run in runs]
     own = next((each for each in scored if each.rows.columns is not None), scored[0])
     slicer = own.task.slicer(own.rows)
@@ -37,12 +37,12 @@ def worse_slices(
 
     The intervals are widened by the number of slices, so that all of them hold together.
     """
-    sign, tail = -1 if smaller_is_better(metric) else 1, (1 - LEVEL) / 2 / len(slices)
+    tail = (1 - LEVEL) / 2 / len(slices)
     before, after = _mean_scorer(reference, metric), _mean_scorer(other, metric)
     fallen: list[dict[str, Any]] = []
     for column, own in slices:
         old, new = before(own.rows), after(own.rows)
-        if sign * new >= sign * old:
+        if not beats(metric, old, new):
             continue
         units = Units(len(own.rows), None if groups is None else groups[own.rows])
         ends, is_beyond_noise = None, False
@@ -51,7 +51,9 @@ def worse_slices(
             spread = np.std([after(rows) - before(rows) for rows in drawn])
             t = scipy.special.stdtrit(len(units) - 1, 1 - tail)
             half = float(t * spread * math.sqrt(len(units) / (len(units) - 1)))
-            ends, is_beyond_noise = [new - old - half, new - old + half], abs(new - old) > half
+            if math.isfinite(half):
+                ends = [new - old - half, new - old + half]
+                is_beyond_noise = abs(new - old) > half
         fallen.append(
             {
                 "column": column,

@@ -27,13 +27,14 @@ from nlptrials.runs.result import Result
 from nlptrials.runs.scores_text import (
     confidence_lines,
     interval_text,
+    score_text,
     seen_rows_line,
     shown_metrics,
     verdict_line,
     weak_slice_lines,
 )
 from nlptrials.runs.search_text import kept_line, recipe_line, time_left
-from nlptrials.tasks import task_for
+from nlptrials.tasks import Task, task_for
 
 TOKENS_TO_EXPLAIN = 2000  # For each mistake.
 
@@ -46,14 +47,14 @@ def write_report(out: Path, device: str | None = None) -> None:
     folder = RunFolder(out)
     result = folder.result()
     assert result is not None
-    shows_test = bool(result.test_metrics) and folder.test_predictions.exists()
     warnings = [result.error, *result.warnings] if result.error else result.warnings
     verdict = verdict_line(result)
     if verdict:  # Its warning, which has the advice, becomes the headline.
         verdict = next((line for line in warnings if line.startswith(verdict)), verdict)
-    predictions = folder.test_predictions if shows_test else folder.predictions
-    found = _findings(predictions, result)
-    explained = _explained(found, folder, device) if found and device else None
+    predictions = folder.headline_predictions(result)
+    found, is_shaded = _findings(predictions, result), False
+    if found and found.mistakes and device and folder.has_model and _task(result).explains:
+        found, is_shaded = _explained(found, folder, device), True
     text = _template().render(
         result=result,
         name=result.name or out.resolve().name,
@@ -62,7 +63,7 @@ def write_report(out: Path, device: str | None = None) -> None:
         metrics=result.metrics,
         folds=result.folds,
         scored_on=result.scored_on,
-        rows=_rows(result),
+        rows_line=_rows_line(result),
         seen_rows=result.seen_rows and seen_rows_line(result.seen_rows, bool(result.folds)),
         labels=(result.schema or {}).get("labels", ()),
         search=result.search,
@@ -80,28 +81,35 @@ def write_report(out: Path, device: str | None = None) -> None:
         intervals=result.intervals or {},
         confidence_lines=confidence_lines(result.confidence, result.headline_split),
         confidence_charts=list(confidence_charts(result.confidence)),
-        shown_rows="test" if shows_test else result.scored_on,
+        shown_rows=result.headline_split,
         predictions_file=predictions.name,
-        findings=explained or found,
-        is_shaded=explained is not None,
+        findings=found,
+        is_shaded=is_shaded,
         weak_slice_lines=weak_slice_lines(result),
         sections=_sections(folder, result),
     )
     write_text(folder.report, text.encode(errors="replace").decode())
 
 
-def _rows(result: Result) -> dict[str, int]:
+def _rows_line(result: Result) -> str:
+    names = {"out_of_scope": "out of scope", "pool": "unlabelled"}
+    parts = [f"{count:,} {names.get(split, split)}" for split, count in result.rows.items()]
+    if not parts:
+        return ""
     if not result.folds:
-        return result.rows
-    scored = result.scored_rows("validation")
-    return {"train": result.rows["train"], "validation": scored} | result.rows
+        return f"Rows: {', '.join(parts)}."
+    parts.insert(1, f"{result.scored_rows('validation'):,} of them scored out of fold")
+    line = f"Rows: {', '.join(parts)}. The final model trained on every training row."
+    if result.steps:
+        line += f" Its step was chosen on all {len(result.folds)} folds together."
+    return line
 
 
 @functools.cache
 def _template() -> jinja2.Template:
     return pages.template(
         Path(__file__).with_name("report.html"),
-        score=_score,
+        score=score_text,
         setting=_setting,
         answer=_answer,
         clip=_clip,
@@ -124,12 +132,6 @@ def _answer(value: Any) -> str:
     return (value if isinstance(value, str) else _setting(value)) or "(none)"
 
 
-def _score(value: float | None) -> str:
-    if value is None:
-        return "–"
-    return f"{value:,.4f}" if abs(value) < 1e4 else f"{value:.4g}"
-
-
 def _setting(value: Any) -> str:
     if isinstance(value, list):
         return _clip(", ".join(map(_setting, value))) or "(none)"
@@ -149,7 +151,7 @@ def _scores(result: Result) -> dict[str, Record]:
     if result.test_metrics:
         splits["test"] = {model: result.test_metrics, **_baselines(result, "test_metrics")}
     if result.metrics:
-        splits["out of fold" if result.folds else "validation"] = _held_out_lines(result, model)
+        splits[result.held_out_title] = _held_out_lines(result, model)
     tables: dict[str, Record] = {}
     for split, lines in splits.items():
         tables[split] = {
@@ -185,13 +187,14 @@ def _findings(predictions: Path, result: Result) -> Findings | None:
     if result.search and result.baselines is None:  # It has gone on, and they are another trial's.
         return None
     rows = read_predictions(predictions.parent, predictions.name)
-    task = task_for(Schema.from_json(result.schema))
-    return dataclasses.replace(findings(rows, task), explains=task.explains) if rows else None
+    return findings(rows, _task(result)) if rows else None
 
 
-def _explained(found: Findings, folder: RunFolder, device: str) -> Findings | None:
-    if not (found.mistakes and found.explains and folder.has_model):
-        return None
+def _task(result: Result) -> Task:
+    return task_for(Schema.from_json(result.schema or {}))
+
+
+def _explained(found: Findings, folder: RunFolder, device: str) -> Findings:
     predictor = open_predictor(str(folder.model), device, Cache.open())
     mistakes = []
     with console.muted():

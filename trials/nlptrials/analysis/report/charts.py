@@ -47,6 +47,9 @@ class Chart:
     def down(self, value: float) -> float:
         return round(self.bottom - self.y.share(value) * (self.bottom - self.top), 1)
 
+    def has_line(self, style: str) -> bool:
+        return any(one.style == style and len(one.points) > 1 for one in self.series)
+
     def path(self, series: Series) -> str:
         return " ".join(f"{self.across(x)},{self.down(y)}" for x, y in series.points)
 
@@ -58,7 +61,8 @@ def finite(points: Iterable[tuple[Any, Any]]) -> list[Point]:
 
 def thin(points: Sequence[Point], most: int) -> Sequence[Point]:
     """Evenly spaced points, the last included, so that the page stays small."""
-    return points[:: -max(math.ceil(len(points) / most), 1)][::-1]
+    stride = max(math.ceil(len(points) / most), 1)
+    return points[(len(points) - 1) % stride :: stride]
 
 
 def linear(title: str, values: Iterable[float], whole: bool = False) -> Axis:
@@ -74,7 +78,11 @@ def linear(title: str, values: Iterable[float], whole: bool = False) -> Axis:
 def logarithmic(title: str, values: Iterable[float]) -> Axis:
     """An axis for the base-10 logarithms `values`, labelled with the numbers themselves."""
     low, high = _span(values)
-    factors = (1,) if high - low > 2.5 else (1, 2, 5) if high - low > 0.7 else range(1, 10)
+    factors: Sequence[int] = range(1, 10)
+    if high - low > 2.5:
+        factors = (1,)
+    elif high - low > 0.7:
+        factors = (1, 2, 5)
     stride = math.ceil((high - low) / 8)
     powers = range(math.floor(low), math.ceil(high) + 1, stride)
     ticks = [(math.log10(f) + power, f"{f}e{power}") for power in powers for f in factors]
@@ -96,7 +104,10 @@ def _span(values: Iterable[float]) -> tuple[float, float]:
     known = list(values) or [0.0]
     low, high = min(known), max(known)
     size = max(abs(low), abs(high))
-    margin = 0.05 * max(high - low if high - low > 1e-4 * size else size or 1, 1e-30)
+    width = high - low
+    if width <= 1e-4 * size:  # They are all about the same.
+        width = size or 1
+    margin = 0.05 * max(width, 1e-30)
     return low - margin, high + margin
 
 

@@ -33,7 +33,8 @@ def pieces_of(text: str, marks: Iterable[Mark] = ()) -> list[Piece]:
     if marks and len(text) > SHOWN_CHARACTERS:
         first = max(max(marks, key=lambda mark: mark.share).start - BEFORE_A_MARK, 0)
     last = min(first + SHOWN_CHARACTERS, len(text))
-    pieces, done = [Piece("…")] if first else [], first
+    pieces = [Piece("…")] if first else []
+    done = first
     for mark in marks:
         start, end = max(mark.start, done), min(mark.end, last)  # Spans may overlap.
         if start < end:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import heapq
+import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nlptrials.analysis.report.charts import Chart, Series, chart, finite, linear, thin
@@ -21,7 +22,7 @@ SCATTER_POINTS = 1500
 MATRIX_LETTERS = 40  # Of all the names together. With more, its columns have numbers.
 
 Row = dict[str, Any]  # A line of predictions.jsonl.
-GoldAndGuess = tuple[set[Any], set[Any]]  # One row's labels, or its spans.
+GoldAndGuess = tuple[set[Any], set[Any]]  # As `Task.label_sets` gives them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,32 +79,33 @@ class Findings:
     scatter: Chart | None = None
     unit: str = "rows"  # What a class's count is of.
     confusions: Sequence[Confusion] = ()
-    explains: bool = False  # Whether the words of a mistake can be weighed.
 
 
 def findings(rows: Sequence[Row], task: Task) -> Findings:
-    """Chooses by the predictions' fields, so that a plug-in's task gets the same sections."""
-    if "value" in rows[0]:
-        errors = (Mistake(row, row["value"], abs(row["value"] - row["gold"])) for row in rows)
-        return Findings(_worst(errors), len(rows), scatter=_scatter(rows))
+    if task.gives_value and isinstance(task.answer_of(rows[0]), int | float):
+        return _of_values(rows, task)
     if task.marked_spans(rows[0]):
         return _of_spans(rows, task)
     wrong = [row for row in rows if not task.is_right(row)]
     mistakes = _worst(Mistake(r, task.answer_of(r), task.confidence(r) or 0) for r in wrong)
-    labels, classes, matrix, confusions = task.schema.labels, [], None, []
-    if "label" in rows[0]:
-        classes = _class_scores(labels, (({row["gold"]}, {row["label"]}) for row in rows))
-        cells = Counter((row["gold"], row["label"]) for row in rows)
+    labels, matrix, confusions = task.schema.labels, None, []
+    classes = _class_scores(labels, map(task.label_sets, rows)) if labels else []
+    if labels and not task.takes_several_labels:
+        cells = Counter((row["gold"], str(task.answer_of(row))) for row in rows)
         if len(labels) <= MATRIX_CLASSES:
             matrix = Matrix(labels, [[cells[gold, guess] for guess in labels] for gold in labels])
         else:
             confusions = _confusions(cells, Counter(row["gold"] for row in rows))
-    elif "labels" in rows[0]:
-        classes = _class_scores(labels, ((set(row["gold"]), set(row["labels"])) for row in rows))
     classes = _commonest(classes, LISTED_CLASSES)
     if len(classes) > MATRIX_CLASSES:  # The weakest come first, and those with no rows last.
         classes.sort(key=lambda score: (not score.rows, score.f1))
     return Findings(mistakes, len(wrong), classes, matrix, confusions=confusions)
+
+
+def _of_values(rows: Sequence[Row], task: Task) -> Findings:
+    values = [(row, task.answer_of(row)) for row in rows]
+    worst = _worst(Mistake(row, value, abs(value - row["gold"])) for row, value in values)
+    return Findings(worst, len(rows), scatter=_scatter((row["gold"], v) for row, v in values))
 
 
 def _of_spans(rows: Sequence[Row], task: Task) -> Findings:
@@ -112,7 +114,7 @@ def _of_spans(rows: Sequence[Row], task: Task) -> Findings:
     worst = heapq.nlargest(MISTAKES, wrong, key=lambda each: task.confidence(each[0]) or 0)
     mistakes = [_marked(row, gold, guess, task.confidence(row) or 0) for row, gold, guess in worst]
     labels = sorted({span.label for gold, guess in pairs for span in gold | guess})
-    classes = _class_scores(labels, pairs, lambda span: span.label)
+    classes = _class_scores(labels, pairs)
     return Findings(mistakes, len(wrong), _commonest(classes, LISTED_CLASSES), unit="spans")
 
 
@@ -124,8 +126,8 @@ def _marked(row: Row, gold: set[Span], guess: set[Span], size: float) -> Mistake
     return Mistake(row | {"gold": missed}, made_up, size, [pieces])
 
 
-def _scatter(rows: Sequence[Row]) -> Chart:
-    points = thin(finite((row["gold"], row["value"]) for row in rows), SCATTER_POINTS)
+def _scatter(gold_and_value: Iterable[tuple[float, float]]) -> Chart:
+    points = thin(finite(gold_and_value), SCATTER_POINTS)
     values = [value for point in points for value in point]
     ends = [(value, value) for value in (min(values, default=0), max(values, default=0))]
     series = [Series(ends, "baseline", "a perfect prediction"), Series([], "cloud", marks=points)]
@@ -136,9 +138,8 @@ def _worst(mistakes: Iterable[Mistake]) -> list[Mistake]:
     return heapq.nlargest(MISTAKES, mistakes, key=lambda mistake: mistake.size)
 
 
-def _class_scores(
-    labels: Sequence[str], pairs: Iterable[GoldAndGuess], label_of: Callable[[Any], str] = str
-) -> list[ClassScore]:
+def _class_scores(labels: Sequence[str], pairs: Iterable[GoldAndGuess]) -> list[ClassScore]:
+    label_of = operator.itemgetter(-1)
     rows, predicted, right = Counter[str](), Counter[str](), Counter[str]()
     for gold, guess in pairs:
         rows.update(map(label_of, gold))

@@ -235,7 +235,8 @@ def _likeliest_label(table: Table, taken: list[int]) -> list[int]:
         flags = []
     others = [column for column in columns if column not in flags]
     # In a file that is sorted by label, the first rows may all have the same one.
-    varied = [c for c in others if len(c.values) > (len(table.sample) < SAMPLE_ROWS)]
+    fewest = 2 if len(table.sample) < SAMPLE_ROWS else 1
+    varied = [c for c in others if len(c.values) >= fewest]
     likely = [c.at for c in varied if c.repeats and not DATE.fullmatch(c.cells[0])]
     found = named(names.CATEGORY, others)
     if flags and not found:

@@ -74,7 +74,9 @@ def _thin_classes(labels: dict[str, dict[str, int]]) -> list[str]:
     single = [name for name in train if train[name] == 1 == sum(c[name] for c in labels.values())]
     if "validation" not in labels:  # Folds hold every row out, and have a warning of their own.
         single = []
-    warnings = [f"Classes with one row, which stays in train: {listing(single)}."] * bool(single)
+    warnings = []
+    if single:
+        warnings.append(f"Classes with one row, which stays in train: {listing(single)}.")
     alone = set(single)
     for split, counts in labels.items():
         if missing := [name for name, count in counts.items() if not count and name not in alone]:

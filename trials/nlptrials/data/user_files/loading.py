@@ -187,9 +187,8 @@ def _sides(
     """For each row, the index of its share, or TRAIN. Adds to `notes` and `warnings`."""
     keys = " and ".join(f"data.{key}" for key in train.extras)
     if not shares:
-        warnings += [f"No share is held out, so nothing follows {keys}."] * bool(
-            keys and not data.fold_count
-        )
+        if keys and not data.fold_count:
+            warnings.append(f"No share is held out, so nothing follows {keys}.")
         return np.full(len(hashes), splits.TRAIN)
     if train.scorable is not None and not train.scorable.all():
         sides, fair = np.full(len(hashes), splits.TRAIN), np.flatnonzero(train.scorable)

@@ -87,7 +87,7 @@ def open_like(
         if "label" not in overrides and not _keeps_label(table, keys.label, bool(stale)):
             stale["label"] = None
         # A matching name is safe. A position may be wrong here, so tell the user.
-        for key in ("text", *["label"] * (not texts_alone)):
+        for key in ["text"] if texts_alone else ["text", "label"]:
             value = schema.columns.get(key)
             if _positions(value) and key not in {*overrides, *stale}:
                 table.notes.append(f"{table.source}: data.{key} is {value!r}, as in training")

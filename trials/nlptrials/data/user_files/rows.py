@@ -25,12 +25,9 @@ class Chunk:
     rows: list[Row]
     texts: list[list[str]]  # One column, or two for pairs, exactly as in the file.
 
-    def examples(self) -> Examples:
-        """With line ends and accents normalised, so that tokens do not depend on the system."""
-        return Examples.of(*([canonical(text) for text in column] for column in self.texts))
-
 
 def canonical(text: str) -> str:
+    """With line ends and accents normalised, so that tokens do not depend on the system."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     return normalized("NFC", text)
 

@@ -48,7 +48,7 @@ def read_times(cells: LabelCells, time_format: str | None) -> tuple[NDArray[np.f
 def readings_of(
     texts: Sequence[str], forms: Sequence[str] = FORMATS
 ) -> tuple[dict[str, NDArray[np.float64]], int]:
-    """The times by each format that reads all the texts. And the furthest text that one failed."""
+    """The times by each format that reads all the texts, and the latest place where one failed."""
     readings, furthest = {}, 0
     for name in forms:
         times = []

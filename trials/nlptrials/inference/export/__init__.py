@@ -19,7 +19,8 @@ from nlptrials.io.outputs import Output
 from nlptrials.models.card import without_paths
 from nlptrials.models.exported import FILES, INPUTS, MANIFEST, Manifest
 from nlptrials.models.exported_model import ExportedModel
-from nlptrials.models.folder import READING_KEYS, RECORD, Record, find_model
+from nlptrials.models.folder import READING_KEYS, Record, find_model
+from nlptrials.runs import layout
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,8 +82,8 @@ def _write_plain(request: ExportRequest, source: Predictor, folder: Path) -> Non
     model = formats.in_precision(request.open().model, request.precision)
     model.write(folder, model.saved_weights(), source.encoder.max_length)
     original = find_model(request.model, Cache.open())
-    if (original / RECORD).is_file():
-        shutil.copyfile(original / RECORD, folder / RECORD)
+    if (original / layout.MODEL_RECORD).is_file():
+        shutil.copyfile(original / layout.MODEL_RECORD, folder / layout.MODEL_RECORD)
         if (original / "README.md").is_file():  # An earlier release's holds paths.
             card = (original / "README.md").read_text(encoding="utf-8", errors="replace")
             (folder / "README.md").write_text(without_paths(card), encoding="utf-8")

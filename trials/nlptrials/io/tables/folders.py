@@ -46,6 +46,8 @@ def read_folder(folder: Path, files: list[Path], request: TableRequest) -> Table
     def folders_encoding() -> str | None:
         return trained or shared_guess(folder / file for file in files)
 
+    names = ["file", "text", "label"] if labelled else ["file", "text"]
+
     def read(remarks: Remarks) -> Iterator[Row]:
         for number, file in enumerate(files, 1):
             place = f"{source}/{file.as_posix()}"
@@ -59,6 +61,6 @@ def read_folder(folder: Path, files: list[Path], request: TableRequest) -> Table
                 raise limits.row_too_long(place)
             name = file.as_posix().encode(errors="replace").decode()
             label = name.partition("/")[0] if "/" in name else None
-            yield number, [name, text.rstrip("\r\n"), *[label] * labelled]
+            yield number, [name, text.rstrip("\r\n"), label][: len(names)]
 
-    return Table(source, ["file", "text", *["label"] * labelled], read, "file")
+    return Table(source, names, read, "file")

@@ -150,7 +150,9 @@ def data_rows(rows: Iterable[Row], header: list[str] | None, remarks: Remarks) -
         last = row
     if last:
         first, *rest = [cell for cell in _tidied(last) if cell] or [""]
-        words = SUMS + MEANS if "" in _tidied(last) else SUMS if rest else ()
+        words: tuple[str, ...] = SUMS if rest else ()
+        if "" in _tidied(last):
+            words = SUMS + MEANS
         if header and first.casefold().rstrip(":") in words and all(map(NUMBER.fullmatch, rest)):
             remarks.add("is a row of totals, and is left out.", last[0])
         else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from nlptrials import console
 from nlptrials.analysis.intervals import Units, interval
-from nlptrials.config.searcher import smaller_is_better
+from nlptrials.config.searcher import gain, smaller_is_better
 from nlptrials.data.examples import Folds, Ints
 from nlptrials.data.user_files.folds import by_class
 from nlptrials.data.user_files.kinds import reader_of
@@ -82,15 +82,19 @@ class OutOfFold:
         scorers = [self.task.tuned(own, gold).scorer(metric, own, gold) for own, _ in points]
         scores = [scorer(np.arange(len(gold))) for scorer in scorers]
         curve = [{"rows": rows, "score": s} for (_, rows), s in zip(points, scores, strict=True)]
-        sign, worth = (-1, scores[-1]) if smaller_is_better(metric) else (1, 1.0)
+        scale = scores[-1] if smaller_is_better(metric) else 1.0  # A loss has its own units.
         low, high = interval(
-            lambda rows: sign * (scorers[-1](rows) - scorers[-2](rows)),
+            lambda rows: gain(metric, scorers[-1](rows), scorers[-2](rows)),
             Units(len(gold), self.units),
             (-np.inf, np.inf),
         )
-        verdict = "no" if high < WORTH_LABELLING * worth else "yes" if low > 0 else "unclear"
-        gain = sign * (scores[-1] - scores[-2])
-        return curve, {"pays": verdict, "gain": gain, "interval": [low, high]}
+        verdict = "unclear"
+        if high < WORTH_LABELLING * scale:
+            verdict = "no"
+        elif low > 0:
+            verdict = "yes"
+        gained = gain(metric, scores[-1], scores[-2])
+        return curve, {"pays": verdict, "gain": gained, "interval": [low, high]}
 
     def constant_score(self) -> float:
         """The score of giving every row the same answer."""

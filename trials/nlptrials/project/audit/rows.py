@@ -16,7 +16,6 @@ from nlptrials.io.cache import Cache
 from nlptrials.io.tables.sources import STDIN
 from nlptrials.project.audit.train_file import digest_of_train
 from nlptrials.tasks import task_class
-from nlptrials.tasks.head import TaskHead
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _of_file(data: DataConfig, cache: Cache) -> AuditRows:
 
 
 def _check_kind(kind: str) -> None:
-    if task_class(kind).head != TaskHead():
+    if not task_class(kind).head.reads_whole_texts:
         raise UserError(
             f"audit checks labels of whole texts, and {kind} labels parts of them. A run's "
             "report.html lists its most confident mistakes."

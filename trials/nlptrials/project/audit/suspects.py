@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from nlptrials.analysis.compare.classes import marks
 from nlptrials.data.examples import Ints, named
 from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.project.audit.out_of_fold import OutOfFold
@@ -92,7 +91,7 @@ def confusions(judged: OutOfFold) -> list[dict[str, Any]]:
     pairs = collections.Counter[tuple[str, str]]()
     sizes = collections.Counter[str]()
     for answer in Scored(task, judged.logits[judged.fitted], judged.examples).answers():
-        gold, predicted = ({label for (label,) in own} for own in marks(task, answer))
+        gold, predicted = ({label for (label,) in own} for own in task.label_sets(answer))
         sizes.update(gold)
         pairs.update(itertools.product(sorted(gold - predicted), sorted(predicted - gold)))
     return [

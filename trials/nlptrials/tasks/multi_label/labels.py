@@ -89,7 +89,8 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
         gaps = any(
             own is not None and "" in row for own, row in zip(sets, cells.values, strict=True)
         )
-        notes += ["an empty cell beside filled ones is read as 0"] * gaps
+        if gaps:
+            notes.append("an empty cell beside filled ones is read as 0")
         known = known or cells.columns
     else:
         texts = cells.only_column("multi_label")

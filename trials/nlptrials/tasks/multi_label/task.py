@@ -109,9 +109,7 @@ for text, row in zip(texts, logits):
         }
 
     def row_errors(self, answers: Iterable[Prediction]) -> tuple[Array, Array]:
-        if self.replaces("predictions"):
-            return super().row_errors(answers)
-        return set_errors((answer["gold"], answer["labels"]) for answer in answers)
+        return set_errors(map(self.label_sets, answers))
 
     def evidence(self, logits: Array, answered: Array) -> Array:
         """The log-odds of the chosen labels, added up. With none, those against the nearest one."""

@@ -108,7 +108,9 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
 
     @property
     def metric_names(self) -> tuple[str, ...]:
-        return ("exact_match", "f1", *("f1_answerable", "f1_unanswerable") * self.unanswerable)
+        if self.unanswerable:
+            return ("exact_match", "f1", "f1_answerable", "f1_unanswerable")
+        return ("exact_match", "f1")
 
     def fitted(self, targets: Array, tokenizer: Tokenizer) -> Self:
         """Allow answers of twice as many tokens as nearly all the training answers have."""
@@ -181,7 +183,7 @@ print("" if task["no_answer"] and nothing > score else context[start:end].strip(
                     gold.texts,
                     self.unanswerable,
                     is_unspaced(gold.context),
-                )[name != "exact_match"]
+                )[0 if name == "exact_match" else 1]
                 for row, gold in zip(logits, targets, strict=True)
             ]
         )

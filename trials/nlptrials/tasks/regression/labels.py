@@ -98,7 +98,9 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
             )
         numbers.append(number)
     targets = np.array([number or 0.0 for number in numbers], np.float32)
-    notes = ["scores have a decimal comma (data.decimal)"] * (decimal == "comma" != keys.decimal)
+    notes = []
+    if decimal == "comma" and keys.decimal != "comma":
+        notes.append("scores have a decimal comma (data.decimal)")
     if not keys.kind:
         _refuse_likely_ids(numbers, cells)
     return Labelled([], targets, numbers, notes=notes)

@@ -138,7 +138,9 @@ def _remark_impossible(table: Table, rows: list[tuple[int, list[str]]]) -> None:
     ]
     closed = sum(prefixes[-1] in "ES" for _, prefixes, _ in entities)
     begun = sum(prefixes[0] == "B" and not follows for _, prefixes, follows in entities)
-    scheme = "BIOES" if closed * 2 > len(entities) else "IOB2" if begun else "IOB1"
+    scheme = "IOB2" if begun else "IOB1"
+    if closed * 2 > len(entities):
+        scheme = "BIOES"
     for line, prefixes, follows in entities:
         inner = "I" * (len(prefixes) - 1)
         expected = {

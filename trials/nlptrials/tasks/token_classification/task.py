@@ -186,7 +186,7 @@ class TokenClassification(Task):
         return _spans(saved["gold"]), _spans(saved["entities"])
 
     def row_errors(self, answers: Iterable[Prediction]) -> tuple[Array, Array]:
-        return set_errors(map(self.marked_spans, answers))
+        return set_errors(map(self.label_sets, answers))
 
     def is_right(self, saved: Prediction) -> bool:
         return _spans(saved["gold"]) == _spans(saved["entities"])

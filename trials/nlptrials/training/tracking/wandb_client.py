@@ -79,7 +79,9 @@ def _start(run: Run) -> wandb.Run:
     while whole.parent:
         whole = whole.parent
         names.insert(0, whole.name)
-    kind = "fold" if run.fold else "trial" if run.trial else "run"
+    kind = "trial" if run.trial else "run"
+    if run.fold:
+        kind = "fold"
     theirs = wandb.init(
         project=os.environ.get("WANDB_PROJECT") or "nlptrials",
         dir=os.environ.get("WANDB_DIR") or run.out,
