@@ -227,3 +227,22 @@ def test_run_takes_an_arrow_table_and_explains_a_map_of_splits(config):
     assert nlptrials.run(config, {"data.train": table}, test=True)["steps"] == 2
     with pytest.raises(UserError, match=r"dataset\['train'\]"):
         nlptrials.run(config | {"data": {"train": {"train": table}}})
+
+
+def test_a_run_prints_its_headline_first_and_only_what_a_person_reads(cli, config, tmp_path):
+    config["data"] |= {"validation": None, "folds": 3, "max_train_rows": 60}
+    config["hyperparameters"] |= {"probe": True}
+    path = write_config(tmp_path / "own.yaml", config)
+    output = cli("run", path, "--out", tmp_path / "run")
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    headline = output.out.split("\n\n")[0].splitlines()[-1]
+    assert headline.startswith(
+        f"The {result['metric']} is {result['metrics'][result['metric']]:.4f}"
+    )
+    assert {"perplexity", "f1_micro"} <= result["metrics"].keys()
+    assert "perplexity" not in output.out and "f1_micro" not in output.out
+    assert [line for line in output.err.splitlines() if "Fold" in line] == [
+        f"Fold {number}/3" for number in (1, 2, 3)
+    ]
+    for noise in ("data.separator", "data.header", "shards", "Loading weights", "for 0 steps"):
+        assert noise not in output.err

@@ -10,10 +10,12 @@ import openpyxl
 import pytest
 
 import nlptrials
+from nlptrials import loading
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Examples, Schema
 from nlptrials.data.user_files import rows
-from nlptrials.inference import predictor, streaming
+from nlptrials.inference import streaming
+from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.results import Destination
 from nlptrials.io.outputs import Output
 from nlptrials.tasks import task_for
@@ -24,7 +26,7 @@ FORMULAS = ["=1+1", "+cmd|' /C calc'!A0", "-2+3", "@SUM(A1)", "\t=1", " =1", '"=
 
 
 @dataclasses.dataclass
-class ByLength:
+class ByLength(Predictor):
     """Answers from a text's length alone, so that a test knows each row's answer."""
 
     schema: Schema
@@ -47,7 +49,7 @@ class ByLength:
 def predict(cli, monkeypatch):
     def run(*arguments, text="text", labels=("even", "odd"), kind="classification"):
         model = ByLength(Schema(kind, labels, columns={"text": text, "label": "label"}))
-        monkeypatch.setattr(predictor, "load", lambda *_, **__: model)
+        monkeypatch.setattr(loading, "load", lambda *_, **__: model)
         return cli("predict", "model", *arguments)
 
     return run

@@ -65,7 +65,7 @@ def test_a_test_file_scores_a_model_from_names(project, cli):
     done = cli("run", project.write(test=write_csv("test.csv", tested)), "--out", "run")
     result = json.loads(Path("run/result.json").read_text())
     assert result["test_metrics"]["accuracy"] == 1 and result["metrics"] == {}
-    assert "Scored on 12 test rows" in done.out
+    assert "on 12 test rows" in done.out
 
 
 @pytest.mark.parametrize("setting", ["epochs=1", "probe=false", "names_as_rows=false"])
@@ -182,7 +182,7 @@ def test_a_sheet_is_known_when_its_columns_are_written_as_words(project, cli):
 def test_a_share_is_of_the_rows_that_were_drawn_at_random(project, cli):
     rows = sheet((60, "model: m", RANDOM), (180, "model: m", UNCERTAIN))
     done = cli("run", project.write(rows, validation=0.3, test=0.2), "--out", "run")
-    assert "interval of the test agreement (accuracy)" in done.out
+    assert "The agreement (accuracy) is" in done.out
     for name, count in (("predictions", 18), ("test_predictions", 12)):
         lines = Path(f"run/{name}.jsonl").read_text().splitlines()
         assert [json.loads(line)["columns"]["drawn"] for line in lines] == [RANDOM] * count

@@ -193,7 +193,7 @@ def test_a_search_says_its_ties_and_rows_and_predict_its_empty_texts(cli, config
     same = "hyperparameters.checkpoint_interval={type: categorical, vals: [100, 200]}"
     output = cli("run", write_config("a.yaml", config), "--out", "a", "searcher.name=grid", same)
     assert "the earliest of those that tie" in output.out
-    assert "Scored on 9 validation rows" in output.out
+    assert "on 9 validation rows" in output.out
     assert "1 row(s) have an empty text" in cli("predict", "a", "--text", " ").err
 
 

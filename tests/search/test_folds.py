@@ -97,7 +97,7 @@ def test_the_commands_work_on_the_folder_and_say_out_of_fold(folded, tmp_path, c
     assert cli("check", path, "--json").json["overlap"] == 0
     assert "The test run passed" in cli("run", path, "--test").out
     ran = cli("run", path, "--out", out, "data.test=0.25")
-    assert ran.code == 0 and "9 test and 27 out-of-fold rows" in ran.out
+    assert ran.code == 0 and "on 9 test rows" in ran.out and "out of fold" in ran.out
     assert "final model, of all 27 rows" in ran.out
     assert "finished already" in cli("run", path, "--out", out, "data.test=0.25").err
     report = (out / "report.html").read_text()

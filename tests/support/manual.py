@@ -258,7 +258,8 @@ class Reader(contextlib.ExitStack):
 
     def _collect(self, words):
         """A real master's recorded replies, with a tiny checkpoint in place of its own."""
-        nlptrials.run({"data": {"task": "mrpc"}}, [TINY, "hyperparameters.epochs=1"], "theirs")
+        short = {"data": {"task": "mrpc"}, "hyperparameters": {"num_training_steps": 2}}
+        nlptrials.run(short, [TINY], "theirs")
         login = {"DET_USER": "determined", "DET_PASS": "Any password 1", "no_proxy": "127.0.0.1"}
         login["DET_DEBUG_CONFIG_PATH"] = os.path.abspath("det")
         checkpoint = last_checkpoint("theirs")

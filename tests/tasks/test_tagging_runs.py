@@ -181,7 +181,8 @@ def test_the_report_marks_mistakes_in_their_sentences(tagging, tmp_path):
     data = {"validation": write_conll(tmp_path / "dev.conll", [sentence])}
     nlptrials.run(changed(tagging, data), out=tmp_path / "run", device="cpu")
     page = (tmp_path / "run/report.html").read_text()
-    assert re.search(r"my <mark>zzz</mark> is parcel</p>\s*</td>\s*<td>zzz \(person\)</td>", page)
+    assert re.search(r'my <mark class="wrong"[^>]*>zzz</mark> is parcel</p>', page)
+    assert "<dt>true</dt><dd><bdi>zzz (person)</bdi>" in page
     assert "<b> my" not in page and "&lt;" in page
     assert "not among the training labels (person)" in page
     assert json.loads((tmp_path / "run/result.json").read_text())["metrics"]["recall"] == 0.5

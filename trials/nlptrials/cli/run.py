@@ -117,7 +117,7 @@ def _headline(result: Result) -> str:
     ends = interval_text((result.intervals or {}).get(result.metric))
     interval = f" (95% interval {ends})" if ends else ""
     title = result.score_title(result.metric, split)
-    return f"{split.capitalize()} {title} is {score:.4f}{interval}, on {rows:,} rows."
+    return f"The {title} is {score:.4f}{interval}, on {rows:,} {split} rows."
 
 
 def _print_scores(result: Result) -> None:
