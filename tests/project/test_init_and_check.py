@@ -169,7 +169,7 @@ def test_counts_under_folds_add_up_to_the_file(cli, tmp_path, keys, rows, scored
     assert found["rows"] == rows
     assert sum(fold["rows"]["validation"] for fold in found["folds"]) == scored
     said = cli("run", config, "hyperparameters.epochs=0", "--out", "run").out
-    assert f"{scored} out-of-fold rows" in said
+    assert f"of all {rows['train']} rows" in said
     assert json.loads((tmp_path / "run" / "result.json").read_text())["rows"] == rows
     report = (tmp_path / "run" / "report.html").read_text()
     assert f"{rows['train']} train, {scored} of them scored out of fold" in report

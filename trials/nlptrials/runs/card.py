@@ -32,6 +32,7 @@ def add_to_card(model: Path, result: Result) -> None:
     table = [
         f"{name:<16} {scores[name]:.4f}  ({interval_text(ends)})"
         for name, ends in result.intervals.items()
+        if name in scores  # A collected run has only the scores that its master kept.
     ]
     if table:
         parts += [
