@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import nlptrials
-from nlptrials.analysis.report import charts
+from nlptrials.analysis.report import charts, shading
 from nlptrials.analysis.report.predictions import Confusion, findings
 from nlptrials.data.examples import Schema
 from nlptrials.tasks import task_for
@@ -242,3 +242,17 @@ def test_a_legend_names_only_the_lines_that_are_drawn():
     series = [charts.Series([(0, 1), (1, 2)], "train", "training"), charts.Series([], "best", "x")]
     legend = [(one.style, one.title) for one in series]
     assert charts.chart("Loss", "step", "", series, legend).legend == [("train", "training")]
+
+
+def test_an_out_of_fold_mistake_is_shaded_by_the_probe_that_made_it(config, tmp_path, monkeypatch):
+    answered, explain = [], shading.explain
+
+    def noting(predictor, texts, logits, tokens):
+        answered.append((predictor.logits(predictor.prepared([texts]))[0], logits))
+        return explain(predictor, texts, logits, tokens)
+
+    monkeypatch.setattr(shading, "explain", noting)
+    data = {"validation": None, "folds": 3, "max_train_rows": 90}
+    nlptrials.run(changed(config, data, probe=True, epochs=0), out=tmp_path)
+    assert len(answered) == 15
+    assert all(own == pytest.approx(saved, abs=1e-3) for own, saved in answered)

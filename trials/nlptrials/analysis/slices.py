@@ -10,7 +10,7 @@ import scipy
 
 from nlptrials.analysis.intervals import Units, intervals
 from nlptrials.config.searcher import gain
-from nlptrials.data.slices import LENGTH, Slice, Slicer
+from nlptrials.data.slices import LENGTH, OTHER, Slice, Slicer
 from nlptrials.io.tables.cells import fold_name
 from nlptrials.io.tables.own_sheets import added_columns
 from nlptrials.tasks.base import Array
@@ -68,7 +68,7 @@ def weak_slices(scored: Scored) -> Figures:
         (column, each)
         for column in _columns_to_search(slicer, scored.task.schema.columns.get("group"))
         for each in slicer.slices(column)
-        if FEWEST_ROWS <= len(each.rows) <= size - FEWEST_ROWS
+        if FEWEST_ROWS <= len(each.rows) <= size - FEWEST_ROWS and each.value != OTHER
     ]
     found = []
     if looks:

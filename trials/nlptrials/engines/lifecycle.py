@@ -8,6 +8,7 @@ from typing import Any
 from nlptrials import console
 from nlptrials.analysis.outcome import Predict, add_extras, say_new_warnings, with_new_slices
 from nlptrials.analysis.report import write_report
+from nlptrials.analysis.report.shading import Shading
 from nlptrials.recipe.plan import Plan
 from nlptrials.runs.folder import RunFolder
 from nlptrials.runs.result import Result, Status
@@ -46,7 +47,7 @@ def finish(
     result = folder.write_result(dataclasses.replace(result, status=status, error=None))
     say_new_warnings(plan, result)
     if extras:
-        write_report(folder.path, device)
+        write_report(folder.path, Shading(plan, device))
     return result
 
 
@@ -55,7 +56,7 @@ def add_slices(plan: Plan, folder: RunFolder, result: Result, device: str) -> Re
     sliced = with_new_slices(plan, folder, result)
     if sliced:
         result = folder.write_result(sliced)
-        write_report(folder.path, device)
+        write_report(folder.path, Shading(plan, device))
     return result
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from nlptrials import console
 from nlptrials.analysis.outcome import say_new_warnings
 from nlptrials.analysis.report import write_report
+from nlptrials.analysis.report.shading import Shading
 from nlptrials.config.document import Document, Overrides, override
 from nlptrials.config.experiment import MODEL_KEYS, Experiment, parse_experiment
 from nlptrials.config.paths import resolve
@@ -105,7 +106,7 @@ def _write(found: ClusterExperiment, document: Document, out: Path, device: str)
     if not job.searching:
         remove(out / layout.TRIALS)
     say_new_warnings(plan, result)
-    write_report(out, job.device)
+    write_report(out, Shading(plan, job.device))
     return result
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from nlptrials.analysis.baselines import score_baselines
 from nlptrials.analysis.outcome import say_new_warnings
 from nlptrials.analysis.report import write_report
+from nlptrials.analysis.report.shading import Shading
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.section import suggest
 from nlptrials.console import say, warn
@@ -96,7 +97,7 @@ def search(
         remove_spare_model(job, result)
         remove(job.out / TIME_IS_UP)
         remove_drafts_under(folder.trials)  # A worker may have been killed while the run went on.
-        write_report(folder.path, job.device if job.has_time_to_spare else None)
+        write_report(folder.path, Shading(plan, job.device) if job.has_time_to_spare else None)
         return result
 
 

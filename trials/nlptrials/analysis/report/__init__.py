@@ -7,22 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 from markupsafe import Markup
 
-from nlptrials import console, pages
+from nlptrials import console as console, pages
 from nlptrials.analysis.report.confidence import confidence_charts
 from nlptrials.analysis.report.curves import Record, training_charts, trial_charts
-from nlptrials.analysis.report.marks import shaded, texts_of
 from nlptrials.analysis.report.predictions import Findings, findings
+from nlptrials.analysis.report.shading import Shading
 from nlptrials.data.examples import Schema
 from nlptrials.files import write_text
-from nlptrials.inference.explain import explain
-from nlptrials.inference.predictor import open_predictor
-from nlptrials.io.cache import Cache
 from nlptrials.io.tables.cells import listing
 from nlptrials.runs.folder import RunFolder
-from nlptrials.runs.predictions import read_predictions
+from nlptrials.runs.predictions import read_predictions, read_with_logits
 from nlptrials.runs.result import Result
 from nlptrials.runs.scores_text import (
     confidence_lines,
@@ -36,13 +32,11 @@ from nlptrials.runs.scores_text import (
 from nlptrials.runs.search_text import kept_line, recipe_line, time_left
 from nlptrials.tasks import Task, task_for
 
-TOKENS_TO_EXPLAIN = 2000  # For each mistake.
 
-
-def write_report(out: Path, device: str | None = None) -> None:
+def write_report(out: Path, shading: Shading | None = None) -> None:
     """Write the report of a run or a search, from what its folder holds.
 
-    With a `device`, its model runs there to shade the words of the mistakes.
+    With `shading`, a model runs too, to weigh the words of the mistakes.
     """
     folder = RunFolder(out)
     result = folder.result()
@@ -52,9 +46,11 @@ def write_report(out: Path, device: str | None = None) -> None:
     if verdict:  # Its warning, which has the advice, becomes the headline.
         verdict = next((line for line in warnings if line.startswith(verdict)), verdict)
     predictions = folder.headline_predictions(result)
-    found, is_shaded = _findings(predictions, result), False
-    if found and found.mistakes and device and folder.has_model and _task(result).explains:
-        found, is_shaded = _explained(found, folder, device), True
+    found = _findings(predictions, result, with_logits=shading is not None)
+    shaded_by = None
+    if shading and found and found.mistakes and folder.has_model and _task(result).explains:
+        mistakes, shaded_by = shading.applied(found.mistakes, folder, result)
+        found = dataclasses.replace(found, mistakes=mistakes)
     text = _template().render(
         result=result,
         name=result.name or out.resolve().name,
@@ -84,7 +80,7 @@ def write_report(out: Path, device: str | None = None) -> None:
         shown_rows=result.headline_split,
         predictions_file=predictions.name,
         findings=found,
-        is_shaded=is_shaded,
+        shaded_by=shaded_by,
         weak_slice_lines=weak_slice_lines(result),
         sections=_sections(folder, result),
     )
@@ -181,29 +177,18 @@ def _baselines(result: Result, key: str) -> dict[str, Record]:
     return {result.baseline_title(name): each[key] for name, each in baselines if each.get(key)}
 
 
-def _findings(predictions: Path, result: Result) -> Findings | None:
+def _findings(predictions: Path, result: Result, with_logits: bool) -> Findings | None:
     if not (predictions.exists() and result.schema):
         return None
     if result.search and result.baselines is None:  # It has gone on, and they are another trial's.
         return None
-    rows = read_predictions(predictions.parent, predictions.name)
+    read = read_with_logits if with_logits else read_predictions
+    rows = read(predictions.parent, predictions.name)
     return findings(rows, _task(result)) if rows else None
 
 
 def _task(result: Result) -> Task:
     return task_for(Schema.from_json(result.schema or {}))
-
-
-def _explained(found: Findings, folder: RunFolder, device: str) -> Findings:
-    predictor = open_predictor(str(folder.model), device, Cache.open())
-    mistakes = []
-    with console.muted():
-        for mistake in found.mistakes:
-            texts = texts_of(mistake.row)
-            logits = mistake.row.get("logits") or predictor.logits(predictor.prepared([texts]))[0]
-            explanation = explain(predictor, texts, np.array(logits), TOKENS_TO_EXPLAIN)
-            mistakes.append(dataclasses.replace(mistake, marked=shaded(texts, explanation)))
-    return dataclasses.replace(found, mistakes=mistakes)
 
 
 def _sections(folder: RunFolder, result: Result) -> dict[str, Record]:

@@ -1,0 +1,67 @@
+"""Weighs the words of the report's mistakes, with a model that has not trained on them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nlptrials import console
+from nlptrials.analysis.report.marks import shaded, texts_of
+from nlptrials.analysis.report.predictions import Mistake, Row
+from nlptrials.data.examples import Schema
+from nlptrials.inference.explain import explain
+from nlptrials.inference.predictor import Predictor, open_predictor
+from nlptrials.inference.torch_runner import TorchRunner
+from nlptrials.models.devices import choose_device
+from nlptrials.probe.model import Probe
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.result import Result
+
+TOKENS_TO_EXPLAIN = 2000  # For each mistake.
+
+
+@dataclasses.dataclass(frozen=True)
+class Shading:
+    plan: Plan
+    device: str
+
+    def applied(
+        self, mistakes: Sequence[Mistake], folder: RunFolder, result: Result
+    ) -> tuple[list[Mistake], str]:
+        """The shaded mistakes, and which model weighed them, if another one made them.
+
+        The folds' models are gone, and the final one has learnt these rows' labels. A fold's
+        probe has not, and is quickly fitted again.
+        """
+        is_out_of_fold = bool(result.folds) and not result.test_metrics
+        with console.muted():
+            if is_out_of_fold and self.plan.settings.probe and not result.search:
+                found = _shaded(mistakes, self._probes(result))
+                return found, "their fold's model before fine-tuning" if result.best_step else ""
+            published = open_predictor(str(folder.model), self.device, self.plan.cache)
+            found = _shaded(mistakes, lambda _: published)
+        return found, "the final model, which has trained on these rows" if is_out_of_fold else ""
+
+    def _probes(self, result: Result) -> Callable[[Row], Predictor]:
+        plan, folds = self.plan, self.plan.corpus.folds
+        assert folds and result.schema
+        device, schema = choose_device(self.device), Schema.from_json(result.schema)
+        probe = Probe(plan.source, plan.task, plan.settings, plan.corpus, plan.cache, device)
+        head_of = functools.cache(lambda fold: probe.fit(folds.split(fold)[0]))
+
+        def of_row(row: Row) -> Predictor:
+            runner = TorchRunner(probe.model_with(head_of(row["fold"])))
+            return Predictor(runner, plan.source.tokenizer, schema, plan.settings)
+
+        return of_row
+
+
+def _shaded(mistakes: Sequence[Mistake], model_of: Callable[[Row], Predictor]) -> list[Mistake]:
+    found = []
+    for mistake in mistakes:
+        row, texts = mistake.row, texts_of(mistake.row)
+        explanation = explain(model_of(row), texts, np.array(row["logits"]), TOKENS_TO_EXPLAIN)
+        found.append(dataclasses.replace(mistake, marked=shaded(texts, explanation)))
+    return found
