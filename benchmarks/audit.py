@@ -1,4 +1,4 @@
-"""How many flipped labels `audit` finds on Banking77, and its time. docs/audit.md has the figures.
+"""How many flipped labels `audit` finds on Banking77, and its time.
 
 python benchmarks/audit.py DATA [--draws 5]
 """

@@ -1,4 +1,4 @@
-"""95% intervals for a model's scores. docs/trust.md has the method, and how often they hold."""
+"""95% intervals for a model's scores. docs/results.md says how often they hold."""
 
 import math
 from collections.abc import Collection, Iterator

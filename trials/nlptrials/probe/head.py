@@ -8,7 +8,8 @@ from torch import Tensor
 from nlptrials.tasks.base import Array, Task
 
 # On the squared weights, over the number of outputs, beside the sum of the rows' losses. Two
-# classes need a strong penalty, and a hundred a weak one: docs/few-labels.md has the figures.
+# classes need a strong penalty, and a hundred a weak one. For classes, this is scikit-learn's
+# C = 0.4 * classes. The best C was 30 for sets of intents, and 1 to 10 for sets of few classes.
 PENALTY = 1.25
 BIAS_SHARE = 0.01  # Of that penalty. It keeps the bias of a label with no rows finite.
 MOST_ITERATIONS = 200

@@ -2,7 +2,7 @@
 
 Each label has a direction, which starts as that of its name. A few times over, the rows that the
 head gives it pull it to their mean. The labelled rows then correct that head, as they would fit any
-probe. While they are few, it is averaged with the head of no labels. docs/labelling.md has the
+probe. While they are few, it is averaged with the head of no labels. docs/results.md has the
 figures.
 """
 

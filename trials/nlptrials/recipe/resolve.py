@@ -1,7 +1,7 @@
 """The recipe: from what the user gave and the facts, a value for every setting.
 
 It is pure, and so gives a trial the same settings wherever it runs. Writing out a value that it
-would choose changes nothing. docs/few-labels.md has the figures behind its rules.
+would choose changes nothing. docs/few-labels.md states its rules.
 """
 
 import dataclasses

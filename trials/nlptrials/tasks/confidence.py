@@ -14,12 +14,13 @@ MOST_TEMPERATURE = 50.0  # And its inverse is the least.
 BINS = 15
 CURVE_POINTS = 50
 # The chance that a threshold whose precision is below the target passes its test.
-# docs/trust.md has the simulation behind it.
+# docs/results.md has the simulation behind it.
 RISK = 0.05
 ROUNDING = 1e-4  # Two rows whose logits are closer than this count as equally sure.
 MARGIN = 1e-3  # When every row passes, the threshold lies this share under the least sure.
 # The share of held-out rows whose largest logit is too low to accept. It is the most coverage that
-# the rule costs on them. docs/trust.md has the figures behind it.
+# the rule costs on them. On CLINC150's validation rows, 4% takes the out-of-scope rows that are
+# accepted from 40% to 17%, for 1.3 points of coverage. 8% takes them to 10%, for 3.9.
 UNFAMILIAR = 0.04
 
 

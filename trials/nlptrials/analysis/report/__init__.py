@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from nlptrials import console as console, pages
+from nlptrials import pages
 from nlptrials.analysis.report.confidence import confidence_charts
 from nlptrials.analysis.report.curves import Record, training_charts, trial_charts
 from nlptrials.analysis.report.predictions import Findings, findings

@@ -4,7 +4,7 @@ The threshold with the best F1 on some rows fits their luck: it flatters their s
 on new rows. So a logistic regression first turns logits into chances, with one slope for all labels
 and an intercept for each. It takes little from the rows but how common each label is. The best
 expected F1 then comes from choosing a label whose chance is over half of that F1 (Lipton, Elkan and
-Naryanaswamy, 2014). docs/trust.md has the figures.
+Naryanaswamy, 2014). docs/results.md has the figures.
 """
 
 import numpy as np
