@@ -256,3 +256,13 @@ def test_an_out_of_fold_mistake_is_shaded_by_the_probe_that_made_it(config, tmp_
     nlptrials.run(changed(config, data, probe=True, epochs=0), out=tmp_path)
     assert len(answered) == 15
     assert all(own == pytest.approx(saved, abs=1e-3) for own, saved in answered)
+
+
+def test_only_the_first_long_mistakes_are_shaded(config, tmp_path):
+    rows = [row | {"text": row["text"] + " order" * 500} for row in sample_rows()[:60]]
+    data = {"train": write_csv(tmp_path / "own.csv", rows), "validation": 0.5}
+    nlptrials.run(changed(config, data, probe=True, epochs=0), out=tmp_path / "run")
+    page = (tmp_path / "run/report.html").read_text()
+    mistakes = page.split("<li>")[1:]
+    assert "<mark" in mistakes[0] and "<mark" not in "".join(mistakes[4:])
+    assert len(mistakes) > 4 and "only the first are shaded" in page

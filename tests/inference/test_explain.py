@@ -236,6 +236,7 @@ def test_the_server_explains_on_both_routes_and_only_a_few_texts(tiny):
         assert server.post("/predict", "my card", explain=True).json()[0]["words"] == expected
         batch = server.post("/", ["a", "my card"], parameters={"explain": True}).json()
         assert batch[1][0]["words"] == [pytest.approx(word, abs=1e-4) for word in expected]
+        assert server.post("/", "my card", explain=True).json()[0][0]["words"] == expected
         assert "words" not in server.post("/predict", "my card").json()[0]
         assert server.post("/predict", [["a"]] * 9, explain=True).status_code == 422
 

@@ -25,6 +25,7 @@ MOST_UNBINNED = 12  # Of distinct numbers or dates. A rating has fewer, and is n
 BINS = 5
 MOST_PERIODS = 12
 MOST_VALUES = 100  # The rarer ones share a slice.
+UNITS = "$€£¥% "
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 PERIODS = ("%Y-%m-%d", "%G-W%V", "%Y-%m", "%Y-Q{quarter}", "%Y")  # The finest first.
 
@@ -73,8 +74,10 @@ def _text_of(cell: Any) -> str:
 
 
 def _by_cell(cells: Sequence[str]) -> list[Slice]:
-    filled = [cell for cell in cells if cell]
-    names = iter(_binned(filled) or _commonest(filled))
+    """Cells with no digit, such as N/A, are values of their own beside any bins."""
+    numeric = [cell for cell in cells if any(map(str.isdecimal, cell))]
+    bins = dict(zip(numeric, _binned(numeric) or numeric, strict=True))
+    names = _commonest([bins.get(cell, cell) for cell in cells if cell])
     return _grouped(next(names) if cell else EMPTY for cell in cells)
 
 
@@ -96,6 +99,7 @@ def _binned(cells: Sequence[str]) -> list[str] | None:
 
 def _as_numbers(cells: Sequence[str]) -> NDArray[np.float64] | None:
     """A comma separates thousands if every one can. Otherwise it is a decimal mark."""
+    cells = [cell.strip(UNITS) for cell in cells]
     has_thousands = all(THOUSANDS.fullmatch(cell) for cell in cells if "," in cell)
     plain = [cell.replace(",", "" if has_thousands else ".") for cell in cells]
     if not all(map(NUMBER.fullmatch, plain)):

@@ -22,6 +22,7 @@ MOST_TOKENS = 16_000  # That the model reads to explain one row.
 FEWEST_PASSES = 16  # A very long row gets these all the same.
 BRANCHES = 4  # The parts into which a phrase is split.
 CHARACTERS_AS_A_TOKEN = 8  # A text of few but huge tokens is still slow to tokenise.
+HEAVIEST = 5
 APOSTROPHES = "'’"
 
 
@@ -87,16 +88,16 @@ def explain(
     return fields
 
 
-def heaviest_words(
-    texts: Sequence[str], prediction: Prediction, count: int
-) -> list[tuple[str, float]]:
-    """The words of a row that moved its answer most, in either direction, and their weights."""
+def heaviest_words(texts: Sequence[str], prediction: Prediction) -> str:
+    """For a person: the words that moved a row's answer most, in either direction."""
     found = [
         (text[word["start"] : word["end"]], word["weight"])
         for text, field in zip(texts, FIELDS, strict=False)
         for word in prediction[field]
     ]
-    return sorted(found, key=lambda each: -abs(each[1]))[:count]
+    found.sort(key=lambda each: -abs(each[1]))
+    rounded = ((word, float(f"{weight:.3g}")) for word, weight in found[:HEAVIEST])
+    return ", ".join(f"{word} ({weight:+g})" for word, weight in rounded)
 
 
 def _first_phrases(words: Sequence[Word], passes: int) -> list[range]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TextIO
 
 from nlptrials import console
-from nlptrials.data.examples import named
+from nlptrials.data.examples import TEXT_NAMES, named
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.origins import other_columns
 from nlptrials.data.user_files.rows import Chunk
@@ -30,7 +30,6 @@ Write = Callable[[Chunk, list[Prediction]], None]
 
 SPREADSHEETS = (".csv", ".tsv", ".xlsx")
 SUFFIXES = (*SPREADSHEETS, ".jsonl", ".ndjson", ".json", ".txt", "")
-WORDS_IN_A_CELL = 5
 TEXT_IN_A_CELL = 100  # Characters of each of the nearest rows.
 
 
@@ -117,6 +116,10 @@ def _spreadsheet(destination: Destination, table: Table, predictor: Predictor) -
     }
     added = [name for name in wanted if wanted[name]]
 
+    def described(row: Prediction) -> str:
+        texts = " / ".join(row[name][:TEXT_IN_A_CELL] for name in TEXT_NAMES if name in row)
+        return f"row {row['row']} ({shown(row['gold'])}): {texts}"
+
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:
         for (_, cells), prediction, *own in zip(chunk.rows, predictions, *chunk.texts, strict=True):
             results = {
@@ -127,12 +130,8 @@ def _spreadsheet(destination: Destination, table: Table, predictor: Predictor) -
                 "truncated": "truncated" in prediction,
             }
             if destination.explain:
-                words = heaviest_words(own, prediction, WORDS_IN_A_CELL)
-                results["words"] = ", ".join(f"{word} ({weight:+.3g})" for word, weight in words)
-                results["nearest"] = "; ".join(
-                    f"row {each['row']} ({shown(each['gold'])}): {each['text'][:TEXT_IN_A_CELL]}"
-                    for each in prediction.get("nearest", ())
-                )
+                results["words"] = heaviest_words(own, prediction)
+                results["nearest"] = "; ".join(map(described, prediction.get("nearest", ())))
             write_row([*cells, *(results[name] for name in added)])
 
     with sheet_writer(output, table, task) as write_row:

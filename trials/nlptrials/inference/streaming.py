@@ -16,16 +16,19 @@ from nlptrials.data.user_files.remembered import open_texts
 from nlptrials.data.user_files.rows import Chunk, chunks
 from nlptrials.errors import CannotOpen, UserError
 from nlptrials.files import expanded
-from nlptrials.inference.explain import check_explains
+from nlptrials.inference.explain import check_explains, heaviest_words
 from nlptrials.inference.predictor import Predictor
 from nlptrials.inference.protected import data_files
 from nlptrials.inference.results import Destination, result_writer, text_output
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Kept, Output
+from nlptrials.io.tables.cells import excerpt
 from nlptrials.io.tables.sources import STDIN, fetch, is_remote
 from nlptrials.io.tables.table import Table
 from nlptrials.tasks.outputs import rows_at_once
 
+ONE_TEXT = "--text"  # In place of a file's name.
+SAID_CHARACTERS = 200
 EXPLAINED_AT_ONCE = 8  # So that the progress shows.
 
 
@@ -57,7 +60,7 @@ def predict_texts(predictor: Predictor, texts: Sequence[str], destination: Desti
         "".join(texts).encode()
     except UnicodeError:
         raise UserError("--text or --pair is not valid UTF-8. Put it in a file.") from None
-    table = Table("--text", list(named(texts)), lambda _: iter([(1, list(texts))]))
+    table = Table(ONE_TEXT, list(named(texts)), lambda _: iter([(1, list(texts))]))
     return _predict(predictor, table, [[at] for at in range(len(texts))], destination)
 
 
@@ -75,6 +78,9 @@ def _predict(predictor: Predictor, table: Table, texts: Texts, destination: Dest
             with console.without_progress():
                 predictions = predictor.answers(rows, destination.logits, destination.explain)
             write(chunk, predictions)
+            if destination.explain and table.source == ONE_TEXT:
+                heaviest = heaviest_words(rows[0], predictions[0])
+                console.say(f"The heaviest words: {excerpt(heaviest, SAID_CHARACTERS)}")
             blank += sum(not all(map(str.strip, row)) for row in rows)
             truncated += sum("truncated" in prediction for prediction in predictions)
             progress.update(len(predictions))

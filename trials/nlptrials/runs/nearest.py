@@ -86,6 +86,8 @@ class NearestRows:
 
     def _nearest(self, predictor: Predictor, index: _Index, row: Examples) -> list[Prediction]:
         by_words = (index.vectorizer.transform(row.tuples()) @ index.vectors).toarray()[0]
+        if not by_words.any() and (len(by_words) > SHORTLIST or row.blank()[0]):
+            return []  # The shortlist would be the first rows, whatever they say.
         shortlist = np.argsort(-by_words, kind="stable")[:SHORTLIST]
         similarities = by_words[shortlist]
         # A pair's embedding may say only how alike its own two texts are.

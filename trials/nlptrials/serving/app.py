@@ -29,6 +29,7 @@ from nlptrials.serving.batcher import Batcher
 from nlptrials.serving.limits import BODIES_HELD, Limits, Refused
 from nlptrials.serving.metrics import Metrics
 from nlptrials.serving.protocols import Body, InferenceApiBody, PredictBody, Query, parse
+from nlptrials.tasks import Task
 from nlptrials.version import __version__
 
 CLIENT_LEFT = 499  # nginx's status. Only the metrics see it.
@@ -75,7 +76,7 @@ class Service:
             Path(__file__).with_name("page.html")
         ).render(
             name="A model" if self.access.key else self.model_id,  # As /info, it needs the key.
-            description=task.description,
+            description=_description(task),
             kind="plugin" if has_own_answers else task.reads,
             explains=task.explains and not task.replaces("response"),
             texts=task.served_as.texts[: 1 if task.schema.pairs is False else 2],
@@ -190,6 +191,13 @@ class Service:
             left.cancel()
             result.cancel()
         return result.result()
+
+
+def _description(task: Task) -> str:
+    """A task takes texts or pairs, and a model that was trained here only one of them."""
+    if task.schema.pairs is None:
+        return task.description
+    return task.description.replace("text or pair", "pair" if task.schema.pairs else "text")
 
 
 def own_site_only(app: ASGIApp, access: Access) -> ASGIApp:

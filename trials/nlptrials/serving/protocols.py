@@ -50,6 +50,8 @@ def _encoded(value: Any) -> bytes:
 class Body(BaseModel, abc.ABC):
     """Keys that it does not know are passed over, as both protocols' own servers do."""
 
+    explain: bool = False
+
     forms: ClassVar[str]  # What `inputs` may be. The names of a row's two texts fill it in.
 
     @classmethod
@@ -72,7 +74,9 @@ class InferenceApiBody(Body):
     def query(self, task: Task) -> Query:
         given = self.inputs if isinstance(self.inputs, list) else [self.inputs]
         is_batch = isinstance(self.inputs, list) or task.served_as.always_a_list
-        response = task.served_as.model_validate(self.parameters or {})
+        response = task.served_as.model_validate(
+            {"explain": self.explain} | (self.parameters or {})
+        )
         return Query([_row(each, task) for each in given], is_batch, response)
 
 
@@ -81,7 +85,6 @@ class PredictBody(Body):
 
     inputs: str | _Texts | Annotated[list[_Texts], _BATCH]
     raw_scores: bool = False
-    explain: bool = False
 
     forms = 'a text, a pair ["a", "b"], or a batch [["a"], ["b"], ...]'
 

@@ -33,7 +33,7 @@ def compare(
     """Compare each later run with the first. `by` are columns whose slices are compared too."""
     runs = comparison.runs
     slices = slices_of(runs, by) if by else []
-    slice_metric = metric or runs[0].seeds[0].task.slice_metric
+    slice_metric = runs[0].seeds[0].task.slice_metric
     metric, rows = metric or runs[0].metric, runs[0].seeds[0].rows
     for run in runs:
         _check_metric(runs[0], run, metric)
