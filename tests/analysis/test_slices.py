@@ -77,6 +77,13 @@ def test_values_are_merged_and_numbers_and_dates_are_binned(cells, expected):
     assert sizes(cells) == (expected or {year: years.count(year) for year in years})
 
 
+def test_numbered_classes_are_not_binned():
+    names = [str(number) for number in range(20)]
+    rows = rows_with({}, np.arange(40) % 20)
+    slices = task_for(Schema("classification", names)).slicer(rows).slices("label")
+    assert [(each.value, len(each.rows)) for each in slices] == [(name, 2) for name in names]
+
+
 def test_rare_values_share_a_slice():
     found = sizes([f"id {n}" for n in range(130)])
     assert len(found) == 101 and found["(all others)"] == 30

@@ -45,8 +45,11 @@ class Slicer:
         self.other_columns = list(cells[0]) if cells else []
         self._cells = {name: [row.get(name) for row in cells] for name in self.other_columns}
         label = schema.columns.get("label")
-        if gold is not None:
-            self._cells.setdefault(label if isinstance(label, str) else "label", list(gold))
+        label = label if isinstance(label, str) else "label"
+        self._of_classes = None  # Their names may be numbers, which are no amounts to bin.
+        if gold is not None and label not in self._cells:
+            self._cells[label] = list(gold)
+            self._of_classes = label if schema.labels else None
 
     def find(self, columns: Iterable[str], key: str = "The column") -> list[str]:
         """The columns as the file spells them. `key` is the setting that named them."""
@@ -63,7 +66,8 @@ class Slicer:
 
     def slices(self, column: str) -> list[Slice]:
         if column in self._cells:
-            return _by_cell([_text_of(cell) for cell in self._cells[column]])
+            cells = [_text_of(cell) for cell in self._cells[column]]
+            return _by_cell(cells, may_bin=column != self._of_classes)
         lengths = [sum(len(split_words(text)) for text in row) for row in self.rows.each()]
         return _grouped(f"{name} words" for name in _number_bins(np.array(lengths, float)))
 
@@ -73,9 +77,9 @@ def _text_of(cell: Any) -> str:
     return "" if is_missing(text) else tidy(text)
 
 
-def _by_cell(cells: Sequence[str]) -> list[Slice]:
+def _by_cell(cells: Sequence[str], may_bin: bool) -> list[Slice]:
     """Cells with no digit, such as N/A, are values of their own beside any bins."""
-    numeric = [cell for cell in cells if any(map(str.isdecimal, cell))]
+    numeric = [cell for cell in cells if may_bin and any(map(str.isdecimal, cell))]
     bins = dict(zip(numeric, _binned(numeric) or numeric, strict=True))
     names = _commonest([bins.get(cell, cell) for cell in cells if cell])
     return _grouped(next(names) if cell else EMPTY for cell in cells)
