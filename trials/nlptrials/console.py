@@ -12,12 +12,11 @@ from tqdm import tqdm
 from nlptrials.environment import is_chief
 
 SECONDS_BETWEEN_LINES = 10.0
-_muted = False
-_shows_progress = True
+_hidden = frozenset[str]()  # Of "messages" and "progress".
 
 
 def _speaks() -> bool:
-    return not _muted and is_chief()
+    return "messages" not in _hidden and is_chief()
 
 
 def say(*messages: str) -> None:
@@ -30,24 +29,22 @@ def warn(*messages: str) -> None:
 
 
 @contextlib.contextmanager
-def muted() -> Iterator[None]:
-    global _muted
-    before, _muted = _muted, True
+def _hiding(what: str) -> Iterator[None]:
+    global _hidden
+    before, _hidden = _hidden, _hidden | {what}
     try:
         yield
     finally:
-        _muted = before
+        _hidden = before
 
 
-@contextlib.contextmanager
-def without_progress() -> Iterator[None]:
+def muted() -> contextlib.AbstractContextManager[None]:
+    return _hiding("messages")
+
+
+def without_progress() -> contextlib.AbstractContextManager[None]:
     """For the small parts of a job that has a bar of its own. Messages still show."""
-    global _shows_progress
-    before, _shows_progress = _shows_progress, False
-    try:
-        yield
-    finally:
-        _shows_progress = before
+    return _hiding("progress")
 
 
 class Progress(tqdm):  # type: ignore[misc]
@@ -67,12 +64,13 @@ class _Lines(io.TextIOBase):
 
 def progress(title: str, total: int | None, unit: str, done: int = 0) -> Progress:
     """A bar on a terminal; elsewhere a plain line now and then. Use it in a `with` block."""
-    terminal = _speaks() and _shows_progress and sys.stderr.isatty()
+    is_shown = "progress" not in _hidden
+    terminal = _speaks() and is_shown and sys.stderr.isatty()
     bar = "{bar:20} " if terminal and total else ""
     of_total, left = (f"/{total:,}", ", {remaining} left") if total else ("", "")
     layout = "{desc}: " + bar + "{n:,}" + of_total + "{unit}, {rate_noinv_fmt}" + left + "{postfix}"
     options = {"bar_format": layout, "unit": f" {unit}", "miniters": 1, "leave": False}
     if not terminal:
-        wait = SECONDS_BETWEEN_LINES if _shows_progress else math.inf
+        wait = SECONDS_BETWEEN_LINES if is_shown else math.inf
         options |= {"file": _Lines(), "position": 0, "delay": wait, "mininterval": wait}
     return Progress(desc=title, total=total, initial=done, disable=False, **options)

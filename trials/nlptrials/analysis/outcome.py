@@ -103,8 +103,9 @@ def _with_headline(
 
 
 def _with_slices(plan: Plan, result: Result, scored: Scored) -> Result:
-    asked = score_slices(scored, plan.experiment.data.slices or ())
-    return replace(result, slices=asked or None, weak_slices=weak_slices(scored))
+    columns = plan.experiment.data.slices
+    asked = score_slices(scored, columns) if columns else None
+    return replace(result, slices=asked, weak_slices=weak_slices(scored))
 
 
 def with_new_slices(plan: Plan, folder: RunFolder, result: Result) -> Result | None:

@@ -112,7 +112,7 @@ def _headline(result: Result) -> str:
         return "No score."
     rows = result.scored_rows("test" if result.test_metrics else "validation")
     score = scores.get(result.metric)
-    if score is None:  # A trial class's own metric is not computed on test rows.
+    if score is None:
         return f"Scored on {rows:,} {split} rows."
     ends = interval_text((result.intervals or {}).get(result.metric))
     interval = f" (95% interval {ends})" if ends else ""

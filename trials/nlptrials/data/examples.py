@@ -29,6 +29,11 @@ def named(texts: Iterable[str]) -> dict[str, str]:
     return dict(zip(TEXT_NAMES, texts, strict=False))
 
 
+def texts_of(row: Mapping[str, Any]) -> list[str]:
+    """The inverse of `named`."""
+    return [row[name] for name in TEXT_NAMES if name in row]
+
+
 def sampled_rows(rows: int, limit: int | None, seed: int) -> Ints:
     """At most `limit` row numbers. Not the first: files are often sorted by label or by source."""
     return np.sort(np.random.default_rng(seed).permutation(rows)[:limit])
@@ -142,7 +147,7 @@ class Examples:
             yield from zip(*columns, strict=True)
 
     def tuples(self) -> list[tuple[str, ...]]:
-        return list(zip(*(column.to_pylist() for column in self.texts), strict=True))
+        return list(self.each())
 
     def preview(self, labels: Iterable[Any]) -> list[dict[str, Any]]:
         """The first rows, each with its label as a person would write it."""

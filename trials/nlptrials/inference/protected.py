@@ -120,15 +120,20 @@ def model_data_files(model: str) -> list[DataFile]:
     return [DataFile.at(path, None if place else "train") for place, path in enumerate(paths)]
 
 
+def _training_files(model: str) -> list[DataFile]:
+    """A folder of data has no digest, and is not among them."""
+    return [each for each in model_data_files(model) if each.key == "train" and each.sha256]
+
+
 def is_training_file(model: str, file: Path) -> bool:
     """Whether it has that file's bytes or its place, and so probably some of its rows."""
-    trained = [each for each in model_data_files(model) if each.key == "train" and each.sha256]
+    trained = _training_files(model)
     return os.path.isfile(file) and any(each.holds(file) for each in trained)
 
 
 def has_changed(model: str, train: Path) -> bool:
-    """Whether its training file has other bytes now. A folder of data has no digest."""
-    trained = [each for each in model_data_files(model) if each.key == "train" and each.sha256]
+    """Whether its training file has other bytes now."""
+    trained = _training_files(model)
     return os.path.isfile(train) and not all(each.has_bytes_of(train) for each in trained)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TextIO
 
 from nlptrials import console
-from nlptrials.data.examples import TEXT_NAMES, named
+from nlptrials.data.examples import named, texts_of
 from nlptrials.data.user_files.columns import Texts
 from nlptrials.data.user_files.origins import other_columns
 from nlptrials.data.user_files.rows import Chunk
@@ -117,7 +117,7 @@ def _spreadsheet(destination: Destination, table: Table, predictor: Predictor) -
     added = [name for name in wanted if wanted[name]]
 
     def described(row: Prediction) -> str:
-        texts = " / ".join(row[name][:TEXT_IN_A_CELL] for name in TEXT_NAMES if name in row)
+        texts = " / ".join(text[:TEXT_IN_A_CELL] for text in texts_of(row))
         return f"row {row['row']} ({shown(row['gold'])}): {texts}"
 
     def write(chunk: Chunk, predictions: list[Prediction]) -> None:

@@ -1,5 +1,6 @@
 """What the report, the server's page and the labelling page share: one look, and escaped text."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ POLICY = (  # Of a page that a server sends. It loads nothing, and asks only tha
 )
 
 
+@functools.cache
 def template(file: Path, **filters: Callable[..., Any]) -> jinja2.Template:
     """It escapes all its text, and can include `look.css` and the files beside it."""
     templates = jinja2.Environment(

@@ -1,7 +1,6 @@
 """Writes report.html, one file that opens with no network. The template escapes all its text."""
 
 import dataclasses
-import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -77,7 +76,6 @@ def write_report(out: Path, shading: Shading | None = None) -> None:
         intervals=result.intervals or {},
         confidence_lines=confidence_lines(result.confidence, result.headline_split),
         confidence_charts=list(confidence_charts(result.confidence)),
-        shown_rows=result.headline_split,
         predictions_file=predictions.name,
         findings=found,
         shaded_by=shaded_by,
@@ -101,7 +99,6 @@ def _rows_line(result: Result) -> str:
     return line
 
 
-@functools.cache
 def _template() -> jinja2.Template:
     return pages.template(
         Path(__file__).with_name("report.html"),

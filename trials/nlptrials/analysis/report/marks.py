@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from nlptrials.data.examples import TEXT_NAMES
 from nlptrials.inference.explain import FIELDS
 from nlptrials.tasks.base import Prediction
 
@@ -41,10 +40,6 @@ def pieces_of(text: str, marks: Iterable[Mark] = ()) -> list[Piece]:
             pieces += [Piece(text[done:start]), Piece(text[start:end], mark.style, mark.share)]
             done = end
     return [*pieces, Piece(text[done:last] + ("…" if last < len(text) else ""))]
-
-
-def texts_of(row: Prediction) -> list[str]:
-    return [row[name] for name in TEXT_NAMES if name in row]
 
 
 def shaded(texts: Sequence[str], explanation: Prediction) -> list[list[Piece]]:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nlptrials.analysis.report.charts import Chart, Series, chart, finite, linear, thin
-from nlptrials.analysis.report.marks import Mark, Piece, pieces_of, texts_of
+from nlptrials.analysis.report.marks import Mark, Piece, pieces_of
+from nlptrials.data.examples import texts_of
 from nlptrials.io.tables.cells import as_text
 from nlptrials.io.tables.tools.spans import Span
 from nlptrials.tasks import Task

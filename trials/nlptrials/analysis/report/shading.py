@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nlptrials import console
-from nlptrials.analysis.report.marks import shaded, texts_of
+from nlptrials.analysis.report.marks import shaded
 from nlptrials.analysis.report.predictions import Mistake, Row
-from nlptrials.data.examples import Schema
+from nlptrials.data.examples import Schema, texts_of
 from nlptrials.inference.explain import FEWEST_PASSES, explain
 from nlptrials.inference.predictor import Predictor, open_predictor
 from nlptrials.inference.torch_runner import TorchRunner

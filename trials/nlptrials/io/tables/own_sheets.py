@@ -65,13 +65,16 @@ def labeller_columns(table: Table) -> tuple[int, int] | None:
 
 def added_columns(names: Sequence[str]) -> list[str]:
     """Of these names, those that `audit` or `label` has added."""
-    plain = {name: _NUMBERED.sub("", fold(name)) for name in names}
-    ours = [own for own in (AUDIT_COLUMNS, LABEL_COLUMNS) if set(own) <= set(plain.values())]
-    return [name for name in names if any(plain[name] in own for own in ours)]
+    ours = [own for own in (AUDIT_COLUMNS, LABEL_COLUMNS) if set(own) <= set(map(_plain, names))]
+    return [name for name in names if any(_plain(name) in own for own in ours)]
+
+
+def _plain(name: str) -> str:
+    return _NUMBERED.sub("", fold(name))
 
 
 def _plain_names(table: Table) -> list[str]:
-    return [_NUMBERED.sub("", fold(name)) for name in table.names]
+    return list(map(_plain, table.names))
 
 
 def _ends_as_audit(table: Table) -> bool:
