@@ -197,6 +197,7 @@ def test_a_failure_leaves_earlier_output_and_the_input_as_they_were(predict, tmp
         (["a.csv", "--text", "b"], "Give one of FILE"),
         (["a.csv", "a.csv"], "Give one of FILE"),
         (["a.csv", "--pair", "b"], "--pair is the second text"),
+        (["--text", "a subject", "--text", "its body"], "--text takes one text"),
         (["a.csv", "--out", "b.pdf"], "Name a .csv"),
         (["--text", "a", "data.text=body"], "--text is none"),
     ],

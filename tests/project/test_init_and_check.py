@@ -254,3 +254,14 @@ def test_a_guess_says_what_became_of_each_column_of_text(cli, tmp_path, columns,
     model = f"hyperparameters.model_name_or_path={DISTILBERT}"
     done = cli("init", two_texts(tmp_path, *columns), model, "--json")
     assert done.json["data"]["text"] == text and said in done.err
+
+
+@pytest.mark.parametrize("two", [["subject", "body"], ["text1", "text2"]])
+def test_a_third_column_of_text_is_said_to_be_left_out(cli, tmp_path, two):
+    rows = [[f"{lead} {row['text']}" for lead in "abc"] + [row["label"]] for row in sample_rows()]
+    file = save(tmp_path, [[*two, "notes", "label"], *rows[:30]])
+    model = f"hyperparameters.model_name_or_path={DISTILBERT}"
+    said = cli("init", file, model).err
+    assert "'notes' holds text too, and is left out" in said
+    flags = said.rpartition("give init ")[2].partition(" (")[0].split()
+    assert cli("init", file, model, *flags, "--json").json["data"]["text"] == [[*two, "notes"]]

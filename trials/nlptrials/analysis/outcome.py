@@ -8,6 +8,7 @@ from typing import Any
 
 from nlptrials import console
 from nlptrials.analysis.baselines import score_baselines
+from nlptrials.analysis.chance import chance_score
 from nlptrials.analysis.intervals import intervals
 from nlptrials.analysis.slices import score_slices, weak_slices
 from nlptrials.analysis.teacher import side_by_side
@@ -99,6 +100,7 @@ def _with_headline(
         _with_slices(plan, result, scored),
         intervals=intervals(task, scored.logits, scored.rows.gold, scored.rows.groups),
         confidence=confidence_figures(task, scored.logits, scored.rows, outside),
+        chance=chance_score(scored, result.metric),
     )
 
 

@@ -26,7 +26,7 @@ def command(
             help="A table or plain lines, and how to read it: data.text=body.",
         ),
     ] = None,
-    text: Annotated[str | None, Option("--text", metavar="TEXT", help="One text.")] = None,
+    text: Annotated[list[str] | None, Option("--text", metavar="TEXT", help="One text.")] = None,
     pair: Annotated[
         str | None, Option(metavar="TEXT", help="The second text of a pair, or the context.")
     ] = None,
@@ -53,6 +53,11 @@ def command(
         raise UserError(
             "Give one of FILE, - (standard input), --text TEXT and --task TASK. "
             "Overrides start with `data.`, as in data.text=body."
+        )
+    if text and len(text) > 1:
+        raise UserError(
+            "--text takes one text. Put a subject and its body in the same --text, the second "
+            "text of a pair in --pair, and several texts in a file."
         )
     if text is None and pair is not None:
         raise UserError("--pair is the second text of a pair. Give the first with --text.")
@@ -82,7 +87,7 @@ def command(
         if files:
             rows = streaming.predict_file(predictor, files[0], settings, destination)
         else:
-            texts = [given for given in (text, pair) if given is not None]
+            texts = [given for given in (*(text or ()), pair) if given is not None]
             rows = streaming.predict_texts(predictor, texts, destination)
         written = {str(destination.output.path): rows} if destination.output else {}
     for file, count in written.items():

@@ -49,10 +49,11 @@ class Result:
     baselines: dict[str, Any] | None = None
     distillation: dict[str, Any] | None = None
     test_metrics: dict[str, float] | None = None
-    intervals: dict[str, list[float]] | None = None  # These four are of the headline split.
+    intervals: dict[str, list[float]] | None = None  # These five are of the headline split.
     confidence: dict[str, Any] | None = None
     slices: dict[str, list[dict[str, Any]]] | None = None
     weak_slices: dict[str, Any] | None = None
+    chance: float | None = None
     beats_baselines: bool | None = None
     error: str | None = None
 

@@ -49,22 +49,26 @@ def weak_slice_lines(result: Result) -> list[str]:
 
 
 def verdict_line(result: Result) -> str | None:
-    """The headline of a model that is of no use. It has to beat a constant answer beyond noise."""
+    """The headline of a model that is of no use.
+
+    It has to beat TF-IDF. A constant answer and chance, it has to beat by more than noise.
+    """
     metric = result.metric
     ours = result.headline_metrics.get(metric)
-    for name, scores in result.headline_baselines.items():
-        theirs = scores.get(metric)
+    rivals = {name: scores.get(metric) for name, scores in result.headline_baselines.items()}
+    for name, theirs in (rivals | {"chance": result.chance}).items():
         if name == "probe" or ours is None or theirs is None:  # A probe may be the model.
             continue
-        if name == "majority":
+        if name == "tfidf":
+            is_better = beats(metric, ours, theirs) or ours == theirs == 1  # Both are perfect.
+        else:
             ends = (result.intervals or {}).get(metric, [])
             is_better = all(beats(metric, score, theirs) for score in [ours, *ends])
-        else:
-            is_better = beats(metric, ours, theirs) or ours == theirs == 1  # Both are perfect.
         if not is_better:
+            rival = name if name == "chance" else f"the {result.baseline_title(name)}"
             noise = " by more than noise" if beats(metric, ours, theirs) else ""
             return (
-                f"This model does not beat the {result.baseline_title(name)}{noise}: its "
+                f"This model does not beat {rival}{noise}: its "
                 f"{result.headline_split} {metric} is {ours:.4f}, against {theirs:.4f}."
             )
     return None

@@ -179,15 +179,18 @@ def describe_texts(table: Table, texts: Texts, taken: list[int]) -> list[str]:
     used = [at for part in texts for at in part]
     named = [key_of(table, [at]) for at in used]
     if len(used) > 1:
-        return [two_readings(named, is_pair=len(texts) == 2)]
-    notes = [f"the text is column {named[0]!r} (data.text)"]
+        notes = [two_readings(named, is_pair=len(texts) == 2)]
+    else:
+        notes = [f"the text is column {named[0]!r} (data.text)"]
     for column in profiles(table, [*taken, *used, *spilled_columns(table)]):
         if column.is_prose and not column.repeats:
-            both = [key_of(table, [at]) for at in sorted([column.at, *used])]
+            flags = _flags([key_of(table, [at]) for at in sorted([column.at, *used])])
+            advice = f"both as one text, give init {flags} --join, or for a pair --pair"
+            if len(used) > 1:
+                advice = f"all three as one text, give init {flags} --join"
             notes.append(
                 f"column {key_of(table, [column.at])!r} holds text too, and is left out. To read "
-                f"both as one text, give init {_flags(both)} --join, or for a pair --pair "
-                "(data.text)"
+                f"{advice} (data.text)"
             )
     return notes
 
