@@ -172,6 +172,17 @@ def test_only_a_fair_sample_is_scored(project, cli, parts, scored, is_agreement)
         assert ("agreement (" in shown) == is_agreement
 
 
+@pytest.mark.parametrize(
+    ("count", "given", "scored"), [(300, 28, 0), (50, 28, 28), (300, 100, 100)]
+)
+def test_a_few_examples_in_any_file_are_not_scored(project, cli, count, given, scored):
+    rows = [row | {"label": ""} for row in messages(count)]
+    for row in rows[:given]:
+        row["label"] = topic_of(row["text"])
+    cli("run", project.write(rows), "hyperparameters.epochs=0", "--out", "run")
+    assert len(Path("run/predictions.jsonl").read_text().splitlines()) == scored
+
+
 def test_a_sheet_is_known_when_its_columns_are_written_as_words(project, cli):
     rows = sheet((12, "person", RANDOM), (30, "person", UNCERTAIN))
     rows = [{name.replace("_", " ").title(): cell for name, cell in row.items()} for row in rows]

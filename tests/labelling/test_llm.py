@@ -54,12 +54,16 @@ def test_a_429_and_a_time_out_are_tried_again(chat, monkeypatch):
     assert chat.label(2).json["llm"]["labelled"] == 2 and len(labelled()) == 2
 
 
-def test_a_refused_text_is_passed_over_but_a_refused_request_is_an_error(chat):
-    chat.faults = [400]
-    assert chat.label(2).json["llm"]["refused"] == 1 and len(labelled()) == 2
-    chat.faults = [400] * 3
-    done = chat.label(4)
-    assert done.code == 1 and "JSON schema" in done.err and len(labelled()) == 2
+def test_a_refused_text_is_skipped_for_good_but_a_refused_request_is_an_error(chat):
+    chat.label_of = lambda text: "card"
+    chat.faults = [400, None] * 4  # After each refusal, a harmless text is tried.
+    assert chat.label(6).json["llm"]["refused"] == 4 and len(labelled()) == 2
+    assert chat.label(9).json["llm"]["labelled"] == 3
+    own = [text for text, *_ in chat.asked if text != llm.HARMLESS_TEXT]
+    assert len(own) == len(set(own)) == 9
+    before, chat.faults = read(), [400, 400]
+    done = chat.label(12)
+    assert done.code == 1 and "JSON schema" in done.err and read() == before
 
 
 def test_a_failure_keeps_the_answers_so_far_and_never_shows_or_stores_the_key(chat):

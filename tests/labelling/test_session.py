@@ -11,7 +11,9 @@ import pytest
 import requests
 
 from nlptrials import UserError
+from nlptrials.config.experiment import load_experiment
 from nlptrials.labelling.wording import score_lines
+from nlptrials.recipe.plan import prepare
 from support.full_disk import no_file_over
 from support.labelling import NAMES, Tab, answer_rightly, labelled, messages, read, topic_of
 from support.tiny import write_csv
@@ -151,6 +153,53 @@ def test_rows_that_the_file_gains_join_the_sheet(project):
     project.write(messages(40)[::-1])
     with project.session():
         assert len(read()) == 40 and labelled() == before
+
+
+def test_labels_that_the_file_gains_fill_only_rows_that_nobody_has_answered(project):
+    project.write([row | {"label": ""} for row in messages(30)])
+    with project.session() as session:
+        answer_rightly(session, 4)
+        session.answer(session.ask(), None)
+    before = labelled()
+    wrong = [row | {"label": NAMES[(n + 1) % 3]} for n, row in enumerate(messages(30))]
+    project.write(wrong)
+    expected = {row["text"]: row["label"] for row in wrong} | before
+    with project.session():
+        assert len(labelled()) == 29 and labelled().items() <= expected.items()
+
+
+def test_a_row_whose_text_is_corrected_is_known_by_its_id(project):
+    project.write(messages(30))
+    with project.session() as session:
+        answer_rightly(session, 4)
+    rows = read()
+    rows[7]["text"] += " was lost"
+    write_csv("labelled.csv", rows)
+    project.write(messages(31))
+    with project.session():
+        assert read()[:30] == rows and [row["id"] for row in read()[30:]] == ["T030"]
+    project.write([*messages(30), {"id": "T030", "channel": "web", "text": "another text"}])
+    with project.session():
+        assert [row["text"] for row in read()[30:]] == ["w30 my card", "another text"]
+
+
+@pytest.mark.parametrize("shares", [{}, {"validation": 0.3, "test": 0.2}])
+def test_groups_are_scored_on_their_random_rows_and_train_nothing_that_scores_them(project, shares):
+    rows = [row | {"customer": f"c{n % 20}"} for n, row in enumerate(messages(200))]
+    config = project.write(rows, group="customer", **shares)
+    with project.session() as session:
+        session.assess()
+        answer_rightly(session, 100)
+        session.assess()
+    drawn = {n for n, row in enumerate(read()) if row["drawn"] == "at random"}
+    assert session.score.rows == len(drawn) >= 25
+    corpus = prepare(load_experiment(config).with_data({"train": "labelled.csv"})).corpus
+    parts = [(corpus.train, corpus.validation), (corpus.train, corpus.test)]
+    if not shares:
+        parts = [map(corpus.train.take, corpus.folds.split(n)) for n in corpus.folds.numbers]
+    for trained, scored in parts:
+        assert len(scored) and set(scored.numbers) <= drawn < drawn | set(trained.numbers)
+        assert set(trained.numbers % 20).isdisjoint(scored.numbers % 20)
 
 
 @pytest.mark.parametrize(

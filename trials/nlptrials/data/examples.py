@@ -198,6 +198,8 @@ class Folds:
     count: int
     of_rows: Ints  # [training rows] The fold that scores each, from 1. None scores a row with 0.
     forward: bool = False  # Whether a fold trains only on the rows of earlier folds.
+    # [training rows] As `of_rows`, but an unscored row has the fold of its group or its copy.
+    of_units: Ints | None = None
 
     @property
     def numbers(self) -> range:
@@ -209,7 +211,8 @@ class Folds:
 
     def split(self, number: int) -> tuple[Ints, Ints]:
         """The rows that a fold trains on, and those that it scores."""
-        trained = self.of_rows < number if self.forward else self.of_rows != number
+        homes = self.of_rows if self.of_units is None else self.of_units
+        trained = homes < number if self.forward else homes != number
         return np.flatnonzero(trained), np.flatnonzero(self.of_rows == number)
 
     def sizes(self) -> list[dict[str, Any]]:

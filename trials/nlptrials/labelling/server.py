@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from nlptrials import console, pages
 from nlptrials.errors import UserError, first_line
-from nlptrials.labelling.session import Change, Question, Session
+from nlptrials.labelling.session import RANDOM_EVERY, Change, Question, Session
 from nlptrials.labelling.wording import progress_line, score_lines
 from nlptrials.serving.access import Access
 from nlptrials.serving.app import own_site_only
@@ -70,7 +70,8 @@ class LabelService:
             assessed_at = None
             while not stopping.is_set():
                 answered = self.session.answered
-                if assessed_at is None or abs(answered - assessed_at) >= ASSESS_EVERY:
+                every = RANDOM_EVERY if self.session.awaits_first_score else ASSESS_EVERY
+                if assessed_at is None or abs(answered - assessed_at) >= every:
                     assessed_at = answered
                     _warning_of_failure(self.session.assess)
                 self._changed.wait()

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from nlptrials.config.data import DataConfig
+from nlptrials.data.enough import FEWEST_SCORED
 from nlptrials.data.examples import Examples
 from nlptrials.data.user_files.labelling import is_missing, spelled
 from nlptrials.errors import UserError
@@ -116,6 +117,11 @@ class Session:
             labels, answers, sheet = list(self.labels), dict(self.answers), self.sheet.content()
         self.score = self.learner.score(sheet, self.data, answers)
         self.changed_share = self.learner.changed_share(labels, answers)
+
+    @property
+    def awaits_first_score(self) -> bool:
+        with self.lock:
+            return self.score is None and len(self._sample()) >= FEWEST_SCORED
 
     def _sample(self) -> set[int]:
         return {row for row in self.answers if self.sheet.mark(row).drawn == AT_RANDOM}

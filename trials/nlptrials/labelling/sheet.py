@@ -23,6 +23,7 @@ from nlptrials.data.user_files.loading import open_train
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Kept, Output
+from nlptrials.io.scripts import split_words
 from nlptrials.io.tables.cells import as_text, fold, is_blank, listing
 from nlptrials.io.tables.dialect import Dialect
 from nlptrials.io.tables.guards import guarded
@@ -63,6 +64,11 @@ class Cells(TableCopy):
 
     def text_of(self, row: list[str]) -> tuple[str, ...]:
         return tuple(fold(row[at]) for at in self.texts)
+
+    def id_columns(self) -> list[int]:
+        """Those of the other columns in which no cell repeats."""
+        others = (at for at in range(len(self.names)) if at not in (*self.texts, *self.marks))
+        return [at for at in others if len({row[at] for row in self.rows}) == len(self.rows)]
 
 
 class Sheet:
@@ -202,7 +208,7 @@ def _rows(table: Table) -> list[list[str]]:
 
 
 def _continued(table: Table, fresh: Cells, train: str) -> Cells:
-    """The sheet as it is, with any rows that the train file has gained since."""
+    """The sheet as it is, with any rows and labels that the train file has gained since."""
     refusal = f"--out is {table.source}, which exists, and is not a labelling of {train}"
     if table.names[: len(fresh.names)] != fresh.names:
         raise UserError(
@@ -210,14 +216,44 @@ def _continued(table: Table, fresh: Cells, train: str) -> Cells:
             "or put its columns back."
         )
     cells = dataclasses.replace(fresh, names=list(table.names), rows=_rows(table))
-    unmatched = collections.Counter(map(cells.text_of, cells.rows))
-    added = []
-    for row in fresh.rows:
-        unmatched[fresh.text_of(row)] -= 1
-        if unmatched[fresh.text_of(row)] < 0:
-            added.append(cells.add_row(dict(enumerate(row))))
-    if len(added) == len(fresh.rows):
+    if set(map(fresh.text_of, fresh.rows)).isdisjoint(map(cells.text_of, cells.rows)):
         raise UserError(f"{refusal}: they have no text in common. Name another path.")
-    if added:
-        console.say(f"Added {len(added):,} new row(s) of {train} to {table.source}.")
+    found = _same_rows(fresh, cells)
+    (label, by, _), filled = cells.marks, 0
+    for row, own in zip(fresh.rows, found, strict=True):
+        if own is None:
+            cells.add_row(dict(enumerate(row)))
+        elif row[label].strip() and not (own[label].strip() or own[by].strip()):
+            for at in cells.marks:
+                own[at] = row[at]
+            filled += 1
+    if added := found.count(None):
+        console.say(f"Added {added:,} row(s) of {train} that {table.source} lacked.")
+    if filled:
+        console.say(f"Added {filled:,} label(s) of {train} to rows that had none.")
     return cells
+
+
+def _same_rows(fresh: Cells, cells: Cells) -> list[list[str] | None]:
+    """For each row of the train file, its row in the sheet: by its text, or else by its id."""
+    waiting = collections.defaultdict(list)
+    for row in reversed(cells.rows):
+        waiting[cells.text_of(row)].append(row)
+    candidates = (waiting[fresh.text_of(row)] for row in fresh.rows)
+    found = [rows.pop() if rows else None for rows in candidates]
+    edited = [row for rows in waiting.values() for row in rows]
+    if not (edited and None in found):
+        return found
+    ids = fresh.id_columns()
+    by_id = {tuple(row[at] for at in ids): row for row in edited if ids}
+    for place, row in enumerate(fresh.rows):
+        own = None if found[place] else by_id.get(tuple(row[at] for at in ids))
+        if own and _are_alike(fresh.text_of(row), cells.text_of(own)):
+            found[place] = own
+    return found
+
+
+def _are_alike(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    """Whether half of their words are shared. A new export may give an old id to another text."""
+    words, others = (set(split_words(" ".join(text))) for text in (one, other))
+    return 2 * len(words & others) >= min(len(words), len(others))

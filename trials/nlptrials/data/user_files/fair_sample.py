@@ -1,9 +1,11 @@
-"""Which rows of a sheet of `label` may be scored. Those that a model asked about are too hard."""
+"""Which rows of a file that is being labelled may be scored.
+
+Those that a model asked about are too hard, and a few chosen examples too easy.
+"""
 
 import dataclasses
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nlptrials.data.enough import ENOUGH_SCORED, FEWEST_SCORED
 from nlptrials.data.user_files.labelled_file import LabelledFile
@@ -15,25 +17,24 @@ from nlptrials.io.tables.table import Table
 def with_scorable(file: LabelledFile, table: Table) -> LabelledFile:
     """Any other file is returned as it is."""
     added = labeller_columns(table)
-    if added is None or not len(file.examples):
+    if not ((added or file.pool) and len(file.examples)):
         return file
-    assert file.examples.numbers is not None
-    marks = {n: [fold(as_text(cells[at])) for at in added] for n, cells in table.numbered_rows()}
-    by, drawn = np.array([marks[number] for number in file.examples.numbers]).T
+    by = drawn = np.full(len(file.examples), "")
+    if added:
+        assert file.examples.numbers is not None
+        rows = table.numbered_rows()
+        marks = {number: [fold(as_text(cells[at])) for at in added] for number, cells in rows}
+        by, drawn = np.array([marks[number] for number in file.examples.numbers]).T
     by_model = np.char.startswith(by, MODEL.strip())
     is_fair = np.isin(drawn, (AT_RANDOM, PICKED))
     is_earlier = (drawn == "") & ~by_model
     # A few labels from before are likely to be chosen examples, and not a sample.
-    if is_earlier.sum() >= ENOUGH_SCORED or (is_earlier.all() and not file.unlabelled):
+    is_most = 2 * is_earlier.sum() > len(file.examples) + len(file.unlabelled or ())
+    if is_most or is_earlier.sum() >= ENOUGH_SCORED:
         is_fair |= is_earlier
-    units = file.units(file.examples.text_hashes())
-
-    def whole_units(rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return ~np.isin(units, units[~rows])
-
-    scorable = whole_units(is_fair & ~by_model & (drawn != PICKED))
+    scorable = is_fair & ~by_model & (drawn != PICKED)
     if scorable.sum() < FEWEST_SCORED:
-        scorable = whole_units(is_fair)
+        scorable = is_fair
     if scorable.all() and not by_model.any():
         return file
     note = (

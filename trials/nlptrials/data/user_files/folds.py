@@ -29,7 +29,7 @@ def with_folds(
     kept = sampled_rows(len(corpus.train), data.max_train_rows, data.split_seed)
     train, units = corpus.train.take(kept), np.unique(units[kept], return_inverse=True)[1]
     classes_of = reader_of(corpus.schema.kind).classes
-    # A seen row is in no fold: it trains them all, and none scores it. So does an unfair one.
+    # No fold scores a seen row, or an unfair one. It trains each that does not score its unit.
     fair = np.ones(len(train), np.bool_) if scorable is None else scorable[kept]
     unseen = fair & ~earlier.in_units(train, units)
     new, numbers, usual = train.where(unseen), np.zeros(len(train), np.int64), int(fair.sum())
@@ -41,12 +41,14 @@ def with_folds(
         numbers[unseen] = by_class(new_units, hashes, classes, data.fold_count, data.split_seed)
     else:
         numbers[unseen] = by_time(new_units, times[kept][unseen], data.fold_count)
-    folds = Folds(data.fold_count, numbers, forward=times is not None)
+    homes = np.zeros(len(train), np.int64)
+    homes[units[unseen]] = numbers[unseen]
+    folds = Folds(data.fold_count, numbers, forward=times is not None, of_units=homes[units])
     warnings = _size_warnings(folds)
     if corpus.pool is None:
         warnings += _class_warnings(corpus, folds, classes_of(train.gold))
     if times is not None:
-        of_new = dataclasses.replace(folds, of_rows=numbers[unseen])
+        of_new = dataclasses.replace(folds, of_rows=numbers[unseen], of_units=None)
         warnings += _time_warnings(of_new, times[kept][unseen])
     unused = [key for key in ("validation", "holdout") if getattr(data, key)]
     notes = [f"the folds take the place of data.{key}, which is not used" for key in unused]

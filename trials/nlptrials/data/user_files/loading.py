@@ -82,6 +82,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: E
         unseen = unseen_shares(train.examples, units, sides, side_of, earlier, data.split_seed)
         sides, seen_rows = unseen.sides, unseen.seen_rows
         notes += unseen.notes
+    sides = _without_companions(train, every, sides, notes)
     side_of["train"] = splits.TRAIN
     rows, hashes, examples, outside = {}, {}, train.grouped(), None
     for name in ("train", "validation", "test"):
@@ -127,6 +128,20 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: E
         corpus = dataclasses.replace(corpus, notes=list(dict.fromkeys(said)))
     scorable = None if train.scorable is None else train.scorable[own]
     return with_folds(corpus, data, train.units(every)[own], earlier, times, scorable)
+
+
+def _without_companions(train: LabelledFile, hashes: Hashes, sides: Ints, notes: list[str]) -> Ints:
+    """A row that may not be scored cannot train either, if its group or its copy is held out."""
+    if train.scorable is None:
+        return sides
+    units = train.units(hashes)
+    is_companion = ~train.scorable & np.isin(units, units[sides != splits.TRAIN])
+    if is_companion.any():
+        notes.append(
+            f"{is_companion.sum():,} labelled row(s) are left out, as their group or text is held "
+            "out and they are no fair sample"
+        )
+    return np.where(is_companion, splits.LEFT_OUT, sides)
 
 
 def _repeated(hashes: dict[str, Hashes]) -> dict[str, NDArray[np.bool_]]:

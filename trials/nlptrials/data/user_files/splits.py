@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from nlptrials.data.examples import Hashes, Ints
 
-TRAIN = -1
+TRAIN, LEFT_OUT = -1, -2
 
 
 def units_of(hashes: Hashes, groups: Ints | None) -> Ints:
     """Each row's unit. Rows with the same text or group share one; a negative group is no group."""
     texts: Ints = np.unique(hashes, return_inverse=True)[1]
-    if groups is None:
+    if groups is None or not len(texts):
         return texts
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
