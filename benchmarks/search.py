@@ -1,6 +1,6 @@
 """Times a whole search beside `Trainer.hyperparameter_search` with Optuna, in turns.
 
-python benchmarks/search.py grid [--repeats 3]
+python benchmarks/search.py grid [--repeats 3] [--workers 2]
 python benchmarks/search.py pruned
 python benchmarks/search.py unpruned
 
@@ -13,6 +13,7 @@ folder that holds MRPC.
 import argparse
 import csv
 import dataclasses
+import functools
 import json
 import os
 import statistics
@@ -20,8 +21,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cases import TINY_BERT
 from figures import hardware, spread
@@ -58,19 +62,7 @@ UNPRUNED = override(
         "hyperparameters.validation_steps": load_experiment(SHIPPED).searcher.rungs()[:-1],
     },
 )
-# It notes when each score was known, as the peer does.
-STOPWATCH = """
-import json, time, nlptrials
-
-class Stopwatch(nlptrials.Callback):
-    name, description = "stopwatch", "notes each validation"
-
-    def on_validation(self, run, step, metrics):
-        with open(run.out.parent / "scores.jsonl", "a") as file:
-            print(json.dumps([time.time(), run.trial, step, metrics["accuracy"]]), file=file)
-
-PLUGINS = [Stopwatch]
-"""
+Validation = tuple[float, int, int, float]  # When, the trial, the step, and the accuracy.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +76,7 @@ class Timing:
         return max(score for _, score in self.scores)
 
     def seconds_to(self, wanted: float) -> float:
-        return next(seconds for seconds, score in self.scores if score >= wanted - 1e-9)
+        return next(seconds for seconds, score in self.scores if score >= wanted - 1e-6)
 
 
 def model() -> str:
@@ -92,7 +84,7 @@ def model() -> str:
     return str(model_folder(TINY_BERT, Cache.open("shared")))
 
 
-def timed(arguments: list[str], folder: Path) -> Timing:
+def timed(arguments: list[str], folder: Path, read: Callable[[Path], list[Validation]]) -> Timing:
     started = time.time()
     variables = os.environ | {"NLPTRIALS_CACHE": str(folder / "cache")}
     command = [sys.executable, *arguments]
@@ -100,21 +92,29 @@ def timed(arguments: list[str], folder: Path) -> Timing:
     seconds = time.time() - started
     if done.returncode:
         sys.exit(done.stderr)
-    lines = [json.loads(line) for line in (folder / "scores.jsonl").read_text().splitlines()]
+    lines = sorted(read(folder))
     steps = {trial: step for _, trial, step, _ in lines}
     return Timing(seconds, [(at - started, score) for at, *_, score in lines], sum(steps.values()))
 
 
-def ours(config: dict[str, Any], folder: Path) -> Timing:
+def our_validations(folder: Path) -> list[Validation]:
+    found = []
+    for curves in folder.glob("run/trials/*/tensorboard"):
+        for each in EventAccumulator(str(curves)).Reload().Scalars("validation/accuracy"):
+            found.append((each.wall_time, int(curves.parent.name), each.step, each.value))
+    return found
+
+
+def their_validations(folder: Path) -> list[Validation]:
+    return [json.loads(line) for line in (folder / "scores.jsonl").read_text().splitlines()]
+
+
+def ours(config: dict[str, Any], folder: Path, workers: int = 1) -> Timing:
     """With an empty cache, so it tokenises too."""
-    (folder / "stopwatch.py").write_text(STOPWATCH)
-    watched = {
-        "hyperparameters.plugins": ["stopwatch.py"],
-        "hyperparameters.callbacks": "stopwatch",
-    }
-    config = override(config, watched | {"hyperparameters.model_name_or_path": model()})
+    config = override(config, {"hyperparameters.model_name_or_path": model()})
     (folder / "search.yaml").write_text(json.dumps(config))
-    return timed(["-m", "nlptrials", "run", "search.yaml", "--out", "run"], folder)
+    options = ["--out", "run", "--workers", str(workers)]
+    return timed(["-m", "nlptrials", "run", "search.yaml", *options], folder, our_validations)
 
 
 def theirs(config: dict[str, Any], folder: Path) -> Timing:
@@ -133,7 +133,7 @@ def theirs(config: dict[str, Any], folder: Path) -> Timing:
     device = choose_device("auto")
     job |= {"device": device.type, "precision": fastest_precision(device)}
     (folder / "job.json").write_text(json.dumps(job))
-    return timed([str(HERE / "trainer_search.py"), "job.json"], folder)
+    return timed([str(HERE / "trainer_search.py"), "job.json"], folder, their_validations)
 
 
 def main() -> None:
@@ -141,8 +141,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("case", choices=configs)
     parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--workers", type=int, help="Also time ours with so many.")
     options = parser.parse_args()
-    sides = {"ours": ours} if options.case == "unpruned" else {"ours": ours, "Trainer": theirs}
+    sides: dict[str, Callable[[dict[str, Any], Path], Timing]] = {"ours": ours}
+    if options.workers:
+        sides[f"ours, {options.workers} workers"] = functools.partial(ours, workers=options.workers)
+    if options.case != "unpruned":
+        sides["Trainer"] = theirs
     timings: dict[str, list[Timing]] = {name: [] for name in sides}
     for repeat in range(options.repeats):
         for name in reversed(sides) if repeat % 2 else sides:
@@ -163,9 +168,10 @@ def main() -> None:
     ]
     print(f"{hardware('auto')}, median of {options.repeats}")
     print_table(["", "seconds", "steps", "best", "seconds to it", f"to {common:.4f}"], rows)
-    if "Trainer" in timings:
-        seconds = [[each.seconds for each in timings[name]] for name in ("Trainer", "ours")]
-        print(f"Times as fast: {spread(*seconds)}")
+    seconds = {name: [each.seconds for each in own] for name, own in timings.items()}
+    if peer := seconds.pop("Trainer", None):
+        for name, own in seconds.items():
+            print(f"Times as fast, {name}: {spread(peer, own)}")
 
 
 if __name__ == "__main__":

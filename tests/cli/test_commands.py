@@ -246,3 +246,12 @@ def test_a_run_prints_its_headline_first_and_only_what_a_person_reads(cli, confi
     ]
     for noise in ("data.separator", "data.header", "shards", "Loading weights", "for 0 steps"):
         assert noise not in output.err
+
+
+def test_a_file_that_a_plug_in_leaves_open_is_written_at_exit(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "file = open('notes.txt', 'w')\nfile.write('kept')\ndef uses_it(): pass\nPLUGINS = []\n"
+    )
+    command = [sys.executable, "-m", "nlptrials", "list", "--plugin", "mine.py"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert (tmp_path / "notes.txt").read_text() == "kept"

@@ -5,6 +5,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -12,7 +13,7 @@ from safetensors.torch import load_file, save_file
 import nlptrials
 from nlptrials import UserError
 from nlptrials.io.cache import Cache
-from nlptrials.models import kernels
+from nlptrials.models import grouped, kernels
 from nlptrials.models.devices import autocast
 from nlptrials.models.packed import PackedModel
 from support.forward import (
@@ -26,6 +27,8 @@ from support.forward import (
     gradients,
 )
 from support.tiny import FAMILIES
+
+CPU = torch.device("cpu")
 
 
 @pytest.mark.parametrize("inputs", INPUTS)
@@ -101,12 +104,41 @@ def test_dropout_drops_at_its_rate_in_every_position_and_keeps_the_mean():
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.9])
 
 
-def test_attention_with_dropout_is_the_same_attention(tiny):
+@pytest.mark.parametrize("longest_kept", [256, 2])
+def test_attention_with_dropout_is_the_same_attention(tiny, monkeypatch, longest_kept):
+    monkeypatch.setattr(grouped, "LONGEST_KEPT", longest_kept)
+    monkeypatch.setattr(grouped, "SCORES_AT_ONCE", 100)
     model, source = build(tiny("bert", **LOUD))
     batch = batch_of(source, INPUTS["mixed"])
     plain = model.train()(batch)
     model.parts = type(model.parts)(**vars(model.parts) | {"attention_dropout": 1e-9})
-    torch.testing.assert_close(model(batch), plain, atol=1e-5, rtol=0)
+    dropped = model(batch)
+    torch.testing.assert_close(dropped, plain, atol=1e-5, rtol=0)
+    torch.testing.assert_close(
+        gradients(model, dropped), gradients(model, plain), atol=1e-4, rtol=0
+    )
+
+
+def test_long_attention_keeps_no_scores_and_draws_the_same_dropout_again(monkeypatch):
+    monkeypatch.setattr(grouped, "SCORES_AT_ONCE", 300**2)
+    packing = grouped.Grouped(np.zeros((3, 608), np.int64), np.array([308, 300]), 2, CPU)
+    query, key, value = (torch.randn(608, 8, requires_grad=True) for _ in range(3))
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda t: kept.append(t.numel()) or t, lambda t: t
+    ):
+        attended = packing.attend(query, key, value, 0.5, None)
+    assert max(kept) < 300**2
+    # It is linear in the values, so this holds only if the backward pass drops the same pairs.
+    attended.sum().backward()
+    assert (value.grad * value).sum().item() == pytest.approx(attended.sum().item(), abs=1e-2)
+
+
+@pytest.mark.parametrize("most_padded", [0, 100])
+def test_the_last_layer_equals_transformers_with_and_without_keys(tiny, monkeypatch, most_padded):
+    monkeypatch.setattr(grouped, "MOST_PADDED", most_padded)
+    name = tiny("bert", **LOUD)
+    assert_matches_transformers(name, INPUTS["mixed"])
 
 
 @pytest.mark.parametrize("pairs", [False, True])

@@ -55,6 +55,7 @@ HINT = "If it is a plug-in's, name its file in hyperparameters.plugins, or with 
 _named: dict[tuple[str, str], Any] = {}  # By role and name.
 shipped: dict[str, bytes] = {}  # On a cluster's worker: each file's source, as it was submitted.
 _modules: dict[type, str] = {}  # The file or module that each was loaded from.
+_imported: set[str] = set()
 functions: dict[str, Callable[..., Any]] = {}  # By name: the metrics that were passed to `run`.
 _passed: list[Any] = []  # The classes and functions that were passed to `run`.
 
@@ -80,6 +81,11 @@ def load(modules: Iterable[str | os.PathLike[str] | type]) -> None:
         _named.update(classes)
         place = os.path.abspath(name) if name.endswith(".py") else name
         _modules.update(dict.fromkeys(classes.values(), place))
+
+
+def any_has_run() -> bool:
+    """Whether this process has imported a user's code."""
+    return bool(_imported)
 
 
 def checked(given: Any) -> Any:
@@ -184,6 +190,7 @@ def _installed() -> dict[tuple[str, str], Any]:
 def _classes(module: str) -> dict[tuple[str, str], Any]:
     if module.endswith(".py") and not (module in shipped or os.path.isfile(module)):
         raise UserError(f"The plug-in {module} is not a file. Put it beside the config.")
+    _imported.add(module)
     try:
         opened = _run(module) if module.endswith(".py") else importlib.import_module(module)
     except Exception as error:

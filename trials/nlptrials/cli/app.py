@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from nlptrials import garbage, plugins
 from nlptrials.errors import Interrupted, RunFailed, UserError
 from nlptrials.version import __version__
 
@@ -50,4 +51,10 @@ def exit_code(work: Callable[[], object]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return exit_code(lambda: app(arguments, prog_name="nlptrials"))
+    """Without `arguments`, it is the process's own command."""
+    if arguments is None:
+        garbage.collect_less_often()
+    code = exit_code(lambda: app(arguments, prog_name="nlptrials"))
+    if arguments is None and not plugins.any_has_run():  # Ours close their files.
+        garbage.skip_collecting_at_exit()
+    return code

@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
+from nlptrials import garbage
 from nlptrials.errors import Interrupted, RunFailed, UserError
 
 RAISED = 3  # The exit code of a child that has left an error for its parent.
@@ -65,6 +66,7 @@ def _exit_with_parent() -> None:
 
 
 def _serve(descriptor: int) -> NoReturn:
+    garbage.collect_less_often()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     code = 0
     with open(descriptor, "r+b", buffering=0) as file:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from nlptrials.models.first_token import attend_unprojected
 from nlptrials.models.kernels import ACTIVATIONS, dropout, linear
 from nlptrials.models.parts import EncoderParts, LayerParts
 
@@ -38,6 +39,10 @@ class Packing(abc.ABC):
     @abc.abstractmethod
     def means(self, states: Tensor) -> Tensor:
         """The mean of each sequence's tokens, [sequences, hidden]."""
+
+    def padded_for_firsts(self, states: Tensor) -> tuple[Tensor, Tensor] | None:
+        """[sequences, longest, hidden], and which tokens are real. None if it would not pay."""
+        return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +87,12 @@ class Encoder:
     ) -> Tensor:
         """The last layer, where the other tokens are needed only for their keys and values."""
         inputs = layer.attention_norm(states) if self.parts.pre_norm else states
+        rate = self._rate(self.parts.attention_dropout)
+        if _can_skip_keys(layer) and (padded := packing.padded_for_firsts(inputs)):
+            with torch.autocast("cpu", enabled=False):  # So few rows do not repay a weight's cast.
+                firsts, heads = packing.firsts(inputs), self.parts.heads
+                attended = attend_unprojected(layer.qkv, heads, firsts, *padded, rate)
+                return self.finish(layer, packing.firsts(states), attended)
         if len(layer.qkv) == 1:
             query, key, value = self._project(inputs, layer.qkv, packing)
             states, query = packing.firsts(states), packing.firsts(query)
@@ -91,8 +102,7 @@ class Encoder:
             inputs = layer.attention_norm(states) if self.parts.pre_norm else states
             query = self._linear(inputs, layer.qkv[0])
         key = self._rotate(key, rotation)  # The query is at position 0, which turns by nothing.
-        attended = packing.attend_first(query, key, value, self._rate(self.parts.attention_dropout))
-        return self.finish(layer, states, attended)
+        return self.finish(layer, states, packing.attend_first(query, key, value, rate))
 
     def _embed(self, packing: Packing) -> Tensor:
         parts = self.parts
@@ -168,6 +178,12 @@ class Encoder:
 
     def _rate(self, rate: float) -> float:
         return rate if self.training else 0.0
+
+
+def _can_skip_keys(layer: LayerParts) -> bool:
+    if len(layer.qkv) == 1 or layer.rotary_base:
+        return False
+    return all(_is_plain(each) and each.bias is not None for each in layer.qkv)
 
 
 def _is_plain(layer: nn.Module) -> bool:

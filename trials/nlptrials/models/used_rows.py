@@ -61,7 +61,8 @@ class UsedRows(nn.Module):
         self._decays.clear()
         numbers = self.table.view(-1)
         if factors:
-            for block in [numbers] if numbers.is_cuda else numbers.split(CPU_BLOCK):
+            size = len(numbers) if numbers.is_cuda else CPU_BLOCK * torch.get_num_threads()
+            for block in numbers.split(size):
                 for factor in factors:
                     block.mul_(factor)
         return self.table.index_copy_(0, self.ids, self.weight)

@@ -27,6 +27,8 @@ from nlptrials.training.few_shapes import FewShapes
 from nlptrials.training.loaders import MicroBatch, Step
 from nlptrials.training.objective import Objective
 
+CLIP_EPSILON = 1e-6  # That of `clip_grad_norm_`.
+
 
 @dataclasses.dataclass(frozen=True)
 class Compute:
@@ -213,11 +215,25 @@ class Updater(pytorch.PyTorchCallback):
         return loss
 
     def _apply_gradients(self) -> None:
-        if limit := self.plan.settings.max_grad_norm:
+        limit = self.plan.settings.max_grad_norm
+        if (
+            limit
+            and self.device.type == "cpu"
+            and not (self.subclassed or self.scaler.is_enabled())
+        ):
+            return self._step_clipped(limit)
+        if limit:
             self.scaler.unscale_(self.optimizer)
             self._clip(limit)
         self.scaler.step(self.optimizer)
         self.scaler.update()
+
+    def _step_clipped(self, limit: float) -> None:
+        """Fused AdamW divides by `grad_scale` as it reads the gradients, which saves a pass."""
+        gradients = [weight.grad for weight in self._trainable if weight.grad is not None]
+        scale = (nn.utils.get_total_norm(gradients) + CLIP_EPSILON) / limit
+        vars(self.optimizer)["grad_scale"] = None if scale <= 1 else scale
+        self.optimizer.step()
 
     def _clip(self, limit: float) -> None:
         if self.device.type == "lazy":
