@@ -173,14 +173,42 @@ def test_a_row_whose_text_is_corrected_is_known_by_its_id(project):
     with project.session() as session:
         answer_rightly(session, 4)
     rows = read()
-    rows[7]["text"] += " was lost"
+    rows[7]["text"] += "s"
     write_csv("labelled.csv", rows)
     project.write(messages(31))
     with project.session():
         assert read()[:30] == rows and [row["id"] for row in read()[30:]] == ["T030"]
-    project.write([*messages(30), {"id": "T030", "channel": "web", "text": "another text"}])
+    project.write([*messages(30), {"id": "T030", "channel": "web", "text": "w30 my login"}])
     with project.session():
-        assert [row["text"] for row in read()[30:]] == ["w30 my card", "another text"]
+        assert [row["text"] for row in read()[30:]] == ["w30 my card", "w30 my login"]
+
+
+def test_a_new_row_with_an_old_text_keeps_its_own_id(project):
+    project.write(messages(30))
+    with project.session():
+        project.write([messages(30)[0] | {"id": "new"}, *messages(30)])
+    with project.session():
+        assert [row["id"] for row in read()] == [*(row["id"] for row in messages(30)), "new"]
+
+
+@pytest.mark.parametrize("shares", [{}, {"validation": 0.3, "test": 0.2}])
+def test_with_times_no_row_trains_a_model_that_scores_an_earlier_one(project, shares):
+    rows = [row | {"day": f"{1800 + n}-01-20"} for n, row in enumerate(messages(200))]
+    config = project.write(rows, time="day", **shares)
+    with project.session() as session:
+        answer_rightly(session, 100)
+    for trained, scored in divided(config):
+        assert trained.numbers.max() < scored.numbers.min()
+        earlier = [row for row in read()[: trained.numbers.max() + 1] if row["label"]]
+        assert len(trained) == len(earlier)
+
+
+def divided(config):
+    """The rows that each model of the sheet trains on, and those that it scores."""
+    corpus = prepare(load_experiment(config).with_data({"train": "labelled.csv"})).corpus
+    if corpus.folds:
+        return [map(corpus.train.take, corpus.folds.split(n)) for n in corpus.folds.numbers]
+    return [(corpus.train, corpus.validation), (corpus.train, corpus.test)]
 
 
 @pytest.mark.parametrize("shares", [{}, {"validation": 0.3, "test": 0.2}])
@@ -193,11 +221,7 @@ def test_groups_are_scored_on_their_random_rows_and_train_nothing_that_scores_th
         session.assess()
     drawn = {n for n, row in enumerate(read()) if row["drawn"] == "at random"}
     assert session.score.rows == len(drawn) >= 25
-    corpus = prepare(load_experiment(config).with_data({"train": "labelled.csv"})).corpus
-    parts = [(corpus.train, corpus.validation), (corpus.train, corpus.test)]
-    if not shares:
-        parts = [map(corpus.train.take, corpus.folds.split(n)) for n in corpus.folds.numbers]
-    for trained, scored in parts:
+    for trained, scored in divided(config):
         assert len(scored) and set(scored.numbers) <= drawn < drawn | set(trained.numbers)
         assert set(trained.numbers % 20).isdisjoint(scored.numbers % 20)
 

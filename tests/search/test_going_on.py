@@ -3,6 +3,7 @@
 import datetime
 import json
 import shutil
+import signal
 import types
 
 import pytest
@@ -183,6 +184,17 @@ def test_a_time_limit_publishes_the_best_so_far_and_goes_on(config, tmp_path, ti
     time_runs_out(-1)
     assert "ended_by" not in cli(*command).json["search"]
     assert_same_search(out, tmp_path / "whole")
+
+
+def test_a_trial_that_is_told_to_stop_at_its_last_step_has_ended(config, tmp_path):
+    class Parent(nlptrials.Callback):
+        def on_validation(self, run, step, metrics):
+            if step == run.steps:
+                (tmp_path / clock.TIME_IS_UP).touch()
+                signal.raise_signal(signal.SIGTERM)
+
+    cut = nlptrials.run(at_random(config, 2), out=tmp_path, time_limit="2h", callbacks=[Parent()])
+    assert [trial["status"] for trial in cut["trials"]] == ["completed"]
 
 
 def whole_history(out, number):

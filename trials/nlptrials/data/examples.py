@@ -198,7 +198,7 @@ class Folds:
     count: int
     of_rows: Ints  # [training rows] The fold that scores each, from 1. None scores a row with 0.
     forward: bool = False  # Whether a fold trains only on the rows of earlier folds.
-    # [training rows] As `of_rows`, but an unscored row has the fold of its group or its copy.
+    # [training rows] As `of_rows`, but an unscored row has the fold of its unit or its time.
     of_units: Ints | None = None
 
     @property

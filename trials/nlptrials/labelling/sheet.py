@@ -8,6 +8,7 @@ import codecs
 import collections
 import contextlib
 import dataclasses
+import difflib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,7 +24,6 @@ from nlptrials.data.user_files.loading import open_train
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.outputs import Kept, Output
-from nlptrials.io.scripts import split_words
 from nlptrials.io.tables.cells import as_text, fold, is_blank, listing
 from nlptrials.io.tables.dialect import Dialect
 from nlptrials.io.tables.guards import guarded
@@ -35,6 +35,8 @@ from nlptrials.io.tables.writers import line_format
 
 SUFFIXES = (".csv", ".tsv")
 MOST_ROWS = 200_000
+CORRECTED_LIKENESS = 0.9  # A text that differs by more is another, whatever its id.
+COMPARED_CHARACTERS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -235,25 +237,33 @@ def _continued(table: Table, fresh: Cells, train: str) -> Cells:
 
 
 def _same_rows(fresh: Cells, cells: Cells) -> list[list[str] | None]:
-    """For each row of the train file, its row in the sheet: by its text, or else by its id."""
-    waiting = collections.defaultdict(list)
-    for row in reversed(cells.rows):
-        waiting[cells.text_of(row)].append(row)
-    candidates = (waiting[fresh.text_of(row)] for row in fresh.rows)
-    found = [rows.pop() if rows else None for rows in candidates]
-    edited = [row for rows in waiting.values() for row in rows]
-    if not (edited and None in found):
-        return found
+    """For each row of the train file, its row in the sheet.
+
+    Either file may have had a text corrected, and a new export may give an old id to another text.
+    """
     ids = fresh.id_columns()
-    by_id = {tuple(row[at] for at in ids): row for row in edited if ids}
+
+    def id_of(row: list[str]) -> tuple[str, ...]:
+        return tuple(row[at] for at in ids)
+
+    found: list[list[str] | None] = [None] * len(fresh.rows)
+    left = cells.rows[::-1]
+    for key_of in (lambda row: (id_of(row), cells.text_of(row)), cells.text_of):
+        waiting = collections.defaultdict(list)
+        for row in left:
+            waiting[key_of(row)].append(row)
+        for place, row in enumerate(fresh.rows):
+            if found[place] is None and (own := waiting.get(key_of(row))):
+                found[place] = own.pop()
+        left = [row for rows in waiting.values() for row in rows]
+    by_id = {id_of(row): row for row in left if ids}
     for place, row in enumerate(fresh.rows):
-        own = None if found[place] else by_id.get(tuple(row[at] for at in ids))
-        if own and _are_alike(fresh.text_of(row), cells.text_of(own)):
-            found[place] = own
+        other = None if found[place] else by_id.get(id_of(row))
+        if other and _is_corrected(cells.text_of(row), cells.text_of(other)):
+            found[place] = other
     return found
 
 
-def _are_alike(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
-    """Whether half of their words are shared. A new export may give an old id to another text."""
-    words, others = (set(split_words(" ".join(text))) for text in (one, other))
-    return 2 * len(words & others) >= min(len(words), len(others))
+def _is_corrected(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    first, second = (" ".join(text)[:COMPARED_CHARACTERS] for text in (one, other))
+    return bool(difflib.get_close_matches(first, [second], cutoff=CORRECTED_LIKENESS))

@@ -183,7 +183,9 @@ class Encoder:
 def _can_skip_keys(layer: LayerParts) -> bool:
     if len(layer.qkv) == 1 or layer.rotary_base:
         return False
-    return all(_is_plain(each) and each.bias is not None for each in layer.qkv)
+    if not all(_is_plain(each) and each.bias is not None for each in layer.qkv):
+        return False
+    return layer.qkv[0].weight.dtype == torch.float32  # It runs outside autocast.
 
 
 def _is_plain(layer: nn.Module) -> bool:

@@ -70,9 +70,11 @@ def fit(
                 run_trainer(trial, context, loop.run, plan.schedule.steps, checkpoint, done)
             finally:
                 background.wait()
-        if number := loop.signal():
+        history, number = trial.supervisor.history, loop.signal()
+        # When a search's time is up, its workers are told to stop. One may have just finished.
+        if number and not (history.ended_by and loop.is_time_up()):
             raise Interrupted(number)
-        return trial.supervisor.history
+        return history
     finally:
         _release(loop, trial.updater, trial, context)
 
@@ -132,7 +134,7 @@ class Loop:
                 self._answer_stop_request()
             else:
                 self._end_unvalidated()
-            paused = controller.is_preempted() or self.signal() > 0 or self._is_time_up()
+            paused = controller.is_preempted() or self.signal() > 0 or self.is_time_up()
             self.trial.supervisor.model_is_wanted = self._model_is_wanted()
             if self.history.has_model and (paused or self._checkpoint_is_due()):
                 self.background.wait()  # It ends by deleting every other checkpoint.
@@ -216,7 +218,7 @@ class Loop:
         trial.supervisor.keep_last_step(outputs)
         self.history.end("length" if is_last else "trial")
 
-    def _is_time_up(self) -> bool:
+    def is_time_up(self) -> bool:
         if self.referee is None:
             return False
         # The first steps also start the device, so they say little of the pace.

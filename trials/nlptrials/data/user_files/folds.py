@@ -43,7 +43,12 @@ def with_folds(
         numbers[unseen] = by_time(new_units, times[kept][unseen], data.fold_count)
     homes = np.zeros(len(train), np.int64)
     homes[units[unseen]] = numbers[unseen]
-    folds = Folds(data.fold_count, numbers, forward=times is not None, of_units=homes[units])
+    homes = homes[units]
+    if times is not None:  # An unfair row trains only the folds that begin after it.
+        own = times[kept]
+        starts = [own[numbers == number].min() for number in range(1, data.fold_count + 1)]
+        homes[~fair] = np.maximum(homes, np.searchsorted(starts, own, "right"))[~fair]
+    folds = Folds(data.fold_count, numbers, forward=times is not None, of_units=homes)
     warnings = _size_warnings(folds)
     if corpus.pool is None:
         warnings += _class_warnings(corpus, folds, classes_of(train.gold))

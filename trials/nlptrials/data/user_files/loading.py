@@ -82,7 +82,7 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: E
         unseen = unseen_shares(train.examples, units, sides, side_of, earlier, data.split_seed)
         sides, seen_rows = unseen.sides, unseen.seen_rows
         notes += unseen.notes
-    sides = _without_companions(train, every, sides, notes)
+    sides = _without_companions(train, every, sides, data, notes)
     side_of["train"] = splits.TRAIN
     rows, hashes, examples, outside = {}, {}, train.grouped(), None
     for name in ("train", "validation", "test"):
@@ -130,16 +130,23 @@ def split_corpus(train: LabelledFile, data: DataConfig, cache: Cache, earlier: E
     return with_folds(corpus, data, train.units(every)[own], earlier, times, scorable)
 
 
-def _without_companions(train: LabelledFile, hashes: Hashes, sides: Ints, notes: list[str]) -> Ints:
-    """A row that may not be scored cannot train either, if its group or its copy is held out."""
-    if train.scorable is None:
+def _without_companions(
+    train: LabelledFile, hashes: Hashes, sides: Ints, data: DataConfig, notes: list[str]
+) -> Ints:
+    """A row that may not be scored cannot train either, if its unit or its time is held out."""
+    is_held_out = sides != splits.TRAIN
+    if train.scorable is None or not is_held_out.any():
         return sides
     units = train.units(hashes)
-    is_companion = ~train.scorable & np.isin(units, units[sides != splits.TRAIN])
+    is_companion = np.isin(units, units[is_held_out])
+    if "time" in train.extras:
+        times, _ = read_times(train.extras["time"], data.time_format)
+        is_companion |= times >= times[is_held_out].min()
+    is_companion &= ~train.scorable
     if is_companion.any():
         notes.append(
-            f"{is_companion.sum():,} labelled row(s) are left out, as their group or text is held "
-            "out and they are no fair sample"
+            f"{is_companion.sum():,} labelled row(s) are left out, as they are no fair sample and "
+            "their group, text or time is held out"
         )
     return np.where(is_companion, splits.LEFT_OUT, sides)
 
