@@ -216,17 +216,19 @@ class Updater(pytorch.PyTorchCallback):
 
     def _apply_gradients(self) -> None:
         limit = self.plan.settings.max_grad_norm
-        if (
-            limit
-            and self.device.type == "cpu"
-            and not (self.subclassed or self.scaler.is_enabled())
-        ):
+        if limit and self._optimizer_can_clip():
             return self._step_clipped(limit)
         if limit:
             self.scaler.unscale_(self.optimizer)
             self._clip(limit)
         self.scaler.step(self.optimizer)
         self.scaler.update()
+
+    def _optimizer_can_clip(self) -> bool:
+        """A subclass may have another optimizer, and a captured step cannot branch on the norm."""
+        if self.subclassed or self.scaler.is_enabled():
+            return False
+        return self.device.type == "cpu" and not (self.few_shapes and self.few_shapes.is_on)
 
     def _step_clipped(self, limit: float) -> None:
         """Fused AdamW divides by `grad_scale` as it reads the gradients, which saves a pass."""
