@@ -5,10 +5,8 @@ stops the process, the file is whole and has every label that was confirmed.
 """
 
 import codecs
-import collections
 import contextlib
 import dataclasses
-import difflib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -32,11 +30,10 @@ from nlptrials.io.tables.own_copy import TableCopy
 from nlptrials.io.tables.own_sheets import LABEL_COLUMNS, MODEL, PERSON, labeller_columns
 from nlptrials.io.tables.table import Table
 from nlptrials.io.tables.writers import line_format
+from nlptrials.labelling.matching import same_rows
 
 SUFFIXES = (".csv", ".tsv")
 MOST_ROWS = 200_000
-CORRECTED_LIKENESS = 0.9  # A text that differs by more is another, whatever its id.
-COMPARED_CHARACTERS = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,11 +63,6 @@ class Cells(TableCopy):
 
     def text_of(self, row: list[str]) -> tuple[str, ...]:
         return tuple(fold(row[at]) for at in self.texts)
-
-    def id_columns(self) -> list[int]:
-        """Those of the other columns in which no cell repeats."""
-        others = (at for at in range(len(self.names)) if at not in (*self.texts, *self.marks))
-        return [at for at in others if len({row[at] for row in self.rows}) == len(self.rows)]
 
 
 class Sheet:
@@ -220,7 +212,8 @@ def _continued(table: Table, fresh: Cells, train: str) -> Cells:
     cells = dataclasses.replace(fresh, names=list(table.names), rows=_rows(table))
     if set(map(fresh.text_of, fresh.rows)).isdisjoint(map(cells.text_of, cells.rows)):
         raise UserError(f"{refusal}: they have no text in common. Name another path.")
-    found = _same_rows(fresh, cells)
+    others = [at for at in range(len(fresh.names)) if at not in (*fresh.texts, *fresh.marks)]
+    found = same_rows(fresh.rows, cells.rows, fresh.texts, others)
     (label, by, _), filled = cells.marks, 0
     for row, own in zip(fresh.rows, found, strict=True):
         if own is None:
@@ -234,36 +227,3 @@ def _continued(table: Table, fresh: Cells, train: str) -> Cells:
     if filled:
         console.say(f"Added {filled:,} label(s) of {train} to rows that had none.")
     return cells
-
-
-def _same_rows(fresh: Cells, cells: Cells) -> list[list[str] | None]:
-    """For each row of the train file, its row in the sheet.
-
-    Either file may have had a text corrected, and a new export may give an old id to another text.
-    """
-    ids = fresh.id_columns()
-
-    def id_of(row: list[str]) -> tuple[str, ...]:
-        return tuple(row[at] for at in ids)
-
-    found: list[list[str] | None] = [None] * len(fresh.rows)
-    left = cells.rows[::-1]
-    for key_of in (lambda row: (id_of(row), cells.text_of(row)), cells.text_of):
-        waiting = collections.defaultdict(list)
-        for row in left:
-            waiting[key_of(row)].append(row)
-        for place, row in enumerate(fresh.rows):
-            if found[place] is None and (own := waiting.get(key_of(row))):
-                found[place] = own.pop()
-        left = [row for rows in waiting.values() for row in rows]
-    by_id = {id_of(row): row for row in left if ids}
-    for place, row in enumerate(fresh.rows):
-        other = None if found[place] else by_id.get(id_of(row))
-        if other and _is_corrected(cells.text_of(row), cells.text_of(other)):
-            found[place] = other
-    return found
-
-
-def _is_corrected(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
-    first, second = (" ".join(text)[:COMPARED_CHARACTERS] for text in (one, other))
-    return bool(difflib.get_close_matches(first, [second], cutoff=CORRECTED_LIKENESS))
