@@ -131,7 +131,7 @@ def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
         def on_step(self, run, step, metrics):
             raise KeyboardInterrupt
 
-    many = changed(pairs_file(tmp_path, 1000), epochs=0.1)
+    many = changed(pairs_file(tmp_path, 1200), epochs=0.1)
     with pytest.raises(KeyboardInterrupt):
         nlptrials.run(many, out="run", callbacks=[Stop()])
     result = nlptrials.run(many, out="run")
@@ -354,6 +354,32 @@ def test_only_a_file_without_folds_holds_out_a_test_share(cli, bare):
 
     assert share(topics(3, 10)) is None and share(topics(3, 10), "data.test=0.2") == 0.2
     assert share(topics(2, 700)) == share(topics(3, 10), "data.folds=false") == 0.15
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "has_folds"),
+    [
+        *(("texts", rows, rows < 1176) for rows in (1000, 1174, 1176)),
+        *(("long texts", rows, rows < 1176) for rows in (1000, 1176)),
+        *(("pairs", rows, rows < 1176) for rows in (1000, 1174, 1176)),
+        *(("50 labels", rows, rows < 1500) for rows in (1250, 1450, 1500)),
+    ],
+)
+def test_init_gives_folds_or_a_test_share_and_never_both(
+    cli, bare, tmp_path, kind, rows, has_folds
+):
+    """Without its test share, a file of just over 1,000 rows would be under that limit."""
+    labels, text = 50 if kind == "50 labels" else 2, "my order " * (60 if "long" in kind else 1)
+    file = (
+        pairs_file(tmp_path, rows)
+        if kind == "pairs"
+        else bare(topics(labels, rows // labels), text)
+    )
+    plan = planned(cli("init", file["data"]["train"], "--json").json)
+    assert (folds_of(plan) > 0, plan.corpus.test is None) == (has_folds, has_folds)
+    if has_folds:
+        assert len(plan.corpus.train) == rows
+        assert (plan.schedule.steps == 0) == (kind in ("long texts", "pairs"))
 
 
 def test_an_earlier_runs_recipe_goes_on_with_a_new_label(offline):

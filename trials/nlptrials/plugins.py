@@ -55,7 +55,7 @@ HINT = "If it is a plug-in's, name its file in hyperparameters.plugins, or with 
 _named: dict[tuple[str, str], Any] = {}  # By role and name.
 shipped: dict[str, bytes] = {}  # On a cluster's worker: each file's source, as it was submitted.
 _modules: dict[type, str] = {}  # The file or module that each was loaded from.
-_imported: set[str] = set()
+_has_run = False
 functions: dict[str, Callable[..., Any]] = {}  # By name: the metrics that were passed to `run`.
 _passed: list[Any] = []  # The classes and functions that were passed to `run`.
 
@@ -85,7 +85,7 @@ def load(modules: Iterable[str | os.PathLike[str] | type]) -> None:
 
 def any_has_run() -> bool:
     """Whether this process has imported a user's code."""
-    return bool(_imported)
+    return _has_run
 
 
 def checked(given: Any) -> Any:
@@ -188,9 +188,10 @@ def _installed() -> dict[tuple[str, str], Any]:
 
 
 def _classes(module: str) -> dict[tuple[str, str], Any]:
+    global _has_run
     if module.endswith(".py") and not (module in shipped or os.path.isfile(module)):
         raise UserError(f"The plug-in {module} is not a file. Put it beside the config.")
-    _imported.add(module)
+    _has_run = True
     try:
         opened = _run(module) if module.endswith(".py") else importlib.import_module(module)
     except Exception as error:

@@ -37,7 +37,8 @@ def same_rows(
             if found[place] is None and (own := waiting.get(key_of(row))):
                 found[place] = own.pop()
         left = [row for rows in waiting.values() for row in rows]
-    by_id = {id_of(row): row for row in left if ids}
+    # With no text in common, the sheet is of another file, however alike the ids and texts are.
+    by_id = {id_of(row): row for row in left} if ids and any(found) else {}
     for place, row in enumerate(given):
         other = None if found[place] else by_id.get(id_of(row))
         if other and _is_corrected(text_of(row), text_of(other)):

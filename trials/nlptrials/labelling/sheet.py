@@ -61,9 +61,6 @@ class Cells(TableCopy):
     texts: list[int]
     marks: tuple[int, int, int]  # The columns of a Mark.
 
-    def text_of(self, row: list[str]) -> tuple[str, ...]:
-        return tuple(fold(row[at]) for at in self.texts)
-
 
 class Sheet:
     def __init__(self, output: Output, cells: Cells) -> None:
@@ -210,10 +207,10 @@ def _continued(table: Table, fresh: Cells, train: str) -> Cells:
             "or put its columns back."
         )
     cells = dataclasses.replace(fresh, names=list(table.names), rows=_rows(table))
-    if set(map(fresh.text_of, fresh.rows)).isdisjoint(map(cells.text_of, cells.rows)):
-        raise UserError(f"{refusal}: they have no text in common. Name another path.")
     others = [at for at in range(len(fresh.names)) if at not in (*fresh.texts, *fresh.marks)]
     found = same_rows(fresh.rows, cells.rows, fresh.texts, others)
+    if not any(found):
+        raise UserError(f"{refusal}: they have no text in common. Name another path.")
     (label, by, _), filled = cells.marks, 0
     for row, own in zip(fresh.rows, found, strict=True):
         if own is None:

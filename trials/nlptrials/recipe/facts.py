@@ -36,6 +36,9 @@ class DataFacts:
     task: Task
     rows: int  # To learn from: all but the test rows.
     train_rows: int  # Of those, the ones that a validation share leaves.
+    # `rows`, or fewer if the usual test share would leave fewer. It tells whether a file is small,
+    # so holding out that share, or not, cannot change the answer.
+    rows_after_test: int
     imbalanced: bool
     texts: list[tuple[str, ...]]  # A sample. Empty for a benchmark.
     is_benchmark: bool = False
@@ -61,11 +64,13 @@ class DataFacts:
         data = as_files(experiment.data)
         validation = data.holdout if data.task else data.validation or held_out_share(total)
         test_rows, validation_rows = _rows_in(data.test, total), _rows_in(validation, total)
+        usual_test_rows = _rows_in(held_out_share(total), total)
         limit = data.max_train_rows or total
         return cls(
             task=task_for(schema),
             rows=max(min(total - test_rows, limit), 1),
             train_rows=max(min(total - test_rows - validation_rows, limit), 1),
+            rows_after_test=max(min(total - max(test_rows, usual_test_rows), limit), 1),
             imbalanced=metric == "f1_macro",
             texts=[] if data.task else texts,
             is_benchmark=data.task is not None,

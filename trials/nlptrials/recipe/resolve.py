@@ -137,7 +137,7 @@ def _reads_apart(given: Hyperparameters, data: DataFacts) -> bool:
     if given.probe is False or given.pooling == "first" or data.is_entailment:
         return False
     # Reading them together takes about a thousand rows to learn.
-    return _asks_for_probe(given) or (data.rows < SCARCE_ROWS and not data.is_benchmark)
+    return _asks_for_probe(given) or (_has_few_rows(data) and not data.is_benchmark)
 
 
 def tries_both_readings(experiment: Experiment, data: DataFacts) -> bool:
@@ -212,19 +212,23 @@ def _with_declared_defaults(
     return values | given.given()
 
 
-def _rows_per_label(data: DataFacts) -> float:
-    return data.rows / max(len(data.task.schema.labels), 2)
+def _per_label(rows: int, data: DataFacts) -> float:
+    return rows / max(len(data.task.schema.labels), 2)
+
+
+def _has_few_rows(data: DataFacts) -> bool:
+    return data.rows_after_test < SCARCE_ROWS
 
 
 def _is_scarce(data: DataFacts) -> bool:
-    return data.rows < SCARCE_ROWS or _rows_per_label(data) < SCARCE_PER_LABEL
+    return _has_few_rows(data) or _per_label(data.rows_after_test, data) < SCARCE_PER_LABEL
 
 
 def _rests_on_names(data: DataFacts) -> bool:
     """Whether its labelling has only begun."""
     if data.pool is None:
         return False
-    return data.scores_fewer_than(ENOUGH_SCORED) or _rows_per_label(data) < TO_TUNE_PER_LABEL
+    return data.scores_fewer_than(ENOUGH_SCORED) or _per_label(data.rows, data) < TO_TUNE_PER_LABEL
 
 
 def _suits_probe(asked: Hyperparameters, model: ModelFacts, data: DataFacts) -> bool:
@@ -414,7 +418,7 @@ def _epochs_after_probe(model: ModelFacts, data: DataFacts) -> float:
     """Two epochs for a large file, and a part of that for a smaller one, plus the extra tokens."""
     length = float(model.tokens.clip(max=LONGEST).mean()) if len(model.tokens) else USUAL_TOKENS
     # The folds of a few long texts would take an hour, and the probe has much to go by.
-    if data.task.schema.pairs or (length > LONG_TEXT and data.rows < SCARCE_ROWS):
+    if data.task.schema.pairs or (length > LONG_TEXT and _has_few_rows(data)):
         return 0
     if _rests_on_names(data):
         return 0
