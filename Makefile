@@ -5,7 +5,7 @@ SERVE_VENV := .venv-serve
 SERVE_PIP := $(BIN)/pip --python $(SERVE_VENV)/bin/python install --quiet --no-compile
 SLOW := slow or hub or real_data
 
-.PHONY: demo test test-all test-serve gpu-check lint install
+.PHONY: demo test test-all test-serve test-images gpu-check lint install
 
 demo: install
 	$(BIN)/nlptrials run experiments/demo.yaml --out runs/demo
@@ -25,6 +25,10 @@ test-serve: install
 	rm -rf build/lib
 	$(SERVE_PIP) --no-deps .
 	SERVE_VENV=$(SERVE_VENV) $(BIN)/pytest tests/serving/test_serve_command.py -k short_list
+
+# Builds both images with Buildah, and uses them.
+test-images: install
+	TEST_IMAGES=1 $(BIN)/pytest tests/test_images.py
 
 # A GPU machine may have no network. If its own Python has the packages, nothing is installed.
 gpu-check:

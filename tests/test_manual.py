@@ -31,7 +31,7 @@ HUB = {
     "sentence-transformers/all-MiniLM-L12-v2": ("bert",),
     "sentence-transformers/all-MiniLM-L6-v2": ("bert",),
 }
-NOT_RUN = ("make test", "docker build")  # The first is what runs this, and CI has no Docker.
+NOT_RUN = ("make test", "docker build")  # The first runs this file, and test_images.py the second.
 # Set by support/with_clusters.sh, for the variable by which each engine finds its cluster.
 CLUSTERS = {
     "slurm": ("NLPTRIALS_TEST_SLURM", "SLURM_CONF"),
