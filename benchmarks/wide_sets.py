@@ -15,7 +15,7 @@ Reader = Callable[[Path, str], Rows]  # From the data's folder, and "train" or "
 def _table(path: Path) -> Rows:
     opener = gzip.open if path.suffix == ".gz" else open
     with opener(path, "rt", encoding="utf-8", newline="") as file:
-        if path.suffix == ".tsv":
+        if path.suffix in (".tsv", ".txt"):
             return list(csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
         return list(csv.reader(file))
 
@@ -79,6 +79,18 @@ def qqp(data: Path, split: str) -> Rows:
     return rows[:8000] if split == "train" else rows[8000:10_000]
 
 
+def cola(data: Path, split: str) -> Rows:
+    """Its files have no header."""
+    rows = _table(data / "glue/CoLA" / f"{'dev' if split == 'test' else split}.tsv")
+    return [[text, label] for _, label, _, text in rows]
+
+
+def mrpc_test(data: Path, split: str) -> Rows:
+    """MRPC with its authors' test rows, whose labels GLUE hides."""
+    rows = _table(data / "glue/MRPC" / f"msr_paraphrase_{split}.txt")[1:]
+    return [[first, second, label] for label, _, _, first, second in rows]
+
+
 def _sentences(path: Path, word: int, tag: int) -> Rows:
     """Each sentence's words, and then its tags, joined by spaces."""
     lines = [line.strip().split("\t") for line in path.read_text(encoding="utf-8").split("\n")]
@@ -110,6 +122,9 @@ SETS: dict[str, Reader] = {
     "stsb": glue("STS-B", 7, 8, 9),
     "mrpc": glue("MRPC", 3, 4, 0),
     "rte": glue("RTE", 1, 2, 3),
+    "qnli": glue("QNLI", 1, 2, 3),
+    "cola": cola,
+    "mrpc_test": mrpc_test,
     "wnut17": wnut17,
     "atis_pos": atis_pos,
 }

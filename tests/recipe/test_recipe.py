@@ -16,6 +16,7 @@ from nlptrials.recipe.language import is_english
 from nlptrials.recipe.plan import prepare
 from nlptrials.runs.folder import RunFolder
 from nlptrials.search.ledger import read_ledger
+from nlptrials.search.space import check_space
 from support.saved import save
 from support.tagged import made_sentences, write_conll
 from support.tiny import SAMPLE, as_sentence_encoder, sample_rows, write_csv
@@ -131,7 +132,7 @@ def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
         def on_step(self, run, step, metrics):
             raise KeyboardInterrupt
 
-    many = changed(pairs_file(tmp_path, 1200), epochs=0.1)
+    many = changed(pairs_file(tmp_path, 1000), epochs=0.1)
     with pytest.raises(KeyboardInterrupt):
         nlptrials.run(many, out="run", callbacks=[Stop()])
     result = nlptrials.run(many, out="run")
@@ -361,7 +362,7 @@ def test_only_a_file_without_folds_holds_out_a_test_share(cli, bare):
     [
         *(("texts", rows, rows < 1176) for rows in (1000, 1174, 1176)),
         *(("long texts", rows, rows < 1176) for rows in (1000, 1176)),
-        *(("pairs", rows, rows < 1176) for rows in (1000, 1174, 1176)),
+        *(("pairs", rows, rows < 882) for rows in (750, 880, 882, 1100)),
         *(("50 labels", rows, rows < 1500) for rows in (1250, 1450, 1500)),
     ],
 )
@@ -375,7 +376,7 @@ def test_init_gives_folds_or_a_test_share_and_never_both(
         if kind == "pairs"
         else bare(topics(labels, rows // labels), text)
     )
-    plan = planned(cli("init", file["data"]["train"], "--json").json)
+    plan = check_space(load_experiment(cli("init", file["data"]["train"], "--json").json)).plan
     assert (folds_of(plan) > 0, plan.corpus.test is None) == (has_folds, has_folds)
     if has_folds:
         assert len(plan.corpus.train) == rows

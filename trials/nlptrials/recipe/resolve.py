@@ -32,6 +32,7 @@ SCARCE_ROWS = 1000
 SCARCE_PER_LABEL = 25
 PROBE_FOLDS = 5
 TRAINED_FOLDS = 3  # Where each fold is a training, and not just a probe.
+ROWS_TO_READ_TOGETHER = 750  # With fewer of MRPC's training rows, reading pairs apart is no worse.
 SMALL_FILE_ROWS = 2000
 SMALL_BATCH = 16
 LONGEST = 512  # In tokens. Beyond it, attention's memory outgrows a default batch.
@@ -136,8 +137,8 @@ def _reads_apart(given: Hyperparameters, data: DataFacts) -> bool:
         return given.reads_apart
     if given.probe is False or given.pooling == "first" or data.is_entailment:
         return False
-    # Reading them together takes about a thousand rows to learn.
-    return _asks_for_probe(given) or (_has_few_rows(data) and not data.is_benchmark)
+    is_too_few = data.rows_after_test < ROWS_TO_READ_TOGETHER and not data.is_benchmark
+    return _asks_for_probe(given) or is_too_few
 
 
 def tries_both_readings(experiment: Experiment, data: DataFacts) -> bool:
