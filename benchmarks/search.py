@@ -1,6 +1,6 @@
 """Times a whole search beside `Trainer.hyperparameter_search` with Optuna, in turns.
 
-python benchmarks/search.py grid [--repeats 3] [--workers 2]
+python benchmarks/search.py grid [--repeats 3] [--workers 1]
 python benchmarks/search.py pruned
 python benchmarks/search.py unpruned
 
@@ -109,11 +109,11 @@ def their_validations(folder: Path) -> list[Validation]:
     return [json.loads(line) for line in (folder / "scores.jsonl").read_text().splitlines()]
 
 
-def ours(config: dict[str, Any], folder: Path, workers: int = 1) -> Timing:
+def ours(config: dict[str, Any], folder: Path, workers: int | None = None) -> Timing:
     """With an empty cache, so it tokenises too."""
     config = override(config, {"hyperparameters.model_name_or_path": model()})
     (folder / "search.yaml").write_text(json.dumps(config))
-    options = ["--out", "run", "--workers", str(workers)]
+    options = ["--out", "run", *(["--workers", str(workers)] if workers else [])]
     return timed(["-m", "nlptrials", "run", "search.yaml", *options], folder, our_validations)
 
 
@@ -145,7 +145,9 @@ def main() -> None:
     options = parser.parse_args()
     sides: dict[str, Callable[[dict[str, Any], Path], Timing]] = {"ours": ours}
     if options.workers:
-        sides[f"ours, {options.workers} workers"] = functools.partial(ours, workers=options.workers)
+        sides[f"ours, --workers {options.workers}"] = functools.partial(
+            ours, workers=options.workers
+        )
     if options.case != "unpruned":
         sides["Trainer"] = theirs
     timings: dict[str, list[Timing]] = {name: [] for name in sides}

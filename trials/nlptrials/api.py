@@ -48,7 +48,7 @@ def run(
     *,
     device: str = "auto",
     slots: int | None = None,
-    workers: int = 1,
+    workers: int | None = None,
     sampler: str | None = None,
     test: bool = False,
     engine: str = "local",
@@ -66,7 +66,8 @@ def run(
         out: The run folder. By default it is under `runs/`, named after the config.
         device: `auto`, `cpu`, `cuda` or `cuda:N`.
         slots: The number of ranks that train each model.
-        workers: How many trials or folds train side by side.
+        workers: How many trials or folds train side by side. By default one, or for a search of
+            a very small model on a CPU, one for each core.
         sampler: `tpe` draws a search's trials with Optuna's TPE, and not at random.
         test: Run two steps on this machine, and keep nothing.
         engine: Where the trials run: `local`, `slurm` or `ray`.
@@ -97,7 +98,7 @@ def run(
     experiment = open_config(config, overrides, _store_frames)
     if slots is not None and slots < 1:
         raise UserError(f"--slots is {slots}. Choose a number from 1 up.")
-    _check_objects(experiment, callbacks, workers, slots, engine)
+    _check_objects(experiment, callbacks, workers or 1, slots, engine)
     # Imported only now, so that a bad config is refused at once.
     from nlptrials.engines.remote import choose_cluster
     from nlptrials.runs.folder import RunFolder
@@ -115,7 +116,9 @@ def run(
         folder = expanded(out) if out else _default_folder(config, overrides, experiment)
         checked = RunFolder(folder).plan(experiment, lambda each: check_space(each, one_model))
         searching = checked.experiment.searcher.is_search
-        if not searching and (sampler or (workers != 1 and not checked.plan.corpus.folds)):
+        if not searching and (
+            sampler or (workers not in (None, 1) and not checked.plan.corpus.folds)
+        ):
             raise UserError(
                 "--workers and --sampler apply to a search, and searcher.name is single. "
                 "With data.folds, --workers runs the folds side by side. "

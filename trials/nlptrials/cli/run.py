@@ -28,8 +28,8 @@ def command(
     device: Device = "auto",
     slots: Annotated[int | None, Option(metavar="N", min=1, help="Ranks for each trial.")] = None,
     workers: Annotated[
-        int, Option(metavar="N", min=1, help="Trials or folds to run side by side.")
-    ] = 1,
+        int | None, Option(metavar="N", min=1, help="Trials or folds to run side by side.")
+    ] = None,
     sampler: Annotated[
         str | None, Option(metavar="tpe", help="Draw a search's trials with Optuna's TPE.")
     ] = None,

@@ -50,6 +50,7 @@ class Source(abc.ABC):
     local_folder: Path | None = None  # Set for a model on the user's disk, not the hub's.
     device: str | None = None  # Set by an export that runs on one kind of device only.
     max_length: int | None = None  # The longest sequence that it can read.
+    width: int | None = None  # Of a transformer's states.
     schema: Schema | None = None  # What its head was trained for, if it has one.
     reading: Mapping[str, Any] | None = None  # Its truncation settings, if nlptrials trained it.
 

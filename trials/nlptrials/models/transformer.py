@@ -63,6 +63,7 @@ class TransformerSource(Source):
         self._choose_padding()
         self.mask_token = self.wrapper.mask_token or self.wrapper.unk_token or "_"
         self.max_length = self._length_limit()
+        self.width = getattr(self.config, "hidden_size", None)
         self.schema = self._head_schema()
         if self.family.pretrained_with_segments and self.schema is None:
             names = ["input_ids", "token_type_ids", "attention_mask"]

@@ -47,7 +47,9 @@ def publish_best(
     if job.model_of(best).exists() or not best.parts:
         share_model(job.model_of(best), out.model)
     copy_predictions(out.trial(best.number).predictions, out.predictions)
-    heading = f"# Repeats trial {best.number}, the best of this search: nlptrials run best.yaml\n"
+    threads = f"OMP_NUM_THREADS={job.threads} " if job.threads else ""  # So that it rounds alike.
+    command = f"{threads}nlptrials run best.yaml"
+    heading = f"# Repeats trial {best.number}, the best of this search: {command}\n"
     if job.searching:
         steps = plan.schedule.steps if best.status == "running" else result.steps
         write_text(job.out / layout.BEST_EXPERIMENT, heading + dump_document(_alone(plan, steps)))

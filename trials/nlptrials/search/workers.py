@@ -53,10 +53,11 @@ def share_devices(job: Job, workers: int) -> list[Job]:
 
 
 def run_here(jobs: list[Job]) -> None:
-    if len(jobs) == 1:
+    if len(jobs) == 1 and jobs[0].threads is None:
         return work(jobs[0], 0)
-    say(f"Starting {len(jobs)} workers.")
-    _supervise(Processes(threads=max(torch.get_num_threads() // len(jobs), 1)), jobs)
+    if len(jobs) > 1:
+        say(f"Starting {len(jobs)} workers.")
+    _supervise(Processes(jobs[0].threads or max(torch.get_num_threads() // len(jobs), 1)), jobs)
 
 
 def run_on(engine: RemoteEngine, job: Job, workers: int) -> bool:
