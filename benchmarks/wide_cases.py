@@ -26,7 +26,7 @@ GROUPS = {
     "pairs": ["qqp@300", "stsb@200", "qqp@2000", "mrpc", "rte"],
     "long": ["bbc", "imdb_long@50x"],
     "others": ["goemotions@2000", "sst5_stars@1000", "sst5@4000", "wnut17@100", "atis_pos@100"],
-    "unseen": ["cola@1100", "qnli", "mrpc_test@1100"],  # No setting was chosen on these.
+    "late": ["cola@1100", "qnli", "mrpc_test@1100"],
 }
 GROUPS["all"] = [name for group in list(GROUPS.values())[1:] for name in group]
 

@@ -28,7 +28,12 @@ def command(
     device: Device = "auto",
     slots: Annotated[int | None, Option(metavar="N", min=1, help="Ranks for each trial.")] = None,
     workers: Annotated[
-        int | None, Option(metavar="N", min=1, help="Trials or folds to run side by side.")
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            help="Trials or folds to run side by side. Default: 1, or more for a very small model.",
+        ),
     ] = None,
     sampler: Annotated[
         str | None, Option(metavar="tpe", help="Draw a search's trials with Optuna's TPE.")

@@ -87,6 +87,19 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # From glibc's malloc.
 
 
 @contextlib.contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if count == before:  # Setting it would also end MKL's own choice for small products.
+        yield
+        return
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
 def reusing_memory() -> Iterator[None]:
     """Keep freed tensors in the process.
 

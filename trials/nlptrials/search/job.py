@@ -38,7 +38,7 @@ class Job:
     recipe_values: Mapping[str, Any] | None = None  # If the first trial is the recipe.
     time_limit: TimeLimit | None = None
     workers: int = 1
-    threads: int | None = None  # Of each worker on this machine. By default they share them all.
+    on_one_thread: bool = False  # Otherwise the workers on this machine share them all.
     rows: Rows = dataclasses.field(default_factory=Rows)
 
     def plan_of(self, trial: Trial) -> Plan:

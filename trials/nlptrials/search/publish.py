@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from nlptrials.analysis.outcome import add_extras
 from nlptrials.config.document import dump_document
 from nlptrials.errors import RunFailed, UserError
@@ -47,9 +49,7 @@ def publish_best(
     if job.model_of(best).exists() or not best.parts:
         share_model(job.model_of(best), out.model)
     copy_predictions(out.trial(best.number).predictions, out.predictions)
-    threads = f"OMP_NUM_THREADS={job.threads} " if job.threads else ""  # So that it rounds alike.
-    command = f"{threads}nlptrials run best.yaml"
-    heading = f"# Repeats trial {best.number}, the best of this search: {command}\n"
+    heading = f"# Repeats trial {best.number}, the best of this search: {_command(result)}\n"
     if job.searching:
         steps = plan.schedule.steps if best.status == "running" else result.steps
         write_text(job.out / layout.BEST_EXPERIMENT, heading + dump_document(_alone(plan, steps)))
@@ -66,6 +66,15 @@ def publish_best(
     for entry in result.trials if timed_out else ():
         entry["status"] = "paused" if entry["status"] == "running" else entry["status"]
     return replace(result, search=result.search | {k: v for k, v in findings.items() if v})
+
+
+def _command(winner: Result) -> str:
+    """With another number of threads, a CPU would round differently."""
+    compute, command = winner.compute or {}, "nlptrials run best.yaml"
+    is_one_process = (compute.get("device"), compute.get("ranks")) == ("cpu", 1)
+    if is_one_process and compute["threads"] != torch.get_num_threads():
+        return f"OMP_NUM_THREADS={compute['threads']} {command}"
+    return command
 
 
 def _best_with_a_model(job: Job, trials: Sequence[Trial]) -> Trial:

@@ -1,4 +1,11 @@
-"""Whether a search that names no `--workers` gets a worker of one thread for each core."""
+"""The threads and the workers of a search that names no `--workers`.
+
+A very small model's step on short texts is many small operations, and a second thread adds little.
+Such trials get one thread each, and run side by side.
+"""
+
+import contextlib
+from pathlib import Path
 
 import psutil
 import torch
@@ -8,32 +15,54 @@ from nlptrials.models.devices import choose_device
 from nlptrials.recipe.plan import Plan
 from nlptrials.search.job import Job
 
-WIDEST = 256  # Up to it, a step is so many small operations that a second thread adds little.
-FEWEST_ROWS = 2000  # That a trial trains on, over all its steps. Fewer do not repay a process.
+WIDEST = 256
+LONGEST_MEAN_BYTES = 400  # Of a row.
+LEAST_BYTES = 500_000  # Of the training rows. With less, a search is over too soon to gain.
+BYTES_TO_REPAY_A_START = 1_500_000  # Training on them takes as long as a process's imports.
+SHORTEST_TIME_LIMIT = 60.0
 MOST_WORKERS = 8
-BYTES_FOR_A_WORKER = 2 * 2**30
+MEMORY_OF_A_WORKER = 2 * 2**30
+CONTAINERS_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 
 def suits_one_thread(job: Job, plan: Plan) -> bool:
-    """It does not depend on the number of trials, so a grown search rounds as a whole one does."""
-    experiment = job.experiment
+    """It reads no searched value, nor `max_trials`: a grown search must round as a whole one."""
+    experiment, searcher = job.experiment, job.experiment.searcher
     # With ASHA or TPE, the order in which trials end would change the result.
-    is_independent = experiment.searcher.name in ("grid", "random") and job.sampler == "random"
-    if not is_independent or torch.get_num_threads() == 1 or job.slots not in (None, 1):
+    is_independent = searcher.name in ("grid", "random") and job.sampler == "random"
+    if not is_independent or searcher.max_concurrent_trials == 1 or job.slots not in (None, 1):
         return False
     if experiment.objects or plan.settings.plugins:  # A user's code may count on one process.
         return False
-    if experiment.space.keys() & FAMILY_KEYS or choose_device(job.device).type != "cpu":
+    if experiment.space.keys() & FAMILY_KEYS or plan.settings.teacher:  # Another model may be wide.
         return False
-    return _is_narrow(plan) and plan.schedule.steps * plan.settings.global_batch_size >= FEWEST_ROWS
+    if plan.source.width is None or plan.source.width > WIDEST:
+        return False
+    has_many_short_rows = LEAST_BYTES <= _bytes(plan) <= LONGEST_MEAN_BYTES * len(plan.training)
+    return has_many_short_rows and choose_device(job.device).type == "cpu"
 
 
-def _is_narrow(plan: Plan) -> bool:
-    width = plan.source.width
-    return width is not None and width <= WIDEST and not plan.settings.teacher
+def workers_that_pay(job: Job, plan: Plan) -> int:
+    """One for each core, as far as there is memory, and work to repay its start."""
+    if job.time_limit and job.time_limit.seconds < SHORTEST_TIME_LIMIT:
+        return 1
+    epochs = plan.schedule.steps / plan.schedule.steps_per_epoch
+    work = _bytes(plan) * epochs * job.max_trials * (job.folds or 1)
+    limits = (
+        torch.get_num_threads(),
+        int(work / BYTES_TO_REPAY_A_START),
+        _free_memory() // MEMORY_OF_A_WORKER,
+        job.experiment.searcher.max_concurrent_trials or MOST_WORKERS,
+    )
+    return max(min(*limits, MOST_WORKERS), 1)
 
 
-def workers_that_fit(job: Job) -> int:
-    fitting = int(psutil.virtual_memory().available) // BYTES_FOR_A_WORKER
-    limit = job.experiment.searcher.max_concurrent_trials or MOST_WORKERS
-    return max(min(torch.get_num_threads(), fitting, limit, MOST_WORKERS), 1)
+def _bytes(plan: Plan) -> int:
+    return sum(column.nbytes for column in plan.training.texts)
+
+
+def _free_memory() -> int:
+    free = int(psutil.virtual_memory().available)
+    with contextlib.suppress(OSError, ValueError):  # There is no container, or it has no limit.
+        free = min(free, int(CONTAINERS_MEMORY.read_text()))
+    return free

@@ -31,7 +31,7 @@ from nlptrials.search.ledger import editing, holding, read_ledger, trainings
 from nlptrials.search.publish import publish_best, remove_spare_model, reopen
 from nlptrials.search.record import result_so_far
 from nlptrials.search.space import Checked
-from nlptrials.search.spread import suits_one_thread, workers_that_fit
+from nlptrials.search.spread import suits_one_thread, workers_that_pay
 from nlptrials.search.trials import tidy
 from nlptrials.search.workers import count_workers, run_here, run_on, share_devices
 from nlptrials.training.callbacks import NO_MORE_TRIALS, Callback, Events
@@ -67,9 +67,10 @@ def search(
         time_limit=time_limit and time_limit.for_rows(plan.corpus),
         rows=checked.rows,
     )
-    if workers is None and not (cluster or callbacks) and suits_one_thread(job, plan):
-        job, workers = dataclasses.replace(job, threads=1), workers_that_fit(job)
-    workers = 1 if workers is None else workers
+    if workers is None:
+        spreads = not (cluster or callbacks) and suits_one_thread(job, plan)
+        job = dataclasses.replace(job, on_one_thread=spreads)
+        workers = workers_that_pay(job, plan) if spreads else 1
     jobs = [job] * count_workers(job, workers) if cluster else share_devices(job, workers)
     with _claim(folder, identity):
         result = folder.result()

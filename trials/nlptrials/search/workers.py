@@ -11,7 +11,7 @@ from nlptrials.engines.base import MAX_RESTARTS, Engine, Exit, Work, start_missi
 from nlptrials.engines.processes import Processes
 from nlptrials.engines.remote import RemoteEngine
 from nlptrials.errors import Interrupted, UserError
-from nlptrials.models.devices import choose_device
+from nlptrials.models.devices import choose_device, using_threads
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import editing, trainings
 from nlptrials.search.queue import is_done
@@ -53,11 +53,13 @@ def share_devices(job: Job, workers: int) -> list[Job]:
 
 
 def run_here(jobs: list[Job]) -> None:
-    if len(jobs) == 1 and jobs[0].threads is None:
-        return work(jobs[0], 0)
+    every = torch.get_num_threads()
+    threads = 1 if jobs[0].on_one_thread else max(every // len(jobs), 1)
     if len(jobs) > 1:
         say(f"Starting {len(jobs)} workers.")
-    _supervise(Processes(jobs[0].threads or max(torch.get_num_threads() // len(jobs), 1)), jobs)
+        return _supervise(Processes(threads), jobs)
+    with using_threads(threads):
+        work(jobs[0], 0)
 
 
 def run_on(engine: RemoteEngine, job: Job, workers: int) -> bool:
