@@ -1,3 +1,4 @@
+import functools
 import re
 
 import pytest
@@ -76,8 +77,10 @@ def test_lazy_names_a_model_that_it_cannot_run_and_the_fix_works(exact, tiny, tm
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "modernbert", "xlnet", "lstm"])
-def test_cuda_follows_the_cpu(tiny, exact, tmp_path, family, precision):
+def test_cuda_follows_the_cpu(tiny, exact, tmp_path, monkeypatch, family, precision):
     """The LSTM keeps its lengths on the host."""
+    # At fp16's usual first scale, these loud weights overflow, and a step is rightly skipped.
+    monkeypatch.setattr(torch, "GradScaler", functools.partial(torch.GradScaler, init_scale=1024))
     loud = LSTM if family == "lstm" else {"model_name_or_path": tiny(family, **LOUD)}
     config = changed(exact, **loud)
     cuda = nlptrials.run(changed(config, precision=precision), out=tmp_path / "gpu", device="cuda")
