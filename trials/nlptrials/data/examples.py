@@ -183,6 +183,10 @@ class Examples:
                 digest.update("".join(column[start : start + CHUNK_ROWS].to_pylist()).encode())
         return digest.hexdigest()
 
+    @property
+    def text_bytes(self) -> int:
+        return sum(column.nbytes for column in self.texts)
+
     @cached_property
     def digest(self) -> str:
         digest = hashlib.sha256(self.text_digest.encode())

@@ -22,7 +22,7 @@ LEAST_BYTES = 500_000  # Less text takes less time to fit than a process takes t
 
 def pays(plan: Plan, device: torch.device) -> bool:
     """A plug-in's task is left out, as a new process has not loaded it."""
-    size = sum(column.nbytes for column in plan.corpus.train.texts)
+    size = plan.corpus.train.text_bytes
     return device.type == "cuda" and size >= LEAST_BYTES and type(plan.task) in TASKS.values()
 
 

@@ -30,7 +30,7 @@ def sample_texts(splits: Iterable[Examples]) -> list[tuple[str, ...]]:
     """The same rows each time, evenly spread over all the splits."""
     splits = list(splits)
     rows = sum(map(len, splits))
-    size = sum(column.nbytes for split in splits for column in split.texts)
+    size = sum(split.text_bytes for split in splits)
     share = min(1, SAMPLE_ROWS / rows, SAMPLE_CHARACTERS / max(size, 1))
     sample: list[tuple[str, ...]] = []
     for split in splits:

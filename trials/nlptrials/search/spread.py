@@ -38,7 +38,8 @@ def suits_one_thread(job: Job, plan: Plan) -> bool:
         return False
     if plan.source.width is None or plan.source.width > WIDEST:
         return False
-    has_many_short_rows = LEAST_BYTES <= _bytes(plan) <= LONGEST_MEAN_BYTES * len(plan.training)
+    rows = plan.training
+    has_many_short_rows = LEAST_BYTES <= rows.text_bytes <= LONGEST_MEAN_BYTES * len(rows)
     return has_many_short_rows and choose_device(job.device).type == "cpu"
 
 
@@ -47,7 +48,7 @@ def workers_that_pay(job: Job, plan: Plan) -> int:
     if job.time_limit and job.time_limit.seconds < SHORTEST_TIME_LIMIT:
         return 1
     epochs = plan.schedule.steps / plan.schedule.steps_per_epoch
-    work = _bytes(plan) * epochs * job.max_trials * (job.folds or 1)
+    work = plan.training.text_bytes * epochs * job.max_trials * (job.folds or 1)
     limits = (
         torch.get_num_threads(),
         int(work / BYTES_TO_REPAY_A_START),
@@ -55,10 +56,6 @@ def workers_that_pay(job: Job, plan: Plan) -> int:
         job.experiment.searcher.max_concurrent_trials or MOST_WORKERS,
     )
     return max(min(*limits, MOST_WORKERS), 1)
-
-
-def _bytes(plan: Plan) -> int:
-    return sum(column.nbytes for column in plan.training.texts)
 
 
 def _free_memory() -> int:
