@@ -29,7 +29,7 @@ RELEASE = "feb824c"
 QUICK_TEST_ROWS = 300
 # With folds, the probe and TF-IDF are fitted to every row.
 PROBE = ("hyperparameters.probe=true", "hyperparameters.epochs=0", "data.folds=3")
-COLUMNS = ("ours", "probe", "tfidf", "release", "release_share", "setfit")
+COLUMNS = ("ours", "probe", "tfidf", "release", "setfit")
 
 Record = dict[str, Any]  # Of one draw: scores by contender, and `seconds` by contender.
 
@@ -47,6 +47,8 @@ class Draw:
     @property
     def folder(self) -> Path:
         scored = f"{'dev' if self.options.dev else 'test'}-{self.options.test_rows or 'all'}"
+        if self.options.no_test_file:
+            scored += " no test file"
         scored = " ".join([scored, *self.options.set]).replace("/", "_")
         return Path(self.options.out, scored, self.name, str(self.number))
 
@@ -75,22 +77,20 @@ class Draw:
             test = random.Random(0).sample(test, min(self.options.test_rows, len(test)))
         files = self.case.write(work / "train", train), self.case.write(work / "test", test)
         cache = work.parent / ("ours" if who == "probe" else who) / "cache"
-        is_release = who.startswith("release")
-        source = _release(self.options.out) if is_release else HERE.parent / "trials"
+        source = _release(self.options.out) if who == "release" else HERE.parent / "trials"
         shell = Shell(work, {"NLPTRIALS_CACHE": str(cache), "PYTHONPATH": str(source)})
 
-        overrides = [*(PROBE if who == "probe" else ()), f"data.test={files[1]}"]
-        if who == "release_share":  # As for a user with no test file: its `init` holds out a share.
-            overrides = []
-        elif not is_release:
+        overrides = list(PROBE if who == "probe" else ())
+        evaluates = self.options.no_test_file and who != "probe"
+        if not evaluates:
+            overrides.append(f"data.test={files[1]}")
+        if who != "release":
             overrides += self.options.set
         shell.nlptrials("init", files[0], *overrides, "--out", "case.yaml")
         if who == "setfit":
             found = self._setfit(shell, *files)
-        elif who == "release_share":
-            shell.nlptrials("run", "case.yaml", "--out", "run")
-            scores = json.loads(shell.nlptrials("evaluate", "run", "--data", files[1], "--json"))
-            found = {who: scores["metrics"][self.case.metric]}
+        elif evaluates:
+            found = self._evaluated(who, shell, files[1])
         else:
             found = self._scores(who, shell.nlptrials("run", "case.yaml", "--out", "run", "--json"))
         seconds[who] = shell.seconds
@@ -107,6 +107,15 @@ class Draw:
             found["probe"] = baselines.get("probe", found[who])
             # A tagger's baseline gives each word its commonest tag.
             found["tfidf"] = baselines.get("tfidf", baselines["majority"])
+        return found
+
+    def _evaluated(self, who: str, shell: "Shell", test: str) -> Record:
+        shell.nlptrials("run", "case.yaml", "--out", "run")
+        scores = json.loads(shell.nlptrials("evaluate", "run", "--data", test, "--json"))
+        found = {who: scores["metrics"][self.case.metric]}
+        if who == "ours":
+            low, high = scores["intervals"][self.case.metric]
+            found["noise"] = (high - low) / 2
         return found
 
     def _setfit(self, shell: "Shell", train: str, test: str) -> Record:
@@ -172,8 +181,11 @@ def main() -> None:
     parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("cases", nargs="*", help=f"{Case.__doc__} Or: {', '.join(GROUPS)}.")
     parser.add_argument("--draws", type=int, default=1)
-    parser.add_argument("--who", default="ours,probe,release", help="Also release_share, setfit.")
+    parser.add_argument("--who", default="ours,probe,release", help="Also setfit.")
     parser.add_argument("--dev", action="store_true", help="Score other rows of the train file.")
+    parser.add_argument(
+        "--no-test-file", action="store_true", help="`init` gets none, and may hold out a share."
+    )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--test-rows", type=int, help="Score a sample of this size.")
     parser.add_argument("--jobs", type=int, default=2, help="Draws that run side by side.")

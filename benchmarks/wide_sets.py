@@ -52,15 +52,24 @@ def sst5_stars(data: Path, split: str) -> Rows:
     return [[text, f"{stars.index(label) / 4:.2f}"] for text, label in rows]
 
 
-def imdb_long(data: Path, split: str) -> Rows:
-    """The reviews of over 450 words, which is beyond 512 tokens."""
+def _imdb(data: Path, split: str) -> Rows:
     rows = []
     with tarfile.open(min((data / "imdb").glob("aclImdb*.tar.gz"))) as archive:
         for member in archive:
             folder = Path(member.name).parts[1:-1]
             if folder in ((split, "pos"), (split, "neg")) and (file := archive.extractfile(member)):
                 rows.append([file.read().decode(), folder[1]])
-    return sorted(row for row in rows if len(row[0].split()) > 450)
+    return sorted(rows)
+
+
+def imdb_medium(data: Path, split: str) -> Rows:
+    """The reviews of 80 to 200 words, which the encoder reads whole."""
+    return [row for row in _imdb(data, split) if 80 <= len(row[0].split()) <= 200]
+
+
+def imdb_long(data: Path, split: str) -> Rows:
+    """The reviews of over 450 words, which is beyond 512 tokens."""
+    return [row for row in _imdb(data, split) if len(row[0].split()) > 450]
 
 
 def glue(task: str, *columns: int) -> Reader:
@@ -113,6 +122,7 @@ SETS: dict[str, Reader] = {
     "clinc150": clinc150,
     **{name: suite(name) for name in ("hwu64", "sst5", "subj", "trec", "bbc")},
     **{name: suite(name) for name in ("tnews_zh", "tweet_sentiment_es")},
+    "imdb_medium": imdb_medium,
     "imdb_long": imdb_long,
     "sst2": glue("SST-2", 0, 1),
     "emotions": emotions,
