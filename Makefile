@@ -5,7 +5,7 @@ SERVE_VENV := .venv-serve
 SERVE_PIP := $(BIN)/pip --python $(SERVE_VENV)/bin/python install --quiet --no-compile
 SLOW := slow or hub or real_data
 
-.PHONY: demo test test-all test-serve test-images gpu-check lint install
+.PHONY: demo test test-all test-serve test-images test-benchmarks gpu-check lint install
 
 demo: install
 	$(BIN)/nlptrials run experiments/demo.yaml --out runs/demo
@@ -29,6 +29,10 @@ test-serve: install
 # Builds both images with Buildah, and uses them.
 test-images: install
 	TEST_IMAGES=1 $(BIN)/pytest tests/test_images.py
+
+# Runs each benchmark of the manual at a small size. It needs the hub, and $NLPTRIALS_DATA.
+test-benchmarks: install
+	TEST_BENCHMARKS=1 $(PYTEST) tests/test_benchmarks.py
 
 # A GPU machine may have no network. If its own Python has the packages, nothing is installed.
 gpu-check:

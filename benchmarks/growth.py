@@ -101,7 +101,8 @@ def measure(case: str, size: int) -> None:
     print(f"{size:,} {case}: {seconds:.1f} CPU s, peak {memory:,.0f} MB, {disk:,.1f} MB on disk")
 
 
-def main(cases: list[str], sizes: list[str]) -> None:
+def main() -> None:
+    cases, sizes = sys.argv[1:2], sys.argv[2:]
     if len(sizes) == 1:
         return measure(cases[0], int(sizes[0]))
     for case in cases or SIZES:
@@ -111,4 +112,4 @@ def main(cases: list[str], sizes: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:2], sys.argv[2:])
+    main()

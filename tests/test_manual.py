@@ -1,10 +1,7 @@
 """The manual's commands and Python run as they are written, on tiny models and a few rows."""
 
-import argparse
 import os
 import re
-import runpy
-import shlex
 import shutil
 import subprocess
 import sys
@@ -103,28 +100,6 @@ def test_no_command_hides_in_another_kind_of_block():
         kind for page in PAGES.values() for kind in re.findall(r"^```(\w+)", page.read_text(), re.M)
     }
     assert kinds == {"sh", "python", "yaml"}
-
-
-@pytest.mark.parametrize(
-    "line", re.findall(r"`python (benchmarks/.*?)`", PAGES["results"].read_text())
-)
-def test_a_benchmark_takes_the_arguments_that_its_figure_names(line, monkeypatch):
-    """They take minutes to hours, so each is stopped once it has read them."""
-    script, *arguments = shlex.split(line)
-    if "argparse" not in (ROOT / script).read_text():
-        assert not arguments
-        return
-    parse = argparse.ArgumentParser.parse_args
-
-    def parse_and_stop(parser):
-        parse(parser, arguments)
-        raise SystemExit("accepted")
-
-    for method in ("parse_args", "parse_intermixed_args"):
-        monkeypatch.setattr(argparse.ArgumentParser, method, parse_and_stop)
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    with pytest.raises(SystemExit, match="accepted"):
-        runpy.run_path(str(ROOT / script), run_name="__main__")
 
 
 def installed(source, folder):
