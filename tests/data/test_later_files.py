@@ -1,9 +1,11 @@
 """A later file is read as the training file was, but only where that is safe."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import nlptrials
 from nlptrials.data.user_files import load_scored
 from nlptrials.io.cache import Cache
 from support.saved import EXPECTED, delimited, read, rows_of, save
@@ -42,3 +44,25 @@ def test_shards_may_be_named_by_number_alone(tmp_path):
         shard = pa.Table.from_pylist(rows[4 * number :][:4])
         pq.write_table(shard, tmp_path / f"000{number}.parquet")
     assert rows_of(tmp_path) == EXPECTED
+
+
+def test_labels_that_a_model_tells_apart_by_case_are_scored_apart(cli, tiny, tmp_path):
+    labels = ("US", "us", "other")
+    model, texts = tiny("bert", labels), [row["text"] for row in sample_rows()[:12]]
+    rows = [{"text": text, "label": labels[n % 2]} for n, text in enumerate(texts)]
+    answers = nlptrials.load(model).predict(texts)
+    chances = [each["probabilities"][row["label"]] for each, row in zip(answers, rows, strict=True)]
+    done = cli("evaluate", model, "--data", write_csv(tmp_path / "rows.csv", rows), "--json")
+    assert done.json["metrics"]["loss"] == pytest.approx(-np.log(chances).mean(), abs=1e-5)
+    assert "read as one label" not in done.err
+
+
+def test_a_file_in_which_no_label_applies_is_scored(cli, tiny, tmp_path):
+    model = tiny("bert", ("a", "b"), problem_type="multi_label_classification")
+    texts = [row["text"] for row in sample_rows()[:12]]
+    file = write_csv(tmp_path / "rows.csv", [{"text": text, "label": "[]"} for text in texts])
+    chances = [
+        list(each["probabilities"].values()) for each in nlptrials.load(model).predict(texts)
+    ]
+    found = cli("evaluate", model, "--data", file, "--json").json
+    assert found["metrics"]["loss"] == pytest.approx(-np.log1p(-np.array(chances)).mean(), abs=1e-5)

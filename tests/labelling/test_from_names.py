@@ -68,6 +68,46 @@ def test_a_test_file_scores_a_model_from_names(project, cli):
     assert "on 12 test rows" in done.out
 
 
+@pytest.mark.parametrize(
+    ("names", "written"),
+    [
+        (["my card", "my parcel"], ["my card", "my parcel"]),
+        (["my card", "my parcel"], ["my_card", "my_parcel"]),
+        (["my card", "my parcel"], ["0", "1"]),
+        (["US: card", "us: parcel"], ["US", "us"]),
+        (["1: card", "2: parcel"], ["1", "2"]),
+    ],
+)
+def test_a_scored_file_may_have_a_label_beyond_the_names(project, cli, names, written):
+    assert cli("run", project.write(names=names), "--out", "run").code == 0
+    texts = [f"w{900 + n} {topic}" for n, topic in enumerate(("card", "parcel", "refund") * 4)]
+    rows = [{"text": text, "label": [*written, "other"][n % 3]} for n, text in enumerate(texts)]
+    given = ("--data", write_csv("test.csv", rows), "--json")
+    assert "add data.out_of_scope=LABEL" in cli("evaluate", "run", *given).err
+
+    model, inside = nlptrials.load("run"), [row for row in rows if row["label"] != "other"]
+    answers = [model.schema.labels.index(model.predict(r["text"])[0]["label"]) for r in inside]
+    right = sum(written[at] == row["label"] for at, row in zip(answers, inside, strict=True))
+    found = cli("evaluate", "run", "data.out_of_scope=other", *given).json
+    assert found["metrics"]["accuracy"] == right / 8
+    assert found["confidence"]["out_of_scope"]["rows"] == 4
+    found = cli("compare", "run", "run/model", "--metric", "accuracy", *given).json
+    assert found["runs"][0]["mean"] == pytest.approx(right / 12)
+
+
+def test_a_model_of_several_named_labels_misses_one_that_it_lacks(project, cli):
+    assert cli("run", project.write(kind="multi_label"), "--out", "run").code == 0
+    rows = [{"text": f"w{900 + n} card", "label": ["card", "card;other"][n % 2]} for n in range(8)]
+    found = cli("compare", "run", "run/model", "--data", write_csv("test.csv", rows), "--json").json
+    assert "lacks other" in found["warnings"][0]
+
+
+def test_names_given_in_place_of_their_file_are_told_of_it(project, cli):
+    project.write()
+    done = cli("init", "messages.csv", "--label-names", "card,parcel")
+    assert done.code == 2 and "has a name on each line" in done.err
+
+
 @pytest.mark.parametrize("setting", ["epochs=1", "probe=false", "names_as_rows=false"])
 def test_what_needs_labels_is_refused_without_them(project, cli, setting):
     done = cli("run", project.write(), f"hyperparameters.{setting}", "--out", "run")

@@ -51,7 +51,8 @@ def match_labels(model: Schema, data: Schema) -> list[int]:
 def relabel(examples: Examples, data: Schema, model: Schema) -> Examples:
     """The same rows, with targets in the order of the model's outputs."""
     order, targets = match_labels(model, data), examples.gold
-    if not order or targets.dtype == object:  # Objects hold their labels' names.
+    none_applies = targets.shape[1:] == (0,)  # Several labels a row, and no row has any.
+    if not (order or none_applies) or targets.dtype == object:  # Objects hold their labels' names.
         return examples
     if targets.ndim == 1:
         return dataclasses.replace(examples, targets=np.array(order)[targets])

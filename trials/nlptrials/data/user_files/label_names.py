@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nlptrials.config.data import Layout, Reading
 from nlptrials.data.user_files.labelling import LabelCells, spelled
-from nlptrials.errors import UserError
+from nlptrials.errors import CannotOpen, UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables.cells import as_text, excerpt, tidy
 from nlptrials.io.tables.opening import open_table
@@ -14,8 +14,12 @@ UNLABELLED = "-1"  # As the datasets library marks the rows of a test set.
 
 def _lines(path: str) -> list[tuple[str, str]]:
     """Each label's name, and its description, which may be empty."""
-    with open_table(path, Layout(format="lines"), Cache.open()) as table:
-        parts = [f"{tidy(as_text(cells[0]))} ".partition(": ") for _, cells in table.rows()]
+    try:
+        with open_table(path, Layout(format="lines"), Cache.open()) as table:
+            parts = [f"{tidy(as_text(cells[0]))} ".partition(": ") for _, cells in table.rows()]
+    except CannotOpen as error:
+        hint = "The file of data.label_names has a name on each line. A list is written [a, b]."
+        raise CannotOpen(f"{error} {hint}") from None
     return [(name.strip(), description.strip()) for name, _, description in parts]
 
 

@@ -15,7 +15,7 @@ from nlptrials.data.user_files.labelled_file import read_labelled
 from nlptrials.errors import UserError
 from nlptrials.io.cache import Cache
 from nlptrials.io.tables import names
-from nlptrials.io.tables.cells import fold_name
+from nlptrials.io.tables.cells import fold, fold_name
 from nlptrials.io.tables.opening import open_table
 from nlptrials.io.tables.table import Table
 
@@ -26,9 +26,15 @@ def load_scored(
     """A file to score a model on, with the file's own label names."""
     given = {"kind": schema.kind, "positive_label": None, **overrides}
     asked = {"group": given.pop("group")} if "group" in given else {}
+    if len(set(map(fold, schema.labels))) < len(schema.labels):  # Such as `US` and `us`.
+        given.setdefault("labels", list(schema.labels))
+    # The model's names say how to read a label, and do not limit the file to those labels.
+    is_named = not {"labels", "label_names"}.isdisjoint([*given, *schema.columns])
+    own_labels = is_named and "labels" not in overrides
     with open_like(path, schema, cache, given) as (table, keys):
         group = asked or group_in(table, schema.columns.get("group"))
-        file = read_labelled(table, keys, {} if None in group.values() else group, schema.pairs)
+        extras = {} if None in group.values() else group
+        file = read_labelled(table, keys, extras, schema.pairs, own_labels=own_labels)
         console.warn(*sample_warnings(table))
     # The model's own positive label wins over one guessed from this file.
     own = bool(schema.positive_label) and "positive_label" not in overrides
