@@ -7,6 +7,7 @@ It needs selenium, chromium and chromedriver.
 """
 
 import argparse
+import csv
 import re
 import shutil
 import subprocess
@@ -71,8 +72,11 @@ def main() -> None:
             finally:
                 server.terminate()
                 server.communicate()
+        with Path(folder, "labelled.csv").open(encoding="utf-8-sig", newline="") as file:
+            saved = sum(bool(row["label"]) for row in csv.DictReader(file))
     median, slow, slowest = np.percentile(times, [50, 95, 100])
     print(f"Median {median:.0f} ms, 95th percentile {slow:.0f}, slowest {slowest:.0f}.")
+    print(f"{len(times)} keys left {saved} labels on the disk.")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ RELEASE = "feb824c"
 QUICK_TEST_ROWS = 300
 # With folds, the probe and TF-IDF are fitted to every row.
 PROBE = ("hyperparameters.probe=true", "hyperparameters.epochs=0", "data.folds=3")
+CONTENDERS = ("ours", "probe", "release", "setfit")
 COLUMNS = ("ours", "probe", "tfidf", "release", "setfit")
 
 Record = dict[str, Any]  # Of one draw: scores by contender, and `seconds` by contender.
@@ -184,7 +185,9 @@ def main() -> None:
     parser.add_argument("--who", default="ours,probe,release", help="Also setfit.")
     parser.add_argument("--dev", action="store_true", help="Score other rows of the train file.")
     parser.add_argument(
-        "--no-test-file", action="store_true", help="`init` gets none, and may hold out a share."
+        "--no-test-file",
+        action="store_true",
+        help="Ours and the release may hold out a share. The probe and TF-IDF keep every row.",
     )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--test-rows", type=int, help="Score a sample of this size.")
@@ -192,6 +195,8 @@ def main() -> None:
     parser.add_argument("--out", type=lambda path: Path(path).resolve(), default="runs/wide")
     parser.add_argument("--setfit-python", default=sys.executable, help="One that has setfit.")
     options = parser.parse_intermixed_args()
+    if not set(options.who.split(",")) <= set(CONTENDERS):
+        parser.error(f"--who takes some of {','.join(CONTENDERS)}. TF-IDF comes with the probe.")
     if options.set and not options.dev:
         parser.error("Settings are chosen on rows of the train files. Add --dev.")
     if options.cases in ([], ["quick"]):

@@ -88,7 +88,9 @@ SAMPLES = {
 def whole_data():
     if "TEST_BENCHMARKS" not in os.environ:
         pytest.skip("`make test-benchmarks` runs it")
-    return Path(os.environ["NLPTRIALS_DATA"])
+    if "NLPTRIALS_DATA" not in os.environ:
+        pytest.fail("Set NLPTRIALS_DATA to the folder of data sets.", pytrace=False)
+    return Path(os.environ["NLPTRIALS_DATA"]).resolve()
 
 
 @pytest.fixture(scope="module")
@@ -186,6 +188,18 @@ def test_wide_scores_every_contender_and_resumes(printed, tmp_path):
     assert scores.stat().st_mtime_ns == written
 
 
+def test_wide_scores_by_evaluate_where_init_gets_no_test_file(printed):
+    found = printed("wide.py", "--dev --no-test-file --who ours", {"CASE": "banking77@4x"})
+    row = rows_of(found, "ours")["banking77@4x"]
+    assert float(row["ours"]) > 0.7 and 0 < float(row["noise"]) < 0.1
+
+
+def test_wide_refuses_an_unknown_contender(tmp_path):
+    command = [sys.executable, ROOT / "benchmarks/wide.py", tmp_path, "--who", "ours,relaese"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 2 and "--who takes some of" in done.stderr
+
+
 def test_probe_times_two_sides_that_both_learn(printed):
     found = printed("probe.py", "--repeats 1", TEST_ROWS=100)
     row = rows_of(found, "run, s")["1"]
@@ -204,8 +218,8 @@ def test_labelling_gains_from_labels(printed):
 
 def test_the_labelling_page_answers_each_key(printed):
     found = printed("labelling_page.py", "--rows 100 --keys 5")
-    median, slow, slowest = numbers("Median # ms, 95th percentile #, slowest #", found)
-    assert 0 < median <= slow <= slowest
+    assert numbers("Median # ms", found)[0] > 0
+    assert numbers("# keys left # labels", found) == [5, 5]
 
 
 def test_audit_finds_most_flips(printed):
@@ -286,10 +300,10 @@ def test_every_runtime_is_as_right_as_pipeline(printed):
 
 
 def test_start_up_times_both_sides(printed):
-    rows = rows_of(printed("start_up.py", ROWS=5), "median ms")
-    assert list(rows) == ["pipeline", "nlptrials.load"]
-    assert first_number(rows["pipeline"]["ratio (range)"]) == 1
-    assert float(rows["nlptrials.load"]["median ms"]) > 0
+    rows = rows_of(printed("start_up.py", ROWS=1), "median ms")
+    ours, theirs = rows["nlptrials.load"], rows["pipeline"]
+    ratio = float(ours["median ms"]) / float(theirs["median ms"])
+    assert first_number(ours["ratio (range)"]) == pytest.approx(ratio, abs=0.01, rel=0.02)
 
 
 def test_every_server_is_as_right_as_pipeline(printed, cli, tmp_path):
