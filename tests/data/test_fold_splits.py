@@ -10,6 +10,7 @@ from nlptrials import UserError
 from nlptrials.config.experiment import load_experiment
 from nlptrials.data.corpus import load_corpus
 from nlptrials.io.cache import Cache
+from support.tagged import made_sentences, write_conll
 
 
 def corpus_of(tmp_path, rows, **keys):
@@ -85,6 +86,13 @@ def test_a_class_of_one_row_is_scored_with_a_warning(tmp_path):
     corpus = corpus_of(tmp_path, labelled(a=8, b=8, lone=1))
     (warning,) = corpus.warnings
     assert len(corpus.validation) == 17 and "no row to train on" in warning and "lone" in warning
+
+
+def test_the_warning_names_an_entity_type_of_one_sentence(tmp_path):
+    sentences = [*made_sentences(20), [("ask", "O"), ("Ada", "B-person")]]
+    data = {"train": write_conll(tmp_path / "train.conll", sentences), "folds": 4}
+    corpus = load_corpus(load_experiment({"data": data}).data, Cache.open())
+    assert [line.split(": ")[1] for line in corpus.warnings if "a fold" in line] == ["person."]
 
 
 def test_max_train_rows_is_what_the_folds_divide(tmp_path):

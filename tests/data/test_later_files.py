@@ -55,6 +55,26 @@ def test_labels_that_a_model_tells_apart_by_case_are_scored_apart(cli, tiny, tmp
     done = cli("evaluate", model, "--data", write_csv(tmp_path / "rows.csv", rows), "--json")
     assert done.json["metrics"]["loss"] == pytest.approx(-np.log(chances).mean(), abs=1e-5)
     assert "read as one label" not in done.err
+    merged = tiny("bert", ("us", "other"))
+    for models in ((model, merged), (merged, model)):
+        assert (
+            "US, us, which are one" in cli("compare", *models, "--data", tmp_path / "rows.csv").err
+        )
+
+
+def test_two_models_may_spell_a_label_that_a_third_lacks_in_two_ways(cli, tiny, tmp_path):
+    rows = [row | {"label": "abc"[n % 3]} for n, row in enumerate(sample_rows()[:12])]
+    models = (tiny("bert", tuple(labels)) for labels in ("abc", "abC", "ab"))
+    given = ("--data", write_csv(tmp_path / "rows.csv", rows), "--metric", "accuracy", "--json")
+    assert cli("compare", *models, *given).json["rows"] == 12
+
+
+def test_a_file_of_two_classes_gives_a_model_of_three_no_positive_label(cli, tiny, tmp_path):
+    rows = [row | {"label": "ab"[n % 2]} for n, row in enumerate(sample_rows()[:12])]
+    file = write_csv(tmp_path / "rows.csv", rows)
+    for labels in (("a", "b"), ("a", "b", "c")):
+        done = cli("evaluate", tiny("bert", labels), "--data", file, "--json")
+        assert ("f1 is that of" in done.err) == ("f1" in done.json["metrics"]) == (len(labels) == 2)
 
 
 def test_a_file_in_which_no_label_applies_is_scored(cli, tiny, tmp_path):

@@ -72,18 +72,17 @@ def test_a_test_file_scores_a_model_from_names(project, cli):
     ("names", "written"),
     [
         (["my card", "my parcel"], ["my card", "my parcel"]),
-        (["my card", "my parcel"], ["my_card", "my_parcel"]),
         (["my card", "my parcel"], ["0", "1"]),
         (["US: card", "us: parcel"], ["US", "us"]),
         (["1: card", "2: parcel"], ["1", "2"]),
     ],
 )
-def test_a_scored_file_may_have_a_label_beyond_the_names(project, cli, names, written):
+def test_a_scored_file_may_have_a_label_beyond_the_names(project, cli, tiny, names, written):
     assert cli("run", project.write(names=names), "--out", "run").code == 0
     texts = [f"w{900 + n} {topic}" for n, topic in enumerate(("card", "parcel", "refund") * 4)]
     rows = [{"text": text, "label": [*written, "other"][n % 3]} for n, text in enumerate(texts)]
     given = ("--data", write_csv("test.csv", rows), "--json")
-    assert "add data.out_of_scope=LABEL" in cli("evaluate", "run", *given).err
+    assert "test.csv, line 4: label 'other'" in cli("evaluate", "run", *given).err
 
     model, inside = nlptrials.load("run"), [row for row in rows if row["label"] != "other"]
     answers = [model.schema.labels.index(model.predict(r["text"])[0]["label"]) for r in inside]
@@ -91,15 +90,33 @@ def test_a_scored_file_may_have_a_label_beyond_the_names(project, cli, names, wr
     found = cli("evaluate", "run", "data.out_of_scope=other", *given).json
     assert found["metrics"]["accuracy"] == right / 8
     assert found["confidence"]["out_of_scope"]["rows"] == 4
-    found = cli("compare", "run", "run/model", "--metric", "accuracy", *given).json
-    assert found["runs"][0]["mean"] == pytest.approx(right / 12)
+    wider = tiny("bert", (*model.schema.labels, "other"))
+    found = cli("compare", wider, "run", "--metric", "accuracy", *given).json
+    assert found["runs"][1]["mean"] == pytest.approx(right / 12)
 
 
-def test_a_model_of_several_named_labels_misses_one_that_it_lacks(project, cli):
+def test_models_are_compared_on_a_file_of_only_the_added_label(project, cli):
+    assert cli("run", project.write(), "--out", "old").code == 0
+    assert cli("run", project.write(names=[*NAMES, "refund"]), "--out", "new").code == 0
+    rows = [{"text": f"w{900 + n} refund", "label": "refund"} for n in range(8)]
+    given = ("--data", write_csv("test.csv", rows), "--metric", "accuracy", "--json")
+    for order in (("old", "new"), ("new", "old")):
+        found = cli("compare", *order, *given).json
+        assert found["rows"] == 8 and found["runs"][order.index("old")]["mean"] == 0
+
+
+def test_a_model_of_several_named_labels_misses_one_that_it_lacks(project, cli, tiny):
     assert cli("run", project.write(kind="multi_label"), "--out", "run").code == 0
     rows = [{"text": f"w{900 + n} card", "label": ["card", "card;other"][n % 2]} for n in range(8)]
-    found = cli("compare", "run", "run/model", "--data", write_csv("test.csv", rows), "--json").json
+    wider = tiny("bert", (*NAMES, "other"), problem_type="multi_label_classification")
+    found = cli("compare", wider, "run", "--data", write_csv("test.csv", rows), "--json").json
     assert "lacks other" in found["warnings"][0]
+
+
+@pytest.mark.parametrize("kind", ["classification", "multi_label"])
+def test_minus_one_leaves_a_row_unlabelled(project, cli, kind):
+    rows = [{"text": row["text"], "label": n % 4 - 1} for n, row in enumerate(messages())]
+    assert cli("check", project.write(rows, kind=kind), "--json").json["rows"]["train"] == 90
 
 
 def test_names_given_in_place_of_their_file_are_told_of_it(project, cli):

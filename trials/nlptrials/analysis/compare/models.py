@@ -1,6 +1,7 @@
 """Scores any models on one file, whatever labels each of them has."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,17 +43,18 @@ def score_models(
     """
     _check_one_kind(models)
     first, last, cache = models[0][1].schema, models[-1][1].schema, Cache.open()
-    data, rows = _read(file, last, keys, cache)
     # Rows of spans name their own labels, so a model needs no output for one that it lacks.
-    wanted = [data, *(model.schema for _, model in models)]
-    if not models[0][1].task.labels_whole_texts:
-        wanted = []
+    schemas = [model.schema for _, model in models if model.task.labels_whole_texts]
+    if schemas:
+        _check_spellings(models)
+    data, rows = _read(file, last, keys, cache, schemas)
+    wanted = [data, *schemas] if schemas else []
     positive = data.positive_label if "positive_label" in keys else first.positive_label
     own_rows, is_seen = {}, np.zeros(len(rows), np.bool_)
     for name, model in models:
         own_rows[name] = rows
         if "text" not in keys and model.schema.columns.get("text") != last.columns.get("text"):
-            own_rows[name] = _with_own_texts(file, model.schema, last, keys, cache)
+            own_rows[name] = _with_own_texts(file, model.schema, last, keys, cache, schemas)
         is_seen |= seen_by.get(name, Seen()).among(own_rows[name])
     seen = SeenRows.of(is_seen, seen_by)
     scored, caveats = [], []
@@ -72,10 +74,10 @@ def score_models(
 
 
 def _read(
-    file: str, model: Schema, keys: Mapping[str, Any], cache: Cache
+    file: str, model: Schema, keys: Mapping[str, Any], cache: Cache, others: Sequence[Schema]
 ) -> tuple[Schema, Examples]:
     """The file's labels and rows, without those of `data.out_of_scope`."""
-    schema, rows = load_scored(file, model, cache, keys)
+    schema, rows = load_scored(file, model, cache, keys, others)
     if names := Reading.parse("data", {"out_of_scope": keys.get("out_of_scope")}).out_of_scope:
         check_out_of_scope(names, model)
         schema, rows, _ = split_out_of_scope(file, schema, rows, names)
@@ -90,6 +92,18 @@ def _check_one_kind(models: Sequence[tuple[str, Predictor]]) -> None:
                 f"{first_name} was trained for {first.schema.kind}, and {name} for "
                 f"{model.schema.kind}. Compare models of one kind."
             )
+
+
+def _check_spellings(models: Sequence[tuple[str, Predictor]]) -> None:
+    for (name, model), (other_name, other) in itertools.permutations(models, 2):
+        first_at: dict[int, str] = {}
+        for label in model.schema.labels:
+            at = find_label(other.schema, label)
+            if at is not None and first_at.setdefault(at, label) != label:
+                raise UserError(
+                    f"{name} has the labels {listing([first_at[at], label])}, which are one label "
+                    f"to {other_name}. Train both with the same data.labels, or evaluate each."
+                )
 
 
 def _widened(name: str, model: Predictor, data: Schema, wanted: Sequence[Schema]) -> Schema:
@@ -114,14 +128,19 @@ def _widened(name: str, model: Predictor, data: Schema, wanted: Sequence[Schema]
 
 
 def _with_own_texts(
-    file: str, schema: Schema, last: Schema, keys: Mapping[str, Any], cache: Cache
+    file: str,
+    schema: Schema,
+    last: Schema,
+    keys: Mapping[str, Any],
+    cache: Cache,
+    others: Sequence[Schema],
 ) -> Examples:
     """The same rows, for a model that was trained on other columns of text."""
     columns = {**last.columns, "text": schema.columns.get("text", last.columns.get("text"))}
     pairs = last.pairs if schema.pairs is None else schema.pairs
     with console.muted():
         reading = dataclasses.replace(last, columns=columns, pairs=pairs)
-        return _read(file, reading, keys, cache)[1]
+        return _read(file, reading, keys, cache, others)[1]
 
 
 def _score(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nlptrials.config.data import DataConfig
-from nlptrials.data.examples import Corpus, Folds, Hashes, Ints, sampled_rows
+from nlptrials.data.examples import Corpus, Examples, Folds, Hashes, Ints, Schema, sampled_rows
 from nlptrials.data.unseen import Earlier, too_few
 from nlptrials.data.user_files.kinds import reader_of
 from nlptrials.data.user_files.splits import shuffled_units
@@ -28,7 +28,6 @@ def with_folds(
     assert data.fold_count
     kept = sampled_rows(len(corpus.train), data.max_train_rows, data.split_seed)
     train, units = corpus.train.take(kept), np.unique(units[kept], return_inverse=True)[1]
-    classes_of = reader_of(corpus.schema.kind).classes
     # No fold scores a seen row, or an unfair one. It trains each that does not score its unit.
     fair = np.ones(len(train), np.bool_) if scorable is None else scorable[kept]
     unseen = fair & ~earlier.in_units(train, units)
@@ -37,7 +36,7 @@ def with_folds(
         raise earlier.refusal(len(new), usual, "training")
     new_units = np.unique(units[unseen], return_inverse=True)[1]
     if times is None:
-        hashes, classes = new.text_hashes(), classes_of(new.gold)
+        hashes, classes = new.text_hashes(), reader_of(corpus.schema.kind).classes(new.gold)
         numbers[unseen] = by_class(new_units, hashes, classes, data.fold_count, data.split_seed)
     else:
         numbers[unseen] = by_time(new_units, times[kept][unseen], data.fold_count)
@@ -51,7 +50,7 @@ def with_folds(
     folds = Folds(data.fold_count, numbers, forward=times is not None, of_units=homes)
     warnings = _size_warnings(folds)
     if corpus.pool is None:
-        warnings += _class_warnings(corpus, folds, classes_of(train.gold))
+        warnings += _class_warnings(corpus.schema, train, folds)
     if times is not None:
         of_new = dataclasses.replace(folds, of_rows=numbers[unseen], of_units=None)
         warnings += _time_warnings(of_new, times[kept][unseen])
@@ -124,15 +123,17 @@ def _size_warnings(folds: Folds) -> list[str]:
     ]
 
 
-def _class_warnings(corpus: Corpus, folds: Folds, classes: tuple[Ints, ...]) -> list[str]:
-    rows, labels = classes
+def _class_warnings(schema: Schema, train: Examples, folds: Folds) -> list[str]:
+    reader = reader_of(schema.kind)
+    rows, labels = reader.classes(train.gold)
     unseen: set[int] = set()
-    for number in folds.numbers if corpus.schema.labels else ():
+    for number in folds.numbers if schema.labels else ():
         trained, scored = (labels[np.isin(rows, side)] for side in folds.split(number))
         unseen.update(np.setdiff1d(scored, trained).tolist())
     if not unseen:
         return []
-    names = listing([corpus.schema.labels[label] for label in sorted(unseen)])
+    every = reader.class_names(train.gold) if reader.class_names else schema.labels
+    names = listing([every[label] for label in sorted(unseen)])
     return [f"Classes that a fold scores with no row to train on, and so gets wrong: {names}."]
 
 

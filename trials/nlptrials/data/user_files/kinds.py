@@ -34,6 +34,8 @@ class LabelReader:
     labels_words: bool = False  # Whether a file may have a line for each word, as CoNLL's do.
     # For a file to predict on whose texts are in another form: the table with them as texts.
     with_texts: Callable[[Table, Any], tuple[Table, Texts] | None] = lambda table, key: None
+    # The name of each of `classes`, where they do not index the schema's labels.
+    class_names: Callable[[NDArray[Any]], list[str]] | None = None
     # How often each label occurs, where that is not the rows of each of `classes`.
     counts: Callable[[Schema, NDArray[Any]], dict[str, int]] | None = None
 

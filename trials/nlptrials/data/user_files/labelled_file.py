@@ -89,13 +89,9 @@ def read_labelled(
     extras: Mapping[str, Column],
     pairs: bool | None = None,
     in_progress: bool = False,
-    own_labels: bool = False,
 ) -> LabelledFile:
-    """`in_progress` says that it is being labelled, so that it may have no label yet.
-
-    `own_labels` gives it the labels that it uses, whichever `keys` name.
-    """
-    file = _read(table, keys, extras, pairs, in_progress, own_labels)
+    """`in_progress` says that it is being labelled, so that it may have no label yet."""
+    file = _read(table, keys, extras, pairs, in_progress)
     used = {
         columns.find(table, column, key)
         for key in ("text", "label")
@@ -106,12 +102,7 @@ def read_labelled(
 
 
 def _read(
-    table: Table,
-    keys: Reading,
-    extras: Mapping[str, Column],
-    pairs: bool | None,
-    in_progress: bool,
-    own_labels: bool,
+    table: Table, keys: Reading, extras: Mapping[str, Column], pairs: bool | None, in_progress: bool
 ) -> LabelledFile:
     if not table.sample:
         raise no_rows(table)
@@ -144,8 +135,9 @@ def _read(
     ]:
         others["spilled"] = spilled
     examples, lines, cells = read_columns(table, texts, others)
-    adds = bool(labeller_columns(table)) and keys.labels is None
-    label_cells = dataclasses.replace(cells.pop("label"), adds_labels=adds, own_labels=own_labels)
+    label_cells = cells.pop("label")
+    if labeller_columns(table) and keys.labels is None:
+        label_cells = dataclasses.replace(label_cells, adds_labels=True)
     _refuse_spans(label_cells)
     if spilled:
         _count_spilled(table, cells.pop("spilled"), lines)

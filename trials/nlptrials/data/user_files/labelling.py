@@ -38,7 +38,6 @@ class LabelCells:
     codes: NDArray[np.int64]  # [rows] Indexes into `values`.
     place: Callable[[int], str]  # Where a value is first seen.
     adds_labels: bool = False  # Whether it may have labels beyond the known ones.
-    own_labels: bool = False  # Whether it has just the labels that it uses, known or not.
 
     def only_column(self, kind: str) -> list[str]:
         if len(self.columns) > 1:
@@ -112,9 +111,7 @@ class Vocabulary:
             self.labels = sorted(usual.values(), key=_order)
         else:
             self.labels = [self.respelled(name) for name in known]
-        if cells.own_labels:
-            self.labels = [name for name in self.labels if fold(spelled(name)) in uses]
-        if cells.adds_labels or cells.own_labels:
+        if cells.adds_labels:
             added = usual.keys() - {fold(spelled(name)) for name in self.labels}
             self.labels += sorted((usual[key] for key in added), key=_order)
         self._exact = {spelled(name): index for index, name in enumerate(self.labels)}

@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nlptrials import console
 from nlptrials.config.data import Reading
 from nlptrials.data.examples import Examples, Schema
+from nlptrials.data.labels import find_label
 from nlptrials.data.user_files import columns
 from nlptrials.data.user_files.fair_sample import sample_warnings
 from nlptrials.data.user_files.kinds import allows_several, reader_of
@@ -17,31 +18,49 @@ from nlptrials.io.cache import Cache
 from nlptrials.io.tables import names
 from nlptrials.io.tables.cells import fold, fold_name
 from nlptrials.io.tables.opening import open_table
+from nlptrials.io.tables.own_sheets import labeller_columns
 from nlptrials.io.tables.table import Table
 
 
 def load_scored(
-    path: str, schema: Schema, cache: Cache, overrides: Mapping[str, Any]
+    path: str,
+    schema: Schema,
+    cache: Cache,
+    overrides: Mapping[str, Any],
+    others: Sequence[Schema] = (),
 ) -> tuple[Schema, Examples]:
-    """A file to score a model on, with the file's own label names."""
+    """A file to score a model on, with the file's own label names.
+
+    `others` are the other models that are scored on it.
+    """
     given = {"kind": schema.kind, "positive_label": None, **overrides}
     asked = {"group": given.pop("group")} if "group" in given else {}
-    if len(set(map(fold, schema.labels))) < len(schema.labels):  # Such as `US` and `us`.
-        given.setdefault("labels", list(schema.labels))
-    # The model's names say how to read a label, and do not limit the file to those labels.
-    is_named = not {"labels", "label_names"}.isdisjoint([*given, *schema.columns])
-    own_labels = is_named and "labels" not in overrides
     with open_like(path, schema, cache, given) as (table, keys):
+        if "labels" not in overrides:
+            keys = _with_labels(keys, table, schema, others)
         group = asked or group_in(table, schema.columns.get("group"))
-        extras = {} if None in group.values() else group
-        file = read_labelled(table, keys, extras, schema.pairs, own_labels=own_labels)
+        file = read_labelled(table, keys, {} if None in group.values() else group, schema.pairs)
         console.warn(*sample_warnings(table))
     # The model's own positive label wins over one guessed from this file.
     own = bool(schema.positive_label) and "positive_label" not in overrides
-    console.say(*(note for note in file.notes if "data.positive_label" not in note or not own))
+    guessed = len(schema.labels) == 2 and not own
+    console.say(*(note for note in file.notes if "data.positive_label" not in note or guessed))
     console.warn(*file.warnings)
     found = dataclasses.replace(file.schema, positive_label=None) if own else file.schema
     return found, file.grouped()
+
+
+def _with_labels(keys: Reading, table: Table, model: Schema, others: Sequence[Schema]) -> Reading:
+    """Lists every label, where `keys` would refuse one that is expected, or merge `US` and `us`."""
+    every = model
+    for labels in (*(other.labels for other in others), dict.fromkeys(keys.out_of_scope or ())):
+        lacked = [label for label in labels if find_label(every, label) is None]
+        every = dataclasses.replace(every, labels=[*every.labels, *lacked])
+    are_limited = keys.labels or (keys.label_names and not labeller_columns(table))
+    differ_in_case = len(set(map(fold, every.labels))) < len(every.labels)
+    if differ_in_case or (are_limited and len(every.labels) > len(model.labels)):
+        return keys.model_copy(update={"labels": every.labels})
+    return keys
 
 
 def group_in(table: Table, column: Any) -> dict[str, str]:

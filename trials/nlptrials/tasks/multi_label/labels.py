@@ -11,7 +11,7 @@ import numpy as np
 from nlptrials.config.data import Reading
 from nlptrials.data.user_files.flags import is_one_hot, marked_columns
 from nlptrials.data.user_files.kinds import LabelReader
-from nlptrials.data.user_files.label_names import named, names_of
+from nlptrials.data.user_files.label_names import UNLABELLED, named, names_of
 from nlptrials.data.user_files.labelling import (
     LabelCells,
     Labelled,
@@ -107,6 +107,7 @@ def read(cells: LabelCells, keys: Reading) -> Labelled:
                 )
             known = known or names or numbers
             sets = [own and list(itertools.compress(numbers, map(flag, own))) for own in sets]
+        sets = [None if names and own == [UNLABELLED] else own for own in sets]
         sets = [own and named(own, names, cells, value) for value, own in enumerate(sets)]
         known = known or names
         kept |= {"label_names": names} if names else {}

@@ -198,6 +198,10 @@ def classes(targets: NDArray[Any]) -> tuple[Ints, Ints]:
     return rows, np.unique([label for _, label in pairs], return_inverse=True)[1]
 
 
+def class_names(targets: NDArray[Any]) -> list[str]:
+    return sorted({span.label for gold in targets for span in gold.spans})
+
+
 def counts(schema: Schema, targets: NDArray[Any]) -> dict[str, int]:
     """The entities of each type, or the words of each plain tag."""
     found = collections.Counter(span.label for gold in targets for span in gold.spans)
@@ -210,6 +214,7 @@ READER = LabelReader(
     lambda targets: "accuracy" if targets[0].is_plain else "f1",
     read_table=read_table,
     with_texts=with_texts,
+    class_names=class_names,
     counts=counts,
     labels_words=True,
 )
