@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -27,6 +28,10 @@ def find_label(schema: Schema, name: str) -> int | None:
     return None
 
 
+def lacked_labels(schema: Schema, names: Iterable[str]) -> list[str]:
+    return [name for name in names if find_label(schema, name) is None]
+
+
 def match_labels(model: Schema, data: Schema) -> list[int]:
     """For each of the data's labels, the model's output that has its name."""
     if read_as(model.kind) != read_as(data.kind):
@@ -40,7 +45,7 @@ def match_labels(model: Schema, data: Schema) -> list[int]:
         found = [index for name in names if (index := find_label(model, name)) is not None]
         if len(set(found)) == len(names):
             return found
-    unknown = [name for name in data.labels if find_label(model, name) is None]
+    unknown = lacked_labels(model, data.labels)
     lacks = f": it lacks {listing(unknown)}" if unknown else ""
     raise UserError(
         f"The model's labels ({listing(model.labels)}) do not match the data's "

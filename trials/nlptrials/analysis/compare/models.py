@@ -11,7 +11,7 @@ from nlptrials import console
 from nlptrials.analysis.compare.scored import Comparison, Run
 from nlptrials.config.data import Reading, read_as
 from nlptrials.data.examples import Examples, Schema
-from nlptrials.data.labels import find_label, match_labels, relabel
+from nlptrials.data.labels import find_label, lacked_labels, match_labels, relabel
 from nlptrials.data.seen import Seen
 from nlptrials.data.user_files import load_scored
 from nlptrials.data.user_files.kinds import reader_of
@@ -60,9 +60,7 @@ def score_models(
     scored, caveats = [], []
     for name, model in models:
         schema = _widened(name, model, data, wanted)
-        if lacks := [
-            label for label in data.labels if wanted and find_label(model.schema, label) is None
-        ]:
+        if wanted and (lacks := lacked_labels(model.schema, data.labels)):
             caveats.append(f"{name} lacks {listing(lacks)}, and so misses every row of them.")
         own = own_rows[name].where(~is_seen)
         scored.append(_score(name, model, schema, relabel(own, data, schema), positive))
@@ -118,7 +116,7 @@ def _widened(name: str, model: Predictor, data: Schema, wanted: Sequence[Schema]
             raise UserError(f"{name}: {error}") from None
     # One label a row: a label that the file lacks counts only where a model predicts it.
     for other in wanted if reader_of(schema.kind).several_labels else wanted[:1]:
-        added = [label for label in other.labels if find_label(schema, label) is None]
+        added = lacked_labels(schema, other.labels)
         decision = schema.decision
         if decision.thresholds:
             thresholds = [*decision.thresholds, *[0.5] * len(added)]

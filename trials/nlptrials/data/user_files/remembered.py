@@ -8,7 +8,7 @@ from typing import Any
 from nlptrials import console
 from nlptrials.config.data import Reading
 from nlptrials.data.examples import Examples, Schema
-from nlptrials.data.labels import find_label
+from nlptrials.data.labels import lacked_labels
 from nlptrials.data.user_files import columns
 from nlptrials.data.user_files.fair_sample import sample_warnings
 from nlptrials.data.user_files.kinds import allows_several, reader_of
@@ -54,7 +54,7 @@ def _with_labels(keys: Reading, table: Table, model: Schema, others: Sequence[Sc
     """Lists every label, where `keys` would refuse one that is expected, or merge `US` and `us`."""
     every = model
     for labels in (*(other.labels for other in others), dict.fromkeys(keys.out_of_scope or ())):
-        lacked = [label for label in labels if find_label(every, label) is None]
+        lacked = lacked_labels(every, labels)
         every = dataclasses.replace(every, labels=[*every.labels, *lacked])
     are_limited = keys.labels or (keys.label_names and not labeller_columns(table))
     differ_in_case = len(set(map(fold, every.labels))) < len(every.labels)

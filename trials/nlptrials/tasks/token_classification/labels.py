@@ -195,7 +195,8 @@ def classes(targets: NDArray[Any]) -> tuple[Ints, Ints]:
     """A row is in the class of each type that it holds."""
     pairs = sorted({(row, span.label) for row, gold in enumerate(targets) for span in gold.spans})
     rows = np.array([row for row, _ in pairs], np.int64)
-    return rows, np.unique([label for _, label in pairs], return_inverse=True)[1]
+    numbers = {name: number for number, name in enumerate(class_names(targets))}
+    return rows, np.array([numbers[label] for _, label in pairs], np.int64)
 
 
 def class_names(targets: NDArray[Any]) -> list[str]:
