@@ -8,9 +8,15 @@ from pathlib import Path
 from typing import Self
 
 from wide_sets import SETS, Rows
+from wide_unseen import UNSEEN_SETS
 
-METRICS = {"goemotions": "f1_micro", "sst5_stars": "pearson", "stsb": "pearson", "wnut17": "f1"}
-TAGGED = ("wnut17", "atis_pos")
+READERS = SETS | UNSEEN_SETS
+METRICS = {
+    **dict.fromkeys(("goemotions", "reuters_headlines"), "f1_micro"),
+    **dict.fromkeys(("sst5_stars", "stsb", "review_strength"), "pearson"),
+    **dict.fromkeys(("wnut17", "entities_es"), "f1"),
+}
+TAGGED = ("wnut17", "atis_pos", "entities_es")
 DEV_ROWS = 1000
 
 CURVES = ("banking77", "hwu64", "trec", "tweet_sentiment_es")
@@ -27,6 +33,12 @@ GROUPS = {
     "long": ["bbc", "imdb_long@50x"],
     "others": ["goemotions@2000", "sst5_stars@1000", "sst5@4000", "wnut17@100", "atis_pos@100"],
     "late": ["cola@1100", "qnli", "mrpc_test@1100"],
+    "unseen": [
+        *(f"{name}@64x" for name in ("bug_reports", "pros_cons", "blogs_ja")),
+        *(f"chat_acts@{rows}" for rows in (200, 999, 1500, 4000)),
+        *("reuters8@16x", "reuters_headlines@1500", "review_strength@500", "entities_es@100"),
+        *("answerable@300", "answerable@1100"),
+    ],
 }
 GROUPS["all"] = [name for group in list(GROUPS.values())[1:] for name in group]
 
@@ -42,7 +54,7 @@ class Case:
     @classmethod
     def named(cls, text: str) -> Self:
         name, _, size = text.partition("@")
-        if name not in SETS:
+        if name not in READERS:
             raise ValueError(f"{name} is no data set")
         if size.endswith("x"):
             return cls(name, per_class=int(size[:-1]))
@@ -54,13 +66,13 @@ class Case:
 
     def rows(self, data: Path, draw: int, dev: bool = False) -> tuple[Rows, Rows]:
         """The drawn training rows, and the test rows. With `dev`, those are of the train file."""
-        rows, scored = SETS[self.name](data, "train"), []
+        rows, scored = READERS[self.name](data, "train"), []
         if dev:
             random.Random("dev").shuffle(rows)
             count = min(DEV_ROWS, len(rows) // 2)
             scored, rows = rows[:count], rows[count:]
         random.Random(draw).shuffle(rows)
-        return self._drawn(rows), scored or SETS[self.name](data, "test")
+        return self._drawn(rows), scored or READERS[self.name](data, "test")
 
     def _drawn(self, rows: Rows) -> Rows:
         if self.name in TAGGED or self.metric == "pearson":

@@ -100,9 +100,9 @@ def mrpc_test(data: Path, split: str) -> Rows:
     return [[first, second, label] for label, _, _, first, second in rows]
 
 
-def _sentences(path: Path, word: int, tag: int) -> Rows:
+def tagged_sentences(path: Path, word: int, tag: int, separator: str = "\t") -> Rows:
     """Each sentence's words, and then its tags, joined by spaces."""
-    lines = [line.strip().split("\t") for line in path.read_text(encoding="utf-8").split("\n")]
+    lines = [line.strip().split(separator) for line in path.read_text("utf-8").split("\n")]
     groups = itertools.groupby(lines, key=lambda cells: len(cells) > 1)
     sentences = [list(cells) for are_words, cells in groups if are_words]
     return [[" ".join(cells[at] for cells in each) for at in (word, tag)] for each in sentences]
@@ -110,11 +110,11 @@ def _sentences(path: Path, word: int, tag: int) -> Rows:
 
 def wnut17(data: Path, split: str) -> Rows:
     name = {"train": "wnut17train.conll", "test": "emerging.test.annotated"}[split]
-    return _sentences(data / "wnut17" / name, 0, 1)
+    return tagged_sentences(data / "wnut17" / name, 0, 1)
 
 
 def atis_pos(data: Path, split: str) -> Rows:
-    return _sentences(data / "ud_english_atis" / f"en_atis-ud-{split}.conllu", 1, 3)
+    return tagged_sentences(data / "ud_english_atis" / f"en_atis-ud-{split}.conllu", 1, 3)
 
 
 SETS: dict[str, Reader] = {
