@@ -323,6 +323,12 @@ def test_names_that_say_nothing_do_not_hold_the_first_labels_back():
     assert world.accuracies(25, names=codes)[1] > 0.52  # Averaged with them, it is 0.40.
 
 
+def test_the_first_labels_show_the_common_class_where_the_names_say_nothing():
+    world = World()
+    codes = world.random.normal(size=(10, 64)).astype("f4")
+    assert world.accuracies(25, [0.7, *[0.3 / 9] * 9], codes)[1] > 0.65
+
+
 def test_labels_win_over_names_that_mislead():
     world = World()
     alone, ours = world.accuracies(200, names=np.roll(world.names, 1, 0))

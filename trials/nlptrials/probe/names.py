@@ -24,7 +24,9 @@ ROWS_TO_HALVE_NAMES = 7.0  # Labelled rows for each label.
 ROWS_TO_COUNT_HALF = 25  # The first labelled rows are odd ones, and each can move many answers.
 OVERCONFIDENCE = 2.0  # Of the logits with no labels.
 GUESSED_SHARE = 0.3  # Of the rows, for which even good names are no better than a guess.
-BIAS_SHARE = 10.0  # Of the penalty. Or the first labels would rule out each class that they lack.
+# Of the penalty, where the names help. Or the first labels would swing the classes' shares, and rule
+# out each class that they lack. Where the names do not help, the shares have to move.
+BIAS_SHARE = 30.0
 COMMON = 1.5  # A class is favoured only by the odds that it has beyond so many times even ones.
 MOST_SHARE = 0.95
 SHARE_ROUNDS = 8
@@ -40,12 +42,14 @@ def fit_from_names(
     label_weights: Array | None = None,
 ) -> LinearHead:
     """The first three arrays are embeddings: [labels, width], and [rows, width] twice."""
-    head = _fit(task, names, unlabelled, labelled, targets, label_weights)
     if task.takes_several_labels or not (len(labelled) and len(unlabelled)):
-        return head  # With no labels, how many of them a row has is only a guess.
+        # With no labels, how many of them a row has is only a guess.
+        return _fit(task, names, unlabelled, labelled, targets, label_weights)
     without = _fit(task, names, unlabelled, labelled[:0], targets[:0], None)
-    share = ROWS_TO_COUNT_HALF / (ROWS_TO_COUNT_HALF + len(labelled))
-    share *= _chance_that_names_help(without.logits(labelled), targets)
+    names_help = _chance_that_names_help(without.logits(labelled), targets)
+    bias_share = 1 + (BIAS_SHARE - 1) * names_help
+    head = _fit(task, names, unlabelled, labelled, targets, label_weights, bias_share)
+    share = names_help * ROWS_TO_COUNT_HALF / (ROWS_TO_COUNT_HALF + len(labelled))
     trust = _trust_in_names(task, labelled)
     return LinearHead(
         head.weight.lerp(without.weight * trust, share), head.bias.lerp(without.bias * trust, share)
@@ -70,6 +74,7 @@ def _fit(
     labelled: Array,
     targets: Array,
     label_weights: Array | None,
+    bias_share: float = BIAS_SHARE,
 ) -> LinearHead:
     pool, known, named = (torch.tensor(each) for each in (unlabelled, labelled, names))
     rows, gold = torch.cat([pool, known]), torch.tensor(targets)
@@ -77,7 +82,7 @@ def _fit(
         gold = one_hot(gold, task.outputs)
     trust = _trust_in_names(task, labelled)
     name_shares = NAME_SHARE / (1 + gold.sum(0)[:, None] / ROWS_TO_HALVE_NAMES)
-    penalty, bias_share = PENALTY / task.outputs, BIAS_SHARE * trust
+    penalty, bias_share = PENALTY / task.outputs, bias_share * trust
     if task.takes_several_labels:  # A row's loss is a mean over them, and it tells of each one.
         penalty, bias_share = penalty / task.outputs, trust
 
