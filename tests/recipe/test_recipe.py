@@ -196,7 +196,9 @@ def test_names_are_rows_only_if_they_say_something(bare, names, used):
 def test_rare_labels_are_weighted_unless_that_is_turned_off(bare):
     assert planned(bare({"spam": 30, "ham": 35})).label_weights is None
     rare = bare({"spam": 5, "ham": 60})
-    assert planned(rare).label_weights.tolist() == pytest.approx([65 / 120, 65 / 10])
+    assert planned(rare).settings.class_weights == "softened"
+    ham, spam = planned(rare).label_weights
+    assert spam / ham == pytest.approx((1 + 200 / 5) / (1 + 200 / 60))
     assert planned(rare, class_weights=False).label_weights is None
 
 

@@ -38,7 +38,7 @@ SETTINGS = {
     "probe_scale": [1, 0.5],
     "max_seq_length": [16],
     "prefix": ["", "my "],
-    "class_weights": [False, "balanced"],
+    "class_weights": [False, "softened", "balanced"],
     "names_as_rows": [False],
     "calibrate": [False],
     "lora_rank": [2],

@@ -35,6 +35,11 @@ def test_balanced_labels_start_at_even_odds(tagged, tmp_path):
     assert list(found.values()) == pytest.approx([0.5] * 3, abs=0.03)
 
 
+def test_softened_labels_start_between_their_shares_and_even_odds(tagged, tmp_path):
+    found = first_answers(tagged, tmp_path, class_weights="softened")
+    assert found == pytest.approx({"common": 0.62, "other": 0.38, "rare": 0.29}, abs=0.03)
+
+
 def test_a_trained_head_keeps_its_bias(tagged, tmp_path):
     fit(tagged, tmp_path / "run", class_weights="balanced", learning_rate=1e-9)
     found = first_answers(tagged, tmp_path, model_name_or_path=str(tmp_path / "run"))

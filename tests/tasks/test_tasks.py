@@ -119,6 +119,14 @@ def test_regression_metrics_equal_scipys_and_keep_fractions():
     assert task.metric("pearson", np.ones((4, 1)), gold) == 0
 
 
+@pytest.mark.parametrize(("rare", "ratio"), [(1, 17.44), (50, 4.13), (5000, 1.04)])
+def test_softened_weights_lift_a_class_only_while_it_has_few_rows(rare, ratio):
+    gold = np.repeat([0, 1], [19 * rare, rare])
+    weights = task_for(SST2).label_weights("softened", gold)
+    assert weights[1] / weights[0] == pytest.approx(ratio, abs=0.01)
+    assert weights[gold].mean() == pytest.approx(1)
+
+
 def test_class_weights_are_balanced_or_named():
     task, gold = task_for(SST2), np.array([0, 0, 0, 1])
     assert task.label_weights("balanced", gold).tolist() == pytest.approx([2 / 3, 2])

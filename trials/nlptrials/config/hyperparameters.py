@@ -65,7 +65,9 @@ class Hyperparameters(Section):
     global_batch_size: PositiveInt = 32
     gradient_accumulation_steps: PositiveInt = 1
     group_by_length: bool = False
-    class_weights: Literal["balanced", False] | dict[str, NonNegativeFloat] | None = None
+    class_weights: Literal["softened", "balanced", False] | dict[str, NonNegativeFloat] | None = (
+        None
+    )
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
     learning_rate: PositiveFloat = 5e-5
@@ -185,12 +187,12 @@ class Hyperparameters(Section):
     @validator("class_weights", mode="before")
     @classmethod
     def _keys_are_text(cls, weights: Any) -> Any:
-        if weights is None or weights is False or weights == "balanced":
+        if weights is None or weights is False or weights in ("softened", "balanced"):
             return weights
         if isinstance(weights, dict) and all(
             isinstance(weight, int | float) and weight >= 0 for weight in weights.values()
         ):
             return {str(label): weight for label, weight in weights.items()}
         raise ValueError(
-            "write balanced, false, or {type: const, val: {LABEL: WEIGHT}}, none negative"
+            "write softened, balanced, false, or {type: const, val: {LABEL: WEIGHT}}, none negative"
         )

@@ -339,7 +339,9 @@ def _choose_probe_rows(draft: _Draft, data: DataFacts) -> None:
     # Each of several labels is rare beside its absence.
     has_rare_labels = data.imbalanced or data.task.takes_several_labels
     if has_probe and has_rare_labels and not (draft.asked.plugged_loss or _rests_on_names(data)):
-        draft.choose("class_weights", "balanced", "Or the probe would ignore rare labels.")
+        # With several labels, the fitted thresholds undo what `balanced` overshoots.
+        weights = "balanced" if data.task.takes_several_labels else "softened"
+        draft.choose("class_weights", weights, "Or the probe would ignore rare labels.")
     draft.choose("class_weights", False)
 
 

@@ -309,7 +309,7 @@ class Task(plugins.Plugin, abc.ABC):
                 f"hyperparameters.class_weights: {self.name} has no classes. Remove it."
             )
         if isinstance(setting, str):
-            return self._balanced_weights(targets).astype(np.float32)
+            return self._weights_by_rarity(targets, setting).astype(np.float32)
         weights = np.ones(self.outputs, np.float32)
         for name, weight in setting.items():
             if (index := find_label(self.schema, name)) is None:
@@ -320,7 +320,7 @@ class Task(plugins.Plugin, abc.ABC):
             weights[index] = weight
         return weights
 
-    def _balanced_weights(self, targets: Array) -> Array:
+    def _weights_by_rarity(self, targets: Array, setting: str) -> Array:
         raise NotImplementedError
 
     def _mean_loss(self, logits: Array, targets: Array) -> float:

@@ -16,6 +16,7 @@ from nlptrials.tasks.confidence import logit_floor
 from nlptrials.tasks.confident import ConfidentTask
 from nlptrials.tasks.counts import Counts, macro_support
 from nlptrials.tasks.response import LabelScores
+from nlptrials.tasks.weights import weights_of_classes
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -140,10 +141,8 @@ for text, row in zip(texts, logits):
             logits[:, classes] = np.log(probabilities + UNSEEN)
         return logits
 
-    def _balanced_weights(self, targets: Array) -> Array:
-        counts = np.bincount(targets, minlength=self.outputs)
-        weights: Array = len(targets) / (np.count_nonzero(counts) * np.maximum(counts, 1))
-        return weights
+    def _weights_by_rarity(self, targets: Array, setting: str) -> Array:
+        return weights_of_classes(np.bincount(targets, minlength=self.outputs), setting)
 
 
 def _positive(task: Task) -> int:

@@ -18,6 +18,7 @@ from nlptrials.tasks.counts import Counts, macro_support, set_errors
 from nlptrials.tasks.multi_label.labels import READER
 from nlptrials.tasks.multi_label.response import ChosenLabels
 from nlptrials.tasks.multi_label.thresholds import fit_thresholds
+from nlptrials.tasks.weights import rarity
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -181,9 +182,9 @@ for text, row in zip(texts, logits):
             logits[:, label] = model.fit(features, targets[:, label]).decision_function(scored)
         return logits
 
-    def _balanced_weights(self, targets: Array) -> Array:
+    def _weights_by_rarity(self, targets: Array, setting: str) -> Array:
         positives = targets.sum(0)
-        weights: Array = np.maximum(len(targets) - positives, 1) / np.maximum(positives, 1)
+        weights: Array = rarity(positives, setting) / rarity(len(targets) - positives, setting)
         return weights
 
 

@@ -34,6 +34,7 @@ from nlptrials.tasks.token_classification.tags import (
     tag_numbers,
     types_of,
 )
+from nlptrials.tasks.weights import weights_of_classes
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -224,10 +225,8 @@ class TokenClassification(Task):
             rows.append(np.hstack([gold.words, logits], dtype=np.float32))
         return ragged(rows)
 
-    def _balanced_weights(self, targets: Array) -> Array:
-        counts = self._tag_counts(targets)
-        weights: Array = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
-        return weights
+    def _weights_by_rarity(self, targets: Array, setting: str) -> Array:
+        return weights_of_classes(self._tag_counts(targets), setting)
 
 
 def _sample(targets: Array) -> Array:
