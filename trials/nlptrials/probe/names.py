@@ -24,8 +24,8 @@ ROWS_TO_HALVE_NAMES = 7.0  # Labelled rows for each label.
 ROWS_TO_COUNT_HALF = 25  # The first labelled rows are odd ones, and each can move many answers.
 OVERCONFIDENCE = 2.0  # Of the logits with no labels.
 GUESSED_SHARE = 0.3  # Of the rows, for which even good names are no better than a guess.
-# Of the penalty, where the names help. Or the first labels would swing the classes' shares, and rule
-# out each class that they lack. Where the names do not help, the shares have to move.
+# Of the penalty, where the names help. Or the first labels would swing the classes' shares, and
+# rule out each class that they lack. Where the names do not help, the shares have to move.
 BIAS_SHARE = 30.0
 COMMON = 1.5  # A class is favoured only by the odds that it has beyond so many times even ones.
 MOST_SHARE = 0.95
