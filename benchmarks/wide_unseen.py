@@ -1,7 +1,8 @@
 """The data sets of wide.py that had no part in choosing the recipe.
 
-All but SQuAD are NLTK's corpora, unzipped in DATA/nltk_data/corpora. A set with no test file of
-its own keeps every fifth of its sources for the test.
+All but SQuAD are NLTK's corpora, unzipped in DATA/nltk_data/corpora, as conda-forge's nltk_data
+package has them: conll2002, knbc, nps_chat, problem_reports, product_reviews_1 and _2, pros_cons
+and reuters. A set with no test file of its own keeps every fifth row, or source, for the test.
 """
 
 import html
@@ -31,7 +32,7 @@ def _lines(path: Path, encoding: str = "latin-1") -> list[str]:
 
 
 def chat_acts(data: Path, split: str) -> Rows:
-    """NPS Chat's 15 dialogue acts, most of them rare. A text that repeats is kept once."""
+    """NPS Chat's 15 dialogue acts, most of them rare. Each text is in lower case, and kept once."""
     rooms = sorted((data / CORPORA / "nps_chat").glob("*posts.xml"))
     posts = [post for room in rooms for post in ElementTree.parse(room).iter("Post")]
     acts = {(post.text or "").strip().lower(): post.attrib["class"] for post in posts}
@@ -39,11 +40,11 @@ def chat_acts(data: Path, split: str) -> Rows:
 
 
 def bug_reports(data: Path, split: str) -> Rows:
-    """Which of five projects a report's title is from. Each word has a tag after a slash."""
+    """Which of five projects a report's title is from. Most words have a tag after a slash."""
     rows = []
     for project in ("apache", "eclipse", "firefox", "linux", "openoffice"):
         lines = _lines(data / CORPORA / "problem_reports" / project)
-        titles = {" ".join(word.rpartition("/")[0] for word in line.split()) for line in lines}
+        titles = {" ".join(word.rsplit("/", 1)[0] for word in line.split()) for line in lines}
         rows += [[title, project] for title in _of_split(sorted(titles), split) if title.strip()]
     return rows
 

@@ -200,6 +200,17 @@ def test_wide_refuses_an_unknown_contender(tmp_path):
     assert done.returncode == 2 and "--who takes some of" in done.stderr
 
 
+def test_a_bug_report_keeps_every_word_and_is_in_one_split(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    read = runpy.run_path(str(ROOT / "benchmarks/wide_unseen.py"))["bug_reports"]
+    folder = tmp_path / "nltk_data/corpora/problem_reports"
+    folder.mkdir(parents=True)
+    for project in ("apache", "eclipse", "firefox", "linux", "openoffice"):
+        (folder / project).write_text("".join(f"I/O/NN {n % 5}/CD fails\n" for n in range(10)))
+    train, test = ({text for text, _ in read(tmp_path, split)} for split in ("train", "test"))
+    assert test == {"I/O 0 fails"} and train == {f"I/O {n} fails" for n in range(1, 5)}
+
+
 def test_probe_times_two_sides_that_both_learn(printed):
     found = printed("probe.py", "--repeats 1", TEST_ROWS=100)
     row = rows_of(found, "run, s")["1"]

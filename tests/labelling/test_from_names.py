@@ -317,6 +317,14 @@ def test_the_first_labels_do_not_rule_out_the_classes_that_they_lack():
     assert World().accuracies(4)[1] > World().accuracies(0)[1] - 0.02
 
 
+def test_first_labels_of_one_class_barely_raise_its_share_where_the_names_are_good():
+    world = World()
+    world.means *= 0.5
+    pool, tested, labelled = world.rows(1000)[0], world.rows(2000)[0], world.rows(25, np.eye(10)[0])
+    head = fit_from_names(world.task, world.means.astype("f4"), pool, *labelled)
+    assert (head.logits(tested).argmax(1) == 0).mean() < 0.17  # It has a tenth of the rows.
+
+
 def test_names_that_say_nothing_do_not_hold_the_first_labels_back():
     world = World()
     codes = world.random.normal(size=(10, 64)).astype("f4")

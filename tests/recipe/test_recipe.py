@@ -202,6 +202,11 @@ def test_rare_labels_are_weighted_unless_that_is_turned_off(bare):
     assert planned(rare, class_weights=False).label_weights is None
 
 
+def test_several_labels_a_row_are_balanced_in_full(bare):
+    several = bare({"spam;urgent": 20, "ham": 20, "spam": 20})
+    assert planned(several, {"kind": "multi_label"}).settings.class_weights == "balanced"
+
+
 def test_only_a_length_or_a_part_that_needs_steps_fine_tunes_a_probe(bare):
     few = changed(bare(topics(3, 10)), model_name_or_path=DISTILBERT, probe=True)
     for setting in ({"epochs": 1}, {"num_training_steps": 3}, {"lora_rank": 2}):
