@@ -199,6 +199,8 @@ def test_rare_labels_are_weighted_unless_that_is_turned_off(bare):
     assert planned(rare).settings.class_weights == "softened"
     ham, spam = planned(rare).label_weights
     assert spam / ham == pytest.approx((1 + 200 / 5) / (1 + 200 / 60))
+    balanced = planned(rare, class_weights="balanced")
+    assert balanced.label_weights.tolist() == pytest.approx([65 / 120, 65 / 10])
     assert planned(rare, class_weights=False).label_weights is None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     ConfigDict,
@@ -27,6 +27,7 @@ EMBEDDING_WORDS = ("teacher", "random")  # Any other `embeddings` is a file.
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Pooling = Literal["first", "mean", "cls", "max", "last"]
 Truncation = Literal["head", "head_tail", "windows"]
+Weighting = Literal["softened", "balanced"]
 
 
 class Hyperparameters(Section):
@@ -65,9 +66,7 @@ class Hyperparameters(Section):
     global_batch_size: PositiveInt = 32
     gradient_accumulation_steps: PositiveInt = 1
     group_by_length: bool = False
-    class_weights: Literal["softened", "balanced", False] | dict[str, NonNegativeFloat] | None = (
-        None
-    )
+    class_weights: Weighting | Literal[False] | dict[str, NonNegativeFloat] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
     learning_rate: PositiveFloat = 5e-5
@@ -187,7 +186,7 @@ class Hyperparameters(Section):
     @validator("class_weights", mode="before")
     @classmethod
     def _keys_are_text(cls, weights: Any) -> Any:
-        if weights is None or weights is False or weights in ("softened", "balanced"):
+        if weights is None or weights is False or weights in get_args(Weighting):
             return weights
         if isinstance(weights, dict) and all(
             isinstance(weight, int | float) and weight >= 0 for weight in weights.values()

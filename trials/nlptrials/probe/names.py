@@ -42,8 +42,9 @@ def fit_from_names(
     label_weights: Array | None = None,
 ) -> LinearHead:
     """The first three arrays are embeddings: [labels, width], and [rows, width] twice."""
-    if task.takes_several_labels or not (len(labelled) and len(unlabelled)):
-        # With no labels, how many of them a row has is only a guess.
+    if task.takes_several_labels:  # With no labels, how many of them a row has is only a guess.
+        return _fit(task, names, unlabelled, labelled, targets, label_weights, bias_share=1.0)
+    if not (len(labelled) and len(unlabelled)):
         return _fit(task, names, unlabelled, labelled, targets, label_weights)
     without = _fit(task, names, unlabelled, labelled[:0], targets[:0], None)
     names_help = _chance_that_names_help(without.logits(labelled), targets)
@@ -84,7 +85,7 @@ def _fit(
     name_shares = NAME_SHARE / (1 + gold.sum(0)[:, None] / ROWS_TO_HALVE_NAMES)
     penalty, bias_share = PENALTY / task.outputs, bias_share * trust
     if task.takes_several_labels:  # A row's loss is a mean over them, and it tells of each one.
-        penalty, bias_share = penalty / task.outputs, trust
+        penalty /= task.outputs
 
     def head_of(directions: Tensor, centre: Tensor, moved: float) -> LinearHead:
         head = _unsupervised_head(task, directions, centre, rows, moved)
