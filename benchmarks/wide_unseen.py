@@ -1,4 +1,4 @@
-"""The data sets of wide.py that had no part in choosing the recipe.
+"""The data sets of wide.py that were added after the recipe was chosen.
 
 All but SQuAD are NLTK's corpora, unzipped in DATA/nltk_data/corpora, as conda-forge's nltk_data
 package has them: conll2002, knbc, nps_chat, problem_reports, product_reviews_1 and _2, pros_cons
