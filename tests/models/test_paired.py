@@ -34,21 +34,40 @@ def logits_of(model, rows=PAIRS):
 
 
 @pytest.mark.parametrize(("family", "prefix"), [("bert", "my "), ("roberta", ""), ("mpnet", "")])
-def test_the_head_reads_the_cosine_of_two_embeddings(pairs, tiny, tmp_path, family, prefix):
+def test_the_head_reads_the_cosine_and_each_texts_gaps(pairs, tiny, tmp_path, family, prefix):
     result = fit(pairs, tmp_path / "run", model_name_or_path=tiny(family), prefix=prefix)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny(family))
     encoder = transformers.AutoModel.from_pretrained(tiny(family))
 
-    def unit(text):
-        mean = encoder(**tokenizer(prefix + text, return_tensors="pt"))[0][0].mean(0)
-        return torch.nn.functional.normalize(mean - mean.mean(), dim=0)
+    def unit(vectors):
+        return torch.nn.functional.normalize(vectors - vectors.mean(-1, keepdim=True), dim=-1)
+
+    def unmatched(own, other):
+        gaps = torch.stack([1 - (unit(other) @ token).max() for token in unit(own)])
+        return torch.cat([gaps.mean()[None], gaps @ unit(own) / len(own)])
+
+    def features_of(pair):
+        one, other = (encoder(**tokenizer(prefix + t, return_tensors="pt"))[0][0] for t in pair)
+        cosine = unit(one.mean(0)) @ unit(other.mean(0))
+        return torch.cat([cosine[None], unmatched(one, other), unmatched(other, one)])
 
     with torch.no_grad():
-        terms = torch.stack([unit(one) * unit(other) for one, other in PAIRS])
-        features = torch.cat([terms.sum(1, keepdim=True), terms * 0.2 * 32**0.5], 1)
+        features = torch.stack([features_of(pair) for pair in PAIRS])
         expected = nlptrials.load(tmp_path / "run").model.output_layer(features)
     np.testing.assert_allclose(logits_of(tmp_path / "run"), expected, atol=1e-3)
     assert result["metrics"]["accuracy"] > 0.7
+
+
+def test_it_learns_which_text_says_more(config, tmp_path):
+    rows = []
+    for n, text in enumerate(dict.fromkeys(TEXTS)):
+        longer = f"{text} {TEXTS[n - 1]}"
+        rows += [
+            {"text": longer, "pair": text, "label": "follows"},
+            {"text": text, "pair": longer, "label": "adds"},
+        ]
+    data = {"train": write_csv(tmp_path / "pairs.csv", rows), "text": ["text", "pair"]}
+    assert fit(changed(config, data, **APART), tmp_path / "run")["metrics"]["accuracy"] > 0.9
 
 
 @pytest.mark.parametrize(

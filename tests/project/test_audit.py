@@ -30,8 +30,9 @@ def embedding(text):
 def audit(cli, tiny, tmp_path, monkeypatch):
     def embed(self, examples):
         first, *second = (np.array(list(map(embedding, c.to_pylist()))) for c in examples.texts)
-        if second:  # A cosine, then its terms.
-            first = np.hstack([(first * second[0]).sum(1, keepdims=True), first * second[0] / 10])
+        if second:  # Only the cosine.
+            cosines = (first * second[0]).sum(1, keepdims=True)
+            first = np.pad(cosines, ((0, 0), (0, self.model.features.width - 1)))
         return first.astype(np.float32)
 
     def run(rows, *arguments, **data):
@@ -202,7 +203,7 @@ def test_pairs_are_audited_with_a_warning(audit):
     rows[4]["label"] = "other"
     found = audit(rows, "--json", text=["a", "b"]).json
     assert (found["suspects"][0]["row"], found["suspects"][0]["pair"]) == (4, "v4 card")
-    assert "how alike" in found["warnings"][-1]
+    assert "which of their words differ" in found["warnings"][-1]
 
 
 def test_what_cannot_be_audited_is_refused(audit):

@@ -1,4 +1,4 @@
-"""Reads the two texts of a pair apart, and compares their embeddings.
+"""Reads the two texts of a pair apart, and compares their embeddings and their tokens.
 
 A pair is still one sequence to the tokenizer and to an export: its two texts end to end, each with
 its own special tokens, in segments 0 and 1.
@@ -10,6 +10,7 @@ import math
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from nlptrials.data.tokens import Batch
 from nlptrials.models.base import Graph
@@ -18,23 +19,38 @@ from nlptrials.models.pooled import PooledModel, Pooler
 from nlptrials.models.traceable import columns_of
 from nlptrials.tasks.base import Task
 
-# Beside the cosine. It is small, so that a probe goes by the cosine until it has rows for more.
-PRODUCT_SCALE = 0.2
-
 
 class PairPooler(nn.Module):
+    """The cosine of two texts, and what each of them says that the other does not.
+
+    A token's gap is one less its cosine with the nearest token of the other text. The cosine alone
+    cannot tell which text says more, as entailment asks.
+    """
+
     def __init__(self, mode: str, width: int) -> None:
         super().__init__()
         self.pooler = Pooler(mode, width)
-        self.mode, self.width = f"{mode}, apart", 1 + width
+        self.mode, self.width = f"{mode}, with gaps", 1 + 2 * (1 + width)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        """From [2 * pairs, length, width] to [pairs, 1 + width]: the cosine, then its terms."""
+        """From [2 * pairs, length, width] to [pairs, self.width]."""
         width = self.pooler.width
-        embeddings = self.pooler(states, mask).reshape(-1, 2, width)
-        products = embeddings[:, 0] * embeddings[:, 1]
-        cosines = products.mean(1, keepdim=True)  # An embedding's entries have a variance of 1.
-        return torch.cat([cosines, products * (PRODUCT_SCALE / math.sqrt(width))], 1)
+        embeddings = self.pooler(states, mask)
+        # An embedding's entries have a variance of 1.
+        cosine = (embeddings[0::2] * embeddings[1::2]).mean(1, keepdim=True)
+        tokens = functional.layer_norm(states, (width,), eps=1e-12) / math.sqrt(width)
+        first, second = tokens[0::2], tokens[1::2]
+        cosines = first @ second.transpose(1, 2)
+        of_first = _unmatched(first, mask[0::2], cosines, mask[1::2])
+        of_second = _unmatched(second, mask[1::2], cosines.transpose(1, 2), mask[0::2])
+        return torch.cat([cosine, of_first, of_second], 1)
+
+
+def _unmatched(tokens: Tensor, mask: Tensor, cosines: Tensor, other_mask: Tensor) -> Tensor:
+    """[pairs, 1 + width]: the mean gap, and the mean of each token times its gap."""
+    gaps = 1 - cosines.masked_fill(other_mask[:, None] == 0, -1).amax(2)
+    shares = (gaps * mask / mask.sum(1, keepdim=True))[..., None]
+    return torch.cat([shares.sum(1), (tokens * shares).sum(1)], 1)
 
 
 class PairedModel(PooledModel):
