@@ -29,7 +29,7 @@ GROUPS = {
     "intents": ["banking77@10x", "clinc150@10x", "hwu64@10x"],
     "64": [f"{name}@64x" for name in AT_64],
     "curves": [f"{name}{size}" for name in CURVES for size in ("@200", "@999", "@1500", "")],
-    "pairs": ["qqp@300", "stsb@200", "qqp@2000", "mrpc", "rte"],
+    "pairs": ["qqp@300", "stsb@200", "rte@300", "qqp@2000", "mrpc", "rte"],
     "long": ["bbc", "imdb_long@50x"],
     "others": ["goemotions@2000", "sst5_stars@1000", "sst5@4000", "wnut17@100", "atis_pos@100"],
     "late": ["cola@1100", "qnli", "mrpc_test@1100"],

@@ -114,17 +114,15 @@ def pairs_file(folder, rows, labels=("0", "1")):
     return {"data": {"train": str(save(folder, [["text1", "text2", "label"], *lines], "two.csv"))}}
 
 
-def test_a_few_pairs_are_read_apart_unless_they_are_entailment(offline, tmp_path):
-    few = pairs_file(tmp_path, 40)
+@pytest.mark.parametrize("labels", [("0", "1"), ("entailment", "neutral")])
+def test_a_few_pairs_are_read_apart(offline, tmp_path, labels):
+    few = pairs_file(tmp_path, 40, labels)
     plan = planned(few)
+    assert folds_of(plan) == 5
     assert (plan.source.name, plan.settings.pairs, plan.schedule.steps) == (INTENTS, "apart", 0)
     for settings in ({"pairs": "together"}, {"probe": False}, {"model_name_or_path": DISTILBERT}):
         plan = planned(few, **settings)
         assert (plan.source.name[-7:], plan.settings.pairs) == ("uncased", "together")
-    entailment = pairs_file(tmp_path, 40, ("entailment", "neutral"))
-    plan = planned(entailment)
-    assert (plan.source.name, plan.settings.pairs) == (DISTILBERT, "together")
-    assert planned(entailment, epochs=0).settings.pairs == "together"
 
 
 def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +14,6 @@ from nlptrials.config.experiment import Experiment
 from nlptrials.data.corpus import Dataset
 from nlptrials.data.examples import Pool, Schema
 from nlptrials.data.plugged import as_files
-from nlptrials.data.user_files.columns import flattened
 from nlptrials.data.user_files.loading import held_out_share
 from nlptrials.io.cache import Cache
 from nlptrials.models.folder import find_model, find_tokenizer, read_model_record
@@ -79,13 +77,6 @@ class DataFacts:
     def scores_fewer_than(self, rows: int) -> bool:
         """Whether it is being labelled, and has not yet so many rows that may be scored."""
         return self.scorable_rows is not None and self.scorable_rows < rows
-
-    @property
-    def is_entailment(self) -> bool:
-        """Whether the names of its labels or its columns say so."""
-        schema = self.task.schema
-        names = " ".join([*schema.labels, *map(str, flattened(schema.columns.get("text")))])
-        return re.search("entail|contradict|hypothesis", names, re.IGNORECASE) is not None
 
     @functools.cached_property
     def english(self) -> bool:

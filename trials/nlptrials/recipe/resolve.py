@@ -32,7 +32,8 @@ SCARCE_ROWS = 1000
 SCARCE_PER_LABEL = 25
 PROBE_FOLDS = 5
 TRAINED_FOLDS = 3  # Where each fold is a training, and not just a probe.
-ROWS_TO_READ_TOGETHER = 750  # With fewer of MRPC's training rows, reading pairs apart is no worse.
+# With fewer training rows, reading pairs apart is no worse on MRPC, and far better on entailment.
+ROWS_TO_READ_TOGETHER = 750
 SMALL_FILE_ROWS = 2000
 SMALL_BATCH = 16
 LONGEST = 512  # In tokens. Beyond it, attention's memory outgrows a default batch.
@@ -135,7 +136,7 @@ def _reads_apart(given: Hyperparameters, data: DataFacts) -> bool:
     """Whether a sentence encoder should embed each text of a pair by itself."""
     if given.pairs:
         return given.reads_apart
-    if given.probe is False or given.pooling == "first" or data.is_entailment:
+    if given.probe is False or given.pooling == "first":
         return False
     is_too_few = data.rows_after_test < ROWS_TO_READ_TOGETHER and not data.is_benchmark
     return _asks_for_probe(given) or is_too_few
@@ -152,7 +153,7 @@ def tries_both_readings(experiment: Experiment, data: DataFacts) -> bool:
         return False
     if not (data.task.schema.pairs and data.task.labels_whole_texts):
         return False
-    return not (data.is_entailment or data.is_benchmark or _reads_apart(given, data))
+    return not (data.is_benchmark or _reads_apart(given, data))
 
 
 def resolve(
@@ -262,7 +263,7 @@ def _choose_probe(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
     if not (task.schema.pairs and task.labels_whole_texts):
         draft.values["pairs"] = "together"
     elif has_probe and _reads_apart(asked, data):
-        draft.choose("pairs", "apart", "Compares the two texts' embeddings. Or `together`.")
+        draft.choose("pairs", "apart", "Embeds each text, and compares them. Or `together`.")
     draft.choose("pairs", "together")
     needs_pooling = (has_probe and not task.labels_words) or draft.values["pairs"] == "apart"
     if encoder and (needs_pooling or (task.labels_whole_texts and not task.schema.pairs)):
