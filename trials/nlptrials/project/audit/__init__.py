@@ -80,8 +80,8 @@ def _warnings(judged: OutOfFold, rows: AuditRows, score: float) -> list[str]:
         )
     if rows.corpus.schema.pairs:
         found.append(
-            "The probe sees only how alike a pair's two texts are, and which of their words differ. "
-            "If the labels take reasoning, most suspects are its own mistakes."
+            "The probe sees only how alike a pair's two texts are, and which of their words "
+            "differ. If the labels take reasoning, most suspects are its own mistakes."
         )
     if tested := np.count_nonzero(rows.in_test):
         found.append(
