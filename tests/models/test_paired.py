@@ -1,4 +1,4 @@
-"""A pair whose two texts are embedded apart."""
+"""A pair whose two texts are compared."""
 
 import json
 import re
@@ -15,17 +15,22 @@ from support.training import changed, fit
 
 TEXTS = [row["text"] for row in sample_rows()[:60]]
 PAIRS = [(TEXTS[0], TEXTS[1]), ("no", TEXTS[2] * 2), (TEXTS[3], ""), (TEXTS[4], TEXTS[4])]
-APART = {"pairs": "apart", "probe": True, "epochs": 0, "max_seq_length": 500}
+PROBE = {"probe": True, "epochs": 0, "max_seq_length": 500}
+
+
+@pytest.fixture(params=["apart", "aligned"])
+def reading(request):
+    return request.param
 
 
 @pytest.fixture
-def pairs(config, tmp_path):
+def pairs(config, tmp_path, reading):
     rows = [
         {"text": text, "pair": text if n % 2 else TEXTS[n - 1], "label": n % 2}
         for n, text in enumerate(TEXTS)
     ]
     data = {"train": write_csv(tmp_path / "pairs.csv", rows), "text": ["text", "pair"]}
-    return changed(config, data, **APART)
+    return changed(config, data, pairs=reading, **PROBE)
 
 
 def logits_of(model, rows=PAIRS):
@@ -34,7 +39,9 @@ def logits_of(model, rows=PAIRS):
 
 
 @pytest.mark.parametrize(("family", "prefix"), [("bert", "my "), ("roberta", ""), ("mpnet", "")])
-def test_the_head_reads_the_cosine_and_each_texts_gaps(pairs, tiny, tmp_path, family, prefix):
+def test_the_head_reads_the_cosine_and_each_texts_gaps(
+    pairs, tiny, tmp_path, reading, family, prefix
+):
     result = fit(pairs, tmp_path / "run", model_name_or_path=tiny(family), prefix=prefix)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny(family))
     encoder = transformers.AutoModel.from_pretrained(tiny(family))
@@ -47,7 +54,10 @@ def test_the_head_reads_the_cosine_and_each_texts_gaps(pairs, tiny, tmp_path, fa
         return torch.cat([gaps.mean()[None], gaps @ unit(own) / len(own)])
 
     def features_of(pair):
-        one, other = (encoder(**tokenizer(prefix + t, return_tensors="pt"))[0][0] for t in pair)
+        ids = [tokenizer(prefix + text, return_tensors="pt").input_ids for text in pair]
+        one, other = (encoder(each)[0][0] for each in ids)
+        if reading == "aligned":
+            one, other = encoder(torch.cat(ids, 1))[0][0].split([len(one), len(other)])
         cosine = unit(one.mean(0)) @ unit(other.mean(0))
         return torch.cat([cosine[None], unmatched(one, other), unmatched(other, one)])
 
@@ -58,7 +68,7 @@ def test_the_head_reads_the_cosine_and_each_texts_gaps(pairs, tiny, tmp_path, fa
     assert result["metrics"]["accuracy"] > 0.7
 
 
-def test_it_learns_which_text_says_more(config, tmp_path):
+def test_it_learns_which_text_says_more(config, tmp_path, reading):
     rows = []
     for n, text in enumerate(dict.fromkeys(TEXTS)):
         longer = f"{text} {TEXTS[n - 1]}"
@@ -67,7 +77,8 @@ def test_it_learns_which_text_says_more(config, tmp_path):
             {"text": text, "pair": longer, "label": "adds"},
         ]
     data = {"train": write_csv(tmp_path / "pairs.csv", rows), "text": ["text", "pair"]}
-    assert fit(changed(config, data, **APART), tmp_path / "run")["metrics"]["accuracy"] > 0.9
+    result = fit(changed(config, data, pairs=reading, **PROBE), tmp_path / "run")
+    assert result["metrics"]["accuracy"] > 0.9
 
 
 @pytest.mark.parametrize(
@@ -80,7 +91,7 @@ def test_an_export_gives_the_same_logits(pairs, tiny, cli, tmp_path, options):
     np.testing.assert_allclose(logits_of(tmp_path / "out"), logits_of(tmp_path / "run"), atol=1e-3)
 
 
-def test_an_exports_readme_reads_the_texts_apart_too(pairs, cli, tmp_path, monkeypatch):
+def test_an_exports_readme_gives_the_same_logits(pairs, cli, tmp_path, monkeypatch):
     fit(pairs, tmp_path / "run")
     cli("export", tmp_path / "run", "--out", tmp_path / "out", "--format", "onnx")
     monkeypatch.chdir(tmp_path / "out")
@@ -102,11 +113,12 @@ def test_it_fine_tunes_and_opens_with_its_validation_logits(pairs, tmp_path, set
     assert np.abs(found).max() > 1e-3
 
 
-def test_it_trains_further_only_apart_or_on_single_texts(pairs, config, tmp_path):
+def test_it_trains_further_only_as_it_read_or_on_single_texts(pairs, config, tmp_path, reading):
     fit(pairs, tmp_path / "one")
     again = changed(pairs, {"include_seen": True}, model_name_or_path=str(tmp_path / "one"))
-    assert fit(again, tmp_path / "two", pairs=None)["hyperparameters"]["pairs"] == "apart"
-    with pytest.raises(UserError, match="was trained with pairs: apart"):
-        fit(again, tmp_path / "three", pairs="together")
+    assert fit(again, tmp_path / "two", pairs=None)["hyperparameters"]["pairs"] == reading
+    for other in {"apart", "aligned", "together"} - {reading}:
+        with pytest.raises(UserError, match=f"was trained with pairs: {reading}"):
+            fit(again, tmp_path / other, pairs=other)
     fit(config, tmp_path / "single", model_name_or_path=str(tmp_path / "one"), epochs=0)
     assert nlptrials.load(tmp_path / "single").predict("my card")[0]["label"]

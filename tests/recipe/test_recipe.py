@@ -15,7 +15,6 @@ from nlptrials.config.experiment import load_experiment
 from nlptrials.recipe.language import is_english
 from nlptrials.recipe.plan import prepare
 from nlptrials.runs.folder import RunFolder
-from nlptrials.search.ledger import read_ledger
 from nlptrials.search.space import check_space
 from support.saved import save
 from support.tagged import made_sentences, write_conll
@@ -135,16 +134,19 @@ def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
         nlptrials.run(many, out="run", callbacks=[Stop()])
     result = nlptrials.run(many, out="run")
     scores = {t["hyperparameters"]["pairs"]: t["metrics"]["accuracy"] for t in result["trials"]}
-    assert scores["apart"] > 0.8 > scores["together"]
+    assert scores["apart"] > scores["aligned"] > 0.6
     assert result["hyperparameters"]["pairs"] == "apart"
-    together, apart = (-trial.score for trial in read_ledger(Path("run")))  # As they are ranked.
-    error = (scores["together"] * (1 - scores["together"]) / result["rows"]["validation"]) ** 0.5
-    assert scores["together"] - together == pytest.approx(error, rel=0.2)
-    assert apart == scores["apart"]
     assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "1"
     assert "tries `apart` too" in cli("init", many["data"]["train"], "data.test=null").out
     assert "a second apart" in cli("check", write_config("many.yaml", many)).err
     assert "trials" not in nlptrials.run(changed(many, pairs="apart", epochs=0), out="one")
+
+
+def test_one_model_of_many_pairs_is_fine_tuned_from_the_aligned_probe(offline, tmp_path):
+    many = pairs_file(tmp_path, 1000)
+    settings = planned(many, model_name_or_path=INTENTS).settings
+    assert (settings.pairs, settings.probe, settings.epochs) == ("aligned", True, 3)
+    assert planned(many, pairs="together").source.name == DISTILBERT
 
 
 def test_entities_start_from_the_probe_of_a_tagger(offline, tmp_path):
@@ -369,7 +371,7 @@ def test_only_a_file_without_folds_holds_out_a_test_share(cli, bare):
     [
         *(("texts", rows, rows < 1176) for rows in (1000, 1174, 1176)),
         *(("long texts", rows, rows < 1176) for rows in (1000, 1176)),
-        *(("pairs", rows, rows < 882) for rows in (750, 880, 882, 1100)),
+        *(("pairs", rows, rows < 1176) for rows in (880, 882, 1174, 1176)),
         *(("50 labels", rows, rows < 1500) for rows in (1250, 1450, 1500)),
     ],
 )
@@ -387,7 +389,8 @@ def test_init_gives_folds_or_a_test_share_and_never_both(
     assert (folds_of(plan) > 0, plan.corpus.test is None) == (has_folds, has_folds)
     if has_folds:
         assert len(plan.corpus.train) == rows
-        assert (plan.schedule.steps == 0) == (kind in ("long texts", "pairs"))
+        is_probe_alone = kind == "long texts" or (kind == "pairs" and rows < 882)
+        assert (plan.schedule.steps == 0) == is_probe_alone
 
 
 def test_an_earlier_runs_recipe_goes_on_with_a_new_label(offline):

@@ -29,7 +29,7 @@ SETTINGS = {
     "model_name_or_path": MODELS[1:],
     "probe": [True, False, "auto"],
     "pooling": ["first", "mean"],
-    "pairs": ["together", "apart"],
+    "pairs": ["together", "apart", "aligned"],
     "epochs": [0, 1],
     "num_training_steps": [5],
     "global_batch_size": [4, 64],
@@ -73,8 +73,9 @@ def folder(tiny, tmp_path_factory):
     write("long.csv", 40, lambda n: n + 0.5, "Die Suppe ist nicht gut. " * 30)
     write("several.csv", 40, lambda n: ["spam;ham", "ham", "spam"][n % 3])
     shutil.copytree(tiny("bert", ("O", "B-PER", "I-PER"), tags=True), root / rules.TAGGER)
-    pairs = [{"text": f"my order {n}", "pair": "is late", "label": n % 2} for n in range(40)]
-    write_csv(root / "pairs.csv", pairs)
+    pairs = [{"text": f"my order {n}", "pair": "is late", "label": n % 2} for n in range(450)]
+    write_csv(root / "pairs.csv", pairs[:40])
+    write_csv(root / "many_pairs.csv", pairs)
     write_conll(root / "tags.conll", made_sentences(30))
     return root
 
@@ -88,13 +89,15 @@ FILES = [
     "several.csv",
     "tags.conll",
     "pairs.csv",
+    "many_pairs.csv",
 ]
 
 
 @pytest.fixture
 def experiment(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    for limit in ("SCARCE_ROWS", "SMALL_FILE_ROWS"):  # So that a large file is quick to read.
+    # So that a large file is quick to read.
+    for limit in ("SCARCE_ROWS", "SMALL_FILE_ROWS", "ROWS_TO_ALIGN"):
         monkeypatch.setattr(rules, limit, 300)
     monkeypatch.setattr(DataFacts, "english", property(lambda self: "order" in self.texts[0][0]))
 

@@ -49,7 +49,7 @@ class Hyperparameters(Section):
     head: str | None = None
     pooling: Pooling | None = None
     prefix: str | None = None
-    pairs: Literal["apart", "together"] | None = None
+    pairs: Literal["apart", "aligned", "together"] | None = None
     probe: bool | None = None  # None is `auto`.
     probe_scale: Annotated[float, Field(gt=0, le=1)] | None = None
     names_as_rows: bool | None = None
@@ -140,9 +140,9 @@ class Hyperparameters(Section):
         return self.pooling not in (None, "first") and not self.plugged_head
 
     @property
-    def reads_apart(self) -> bool:
-        """Whether each text of a pair is embedded by itself."""
-        return self.pairs == "apart"
+    def comparison(self) -> str | None:
+        """How a pair is read, if the head compares its two texts."""
+        return None if self.pairs == "together" else self.pairs
 
     @property
     def plugged_loss(self) -> str | None:

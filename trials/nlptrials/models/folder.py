@@ -172,8 +172,8 @@ def save_model(
         reading["head"] = settings.plugged_head
     if settings.pools:
         reading["pooling"] = settings.pooling
-    if settings.reads_apart:
-        reading["pairs"] = settings.pairs
+    if settings.comparison:
+        reading["pairs"] = settings.comparison
     plugged = isinstance(model, FamilyModel)
     Record(str(settings.model_type), schema, reading, plugged, base_digest).write(folder)
     (folder / "README.md").write_text(

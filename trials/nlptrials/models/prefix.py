@@ -1,6 +1,6 @@
 """Changes what a tokenizer puts around a text, so that every runtime does the same.
 
-That is a prefix, such as E5's `query: `, or the special tokens of a pair that is read apart.
+That is a prefix, such as E5's `query: `, or the special tokens of a pair whose texts are compared.
 """
 
 import itertools

@@ -59,8 +59,8 @@ class Source(abc.ABC):
         return trained_pooling(self.reading or {})
 
     @property
-    def trained_apart(self) -> bool:
-        return (self.reading or {}).get("pairs") == "apart"
+    def trained_comparison(self) -> str | None:
+        return (self.reading or {}).get("pairs")
 
     @abc.abstractmethod
     def build(self, task: Task, settings: Hyperparameters) -> "TextModel":
@@ -70,7 +70,7 @@ class Source(abc.ABC):
         """Have the tokenizer put this before each text. Only a pretrained model has use for one."""
         return None
 
-    def read_pairs_apart(self) -> None:
+    def separate_pairs(self) -> None:
         """Have the tokenizer encode each text of a pair as it does a single one."""
         return None
 

@@ -96,7 +96,7 @@ def _same_features(source: Source, settings: Hyperparameters) -> bool:
     if settings.plugged_head or "head" in reading:
         return reading.get("head") == settings.plugged_head
     same_pooling = (source.trained_pooling or "first") == (settings.pooling or "first")
-    return same_pooling and source.trained_apart == settings.reads_apart
+    return same_pooling and source.trained_comparison == settings.comparison
 
 
 def _within_reach(model: TextModel) -> bool:

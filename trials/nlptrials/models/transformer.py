@@ -18,7 +18,7 @@ from nlptrials.models.base import TextModel
 from nlptrials.models.lora import import_peft
 from nlptrials.models.packed import PackedModel, unsupported_setting
 from nlptrials.models.padded import PaddedModel
-from nlptrials.models.paired import PairedModel
+from nlptrials.models.paired import PAIRED_MODELS
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel, made
 from nlptrials.models.pooled import PooledModel
 from nlptrials.models.prefix import has_prefix, with_prefix, with_texts_apart
@@ -98,7 +98,7 @@ class TransformerSource(Source):
         if prefix or (self.reading and has_prefix(self.tokenizer)):
             self.wrapper, self.tokenizer = with_prefix(self.wrapper, self.tokenizer, prefix)
 
-    def read_pairs_apart(self) -> None:
+    def separate_pairs(self) -> None:
         if not self.tokenizer.num_special_tokens_to_add(False):
             raise UserError(
                 f"{self.name} adds no token to a text, so it could not embed an empty one. Name a "
@@ -136,10 +136,11 @@ class TransformerSource(Source):
                 "that, on the eager or compile backend. Or start from the model that it started "
                 "from."
             )
-        if self.trained_apart and task.schema.pairs and not settings.reads_apart:
+        comparison = self.trained_comparison
+        if comparison and task.schema.pairs and settings.comparison != comparison:
             raise UserError(
-                f"{self.name} was trained with pairs: apart, and trains further only with that. Or "
-                "start from the model that it started from."
+                f"{self.name} was trained with pairs: {comparison}, and trains further only with "
+                "that. Or start from the model that it started from."
             )
         if task.head.token_layer and (settings.pools or settings.prefix):
             keys = "pooling or prefix" if task.labels_words else "pooling, probe or prefix"
@@ -157,7 +158,7 @@ class TransformerSource(Source):
         headed = settings.plugged_head is not None or settings.pools
         kind = transformers.AutoModel if headed else _auto_class(task.head)
         network = self._load(kind, task, settings.dropout)
-        saved_plainly = self.trained_pooling == "mean" and not self.trained_apart
+        saved_plainly = self.trained_pooling == "mean" and not self.trained_comparison
         if headed and saved_plainly and mean_layer.fits(self.config):
             mean_layer.remove(network)
         self.family.adapt(network)
@@ -181,9 +182,9 @@ class TransformerSource(Source):
             head = made(plugins.find("head", name), body.network.config.hidden_size, settings)
             model, trained = HeadedModel(body, head, task), (self.reading or {}).get("head") == name
         else:
-            kind = PairedModel if settings.reads_apart else PooledModel
+            kind = PAIRED_MODELS[settings.comparison] if settings.comparison else PooledModel
             model = kind(body, task, str(settings.pooling))
-            trained = bool(self.trained_pooling) and self.trained_apart == settings.reads_apart
+            trained = bool(self.trained_pooling) and self.trained_comparison == settings.comparison
         if trained:
             model.restore(self.folder / HEAD_FILE)
         return model

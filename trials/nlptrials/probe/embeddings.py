@@ -25,7 +25,7 @@ class Embedder:
     def __init__(self, model: PooledModel, encoder: TextEncoder, cache: Cache, digest: str) -> None:
         """`digest` stands for the model's weights, and for how they are run."""
         self.model, self.encoder, self.cache = model, encoder, cache
-        whole = f"{digest} {model.features.mode} {encoder.digest}"
+        whole = f"{digest} {type(model).__name__} {model.features.mode} {encoder.digest}"
         self._kind = f"embeddings/{hashlib.sha256(whole.encode()).hexdigest()}"
 
     def embed(self, examples: Examples) -> Array:

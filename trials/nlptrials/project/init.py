@@ -38,6 +38,7 @@ from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.resolve import resolve, tries_both_readings
 from nlptrials.recipe.split import DEFAULT_HOLDOUT, divide
 from nlptrials.recipe.start import Start
+from nlptrials.search.readings import READINGS
 
 COMMENTS = {
     "data.text": "A column; [a, b] for pairs; [[a, b]] joins two.",
@@ -48,7 +49,7 @@ COMMENTS = {
     "searcher.metric": "Picks the best model.",
     "entrypoint": "This and what follows matter only on a cluster.",
 }
-TRIES_BOTH = "`run` tries `apart` too, and keeps it unless it is clearly worse."
+TRIES_BOTH = "`run` tries `apart` too, and keeps the better."
 NOT_WORTH_A_LINE = ("first", "together", "epoch")
 
 
@@ -247,8 +248,7 @@ def _add_search(draft: Draft, given: Document) -> None:
         draft.set("hyperparameters.validation_interval", "end")
         del draft.chosen["hyperparameters.validation_interval"]
     if draft.comments.get("hyperparameters.pairs") == TRIES_BOTH:
-        readings = {"type": "categorical", "vals": ["together", "apart"]}
-        draft.set("hyperparameters.pairs", readings, "The first trial reads them together.")
+        draft.set("hyperparameters.pairs", dict(READINGS), "The first trial is `aligned`.")
         del draft.chosen["hyperparameters.pairs"]
     draft.set("searcher.name", "random")
     draft.set("searcher.max_trials", TRIALS, "Raise it later, and the finished trials stay.")
@@ -280,7 +280,7 @@ def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) 
         console.say(*recipe.notes)
         console.warn(*recipe.warnings)
     if tries_both_readings(experiment, data):
-        draft.show("hyperparameters.pairs", "together", TRIES_BOTH)
+        draft.show("hyperparameters.pairs", "aligned", TRIES_BOTH)
         shown = {}
     for key, (value, reason) in shown.items():
         if value is not False and value not in NOT_WORTH_A_LINE:

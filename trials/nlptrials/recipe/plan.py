@@ -160,8 +160,8 @@ def prepare(
     settled, corpus = divide(settled, dataset, recipe.folds, earlier)
     if named and not start.is_new(named) and recipe.settings.prefix is not None:
         named.set_prefix(recipe.settings.prefix)
-    if named and recipe.settings.reads_apart:
-        named.read_pairs_apart()
+    if named and recipe.settings.comparison:
+        named.separate_pairs()
     plan = _plan(settled, _with_task_settings(corpus, recipe.settings), start, named, cache)
 
     _check_labels(plan, one_model)

@@ -32,8 +32,7 @@ SCARCE_ROWS = 1000
 SCARCE_PER_LABEL = 25
 PROBE_FOLDS = 5
 TRAINED_FOLDS = 3  # Where each fold is a training, and not just a probe.
-# With fewer training rows, reading pairs apart is no worse on MRPC, and far better on entailment.
-ROWS_TO_READ_TOGETHER = 750
+ROWS_TO_ALIGN = 750  # With fewer pairs, fine-tuning gains little on reading them apart.
 SMALL_FILE_ROWS = 2000
 SMALL_BATCH = 16
 LONGEST = 512  # In tokens. Beyond it, attention's memory outgrows a default batch.
@@ -44,6 +43,7 @@ BENCHMARK_LENGTH = 128  # Published scores are at this length.
 PROBE_SCALE = 0.3
 MOST_EPOCHS_AFTER_PROBE = 4  # At 64 rows a class, ten gain nothing more.
 LARGE_FILE_EPOCHS = 2
+ALIGNED_EPOCHS = 3  # The encoder has yet to learn to read two texts at once.
 EXTRA_TOKENS = 25_000
 LONG_TEXT = 100  # In tokens.
 TO_TUNE_PER_LABEL = 5  # With fewer labelled rows, it forgets what names and other rows taught.
@@ -53,6 +53,11 @@ USUAL_TOKENS = 30  # In a row of a benchmark, whose texts are not sampled.
 ENOUGH_STEPS = 200  # It learns little in fewer.
 MOST_EPOCHS = 10
 
+WHY_READ = {
+    "apart": "Encodes each text by itself, and compares them.",
+    "aligned": "Encodes both texts at once, and compares them.",
+    "together": "",
+}
 DISTILLATION_DEFAULTS = {"loss": "mse", "temperature": 2.0, "alpha": 0.0, "augment": 0.0}
 CONSTANTS = Hyperparameters()  # The defaults that depend on nothing.
 # The settings that only a training step reads.
@@ -125,25 +130,26 @@ def _wants_encoder(given: Hyperparameters, data: DataFacts) -> bool:
         return False
     if not data.task.schema.pairs:
         return True
-    return _asks_for_probe(given) or _reads_apart(given, data)
+    return _asks_for_probe(given) or _pair_reading(given, data) != "together"
 
 
 def _asks_for_probe(given: Hyperparameters) -> bool:
     return bool(given.probe) or given.epochs == 0
 
 
-def _reads_apart(given: Hyperparameters, data: DataFacts) -> bool:
-    """Whether a sentence encoder should embed each text of a pair by itself."""
+def _pair_reading(given: Hyperparameters, data: DataFacts) -> str:
+    """How a sentence encoder should read the pairs."""
     if given.pairs:
-        return given.reads_apart
+        return given.pairs
     if given.probe is False or given.pooling == "first":
-        return False
-    is_too_few = data.rows_after_test < ROWS_TO_READ_TOGETHER and not data.is_benchmark
-    return _asks_for_probe(given) or is_too_few
+        return "together"
+    if data.is_benchmark:  # Its published scores are of pairs read together.
+        return "apart" if _asks_for_probe(given) else "together"
+    return "apart" if data.rows_after_test < ROWS_TO_ALIGN else "aligned"
 
 
 def tries_both_readings(experiment: Experiment, data: DataFacts) -> bool:
-    """Whether only held-out rows can tell if a file's pairs are best read apart or together."""
+    """Whether only held-out rows can tell if a file's pairs are best read apart or aligned."""
     given = experiment.hyperparameters
     if experiment.searcher.is_search or experiment.space:
         return False
@@ -153,7 +159,7 @@ def tries_both_readings(experiment: Experiment, data: DataFacts) -> bool:
         return False
     if not (data.task.schema.pairs and data.task.labels_whole_texts):
         return False
-    return not (data.is_benchmark or _reads_apart(given, data))
+    return _pair_reading(given, data) == "aligned"
 
 
 def resolve(
@@ -239,7 +245,7 @@ def _suits_probe(asked: Hyperparameters, model: ModelFacts, data: DataFacts) -> 
         return model.is_tagger or str(model.name).endswith(MULTILINGUAL_MODEL)
     if not (model.sentence_encoder and data.task.labels_whole_texts) or asked.pooling == "first":
         return False
-    return not data.task.schema.pairs or _reads_apart(asked, data)
+    return not data.task.schema.pairs or _pair_reading(asked, data) != "together"
 
 
 def _choose_probe(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
@@ -262,10 +268,11 @@ def _choose_probe(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
 
     if not (task.schema.pairs and task.labels_whole_texts):
         draft.values["pairs"] = "together"
-    elif has_probe and _reads_apart(asked, data):
-        draft.choose("pairs", "apart", "Embeds each text, and compares them. Or `together`.")
+    elif has_probe:
+        reading = _pair_reading(asked, data)
+        draft.choose("pairs", reading, WHY_READ[reading])
     draft.choose("pairs", "together")
-    needs_pooling = (has_probe and not task.labels_words) or draft.values["pairs"] == "apart"
+    needs_pooling = (has_probe and not task.labels_words) or draft.values["pairs"] != "together"
     if encoder and (needs_pooling or (task.labels_whole_texts and not task.schema.pairs)):
         draft.choose("pooling", encoder.pooling, "The model's own.")
     draft.choose("pooling", "mean" if needs_pooling else "first")
@@ -299,7 +306,7 @@ def _choose_reading(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
     if encoder and encoder.prompt:
         draft.choose("prefix", encoder.prompt, "The model's own prompt.")
     if encoder and encoder.max_length:
-        texts = 2 if draft.values["pairs"] == "apart" else 1
+        texts = 1 if draft.values["pairs"] == "together" else 2
         length, reason = texts * encoder.max_length, "The model's own. "
     else:
         length, reason = BENCHMARK_LENGTH if data.is_benchmark else LONGEST, ""
@@ -372,7 +379,7 @@ def _choose_training(
 
     epochs: float = model.family.least_epochs
     if has_probe and _suits_probe(asked, model, data):
-        epochs = _epochs_after_probe(model, data)
+        epochs = _epochs_after_probe(model, data, draft.values["pairs"])
         if epochs == 0 and _needs_steps(experiment, asked):
             epochs = MOST_EPOCHS_AFTER_PROBE
     elif has_probe and not _needs_steps(experiment, asked):
@@ -418,8 +425,10 @@ def _choose_probe_scale(draft: _Draft, model: ModelFacts, data: DataFacts) -> No
         draft.choose("dropout", 0.0, "The probe was fitted without it.")
 
 
-def _epochs_after_probe(model: ModelFacts, data: DataFacts) -> float:
+def _epochs_after_probe(model: ModelFacts, data: DataFacts, pairs: str) -> float:
     """Two epochs for a large file, and a part of that for a smaller one, plus the extra tokens."""
+    if pairs == "aligned" and not _rests_on_names(data):
+        return ALIGNED_EPOCHS
     length = float(model.tokens.clip(max=LONGEST).mean()) if len(model.tokens) else USUAL_TOKENS
     # The folds of a few long texts would take an hour, and the probe has much to go by.
     if data.task.schema.pairs or (length > LONG_TEXT and _has_few_rows(data)):

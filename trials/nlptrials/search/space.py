@@ -26,7 +26,6 @@ class Checked:
     trained_folds: int  # How many of a trial's folds are trainings. A probe alone fits its own.
     defaulted: tuple[str, ...]
     refused: list[UserError]  # Why other points would fail, as far as they were tried.
-    tries_both_readings: bool  # Whether the recipe made this grid, for a file of pairs.
     recipe_values: dict[str, Any] | None  # Of the searched settings, if it is the first trial.
     rows: Rows
 
@@ -88,7 +87,6 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
         trained_folds=0 if alone else folds,
         defaulted=defaulted_keys(experiment),
         refused=refused,
-        tries_both_readings=bool(tries_both),
         recipe_values=recipe_values,
         rows=rows,
     )

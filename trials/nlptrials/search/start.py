@@ -62,7 +62,6 @@ def search(
         digests=plan.corpus.digests(),
         sound_values=checked.values,
         folds=checked.trained_folds,
-        tries_both_readings=checked.tries_both_readings,
         recipe_values=checked.recipe_values,
         time_limit=time_limit and time_limit.for_rows(plan.corpus),
         rows=checked.rows,

@@ -21,7 +21,6 @@ from nlptrials.search import folds
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import FINAL, Trial, editing, entry_of, holding, outcome_of, trainings
 from nlptrials.search.queue import take, waiting
-from nlptrials.search.readings import handicap
 from nlptrials.search.record import write_standing
 from nlptrials.search.referee import LedgerReferee
 from nlptrials.search.standings import winner
@@ -155,8 +154,6 @@ def _score(job: Job, trial: Trial, error: str | None) -> None:
     if result and error is None:
         value = result.metrics[job.metric]
         trial.status, trial.score = result.status, job.sign * value
-        if job.tries_both_readings:
-            trial.score += handicap(job.plan_of(trial), job.folder_of(trial))
         score = f"{'out-of-fold ' if result.folds else ''}{job.metric} {value:.4f}"
         step = f" at step {result.steps:,}" if result.steps else ""
         say(f"{name} {trial.status}{step}: best {score}")
