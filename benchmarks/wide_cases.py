@@ -37,7 +37,7 @@ GROUPS = {
         *(f"{name}@64x" for name in ("bug_reports", "pros_cons", "blogs_ja")),
         *(f"chat_acts@{rows}" for rows in (200, 999, 1500, 4000)),
         *("reuters8@16x", "reuters_headlines@1500", "review_strength@500", "entities_es@100"),
-        *("answerable@300", "answerable@1100"),
+        *("answerable@300", "answerable@1100", "same_sense@300", "same_sense@1500"),
     ],
 }
 GROUPS["all"] = [name for group in list(GROUPS.values())[1:] for name in group]

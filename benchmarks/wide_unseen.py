@@ -1,12 +1,14 @@
 """The data sets of wide.py that were added after the recipe was chosen.
 
 All but SQuAD are NLTK's corpora, unzipped in DATA/nltk_data/corpora, as conda-forge's nltk_data
-package has them: conll2002, knbc, nps_chat, problem_reports, product_reviews_1 and _2, pros_cons
-and reuters. A set with no test file of its own keeps every fifth row, or source, for the test.
+package has them: conll2002, knbc, nps_chat, problem_reports, product_reviews_1 and _2, pros_cons,
+reuters and senseval. A set with no test file of its own keeps every fifth row, or source, for the
+test.
 """
 
 import html
 import json
+import random
 import re
 import statistics
 from collections.abc import Sequence
@@ -125,10 +127,26 @@ def answerable(data: Path, split: str) -> Rows:
     return rows
 
 
+def same_sense(data: Path, split: str) -> Rows:
+    """Whether two of Senseval-2's passages use `interest`, or `serve`, in the same sense."""
+    rows, chance = [], random.Random(0)
+    for word in ("interest", "serve"):
+        marked = "\n".join(_lines(data / CORPORA / "senseval" / f"{word}.pos"))
+        found = re.findall(r'senseid="(.*?)".*?<context>(.*?)</context>', marked, re.S)
+        senses = {" ".join(re.sub("<.*?>", "", text).split()): sense for sense, text in found}
+        texts = _of_split(list(senses), split)
+        for text in texts:
+            same = chance.random() < 0.5
+            others = [t for t in texts if t != text and (senses[t] == senses[text]) == same]
+            if others:
+                rows.append([text, chance.choice(others), "same" if same else "different"])
+    return rows
+
+
 UNSEEN_SETS: dict[str, Reader] = {
     read.__name__: read
     for read in (
         *(chat_acts, bug_reports, pros_cons, blogs_ja, reuters8, reuters_headlines),
-        *(review_strength, entities_es, answerable),
+        *(review_strength, entities_es, answerable, same_sense),
     )
 }
