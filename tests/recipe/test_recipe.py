@@ -137,7 +137,8 @@ def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
     assert scores["apart"] > scores["aligned"] > 0.6
     assert result["hyperparameters"]["pairs"] == "apart"
     assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "1"
-    assert "tries `apart` too" in cli("init", many["data"]["train"], "data.test=null").out
+    written = cli("init", many["data"]["train"], "data.test=null").out
+    assert "tries `aligned` and `apart`" in written and INTENTS in written
     assert "a second apart" in cli("check", write_config("many.yaml", many)).err
     assert "trials" not in nlptrials.run(changed(many, pairs="apart", epochs=0), out="one")
 
@@ -147,6 +148,8 @@ def test_one_model_of_many_pairs_is_fine_tuned_from_the_aligned_probe(offline, t
     settings = planned(many, model_name_or_path=INTENTS).settings
     assert (settings.pairs, settings.probe, settings.epochs) == ("aligned", True, 3)
     assert planned(many, pairs="together").source.name == DISTILBERT
+    for model, alone in ((INTENTS, {"epochs": 0}), (DISTILBERT, {"probe": True})):
+        assert planned(many, model_name_or_path=model, **alone).settings.pairs == "apart"
 
 
 def test_entities_start_from_the_probe_of_a_tagger(offline, tmp_path):

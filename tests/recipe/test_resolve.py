@@ -96,9 +96,9 @@ FILES = [
 @pytest.fixture
 def experiment(folder, monkeypatch):
     monkeypatch.chdir(folder)
-    # So that a large file is quick to read.
-    for limit in ("SCARCE_ROWS", "SMALL_FILE_ROWS", "ROWS_TO_ALIGN"):
+    for limit in ("SCARCE_ROWS", "SMALL_FILE_ROWS"):  # So that a large file is quick to read.
         monkeypatch.setattr(rules, limit, 300)
+    monkeypatch.setattr("nlptrials.recipe.pairs.ROWS_TO_ALIGN", 300)
     monkeypatch.setattr(DataFacts, "english", property(lambda self: "order" in self.texts[0][0]))
 
     def config(file, asked):

@@ -140,6 +140,16 @@ class Hyperparameters(Section):
         return self.pooling not in (None, "first") and not self.plugged_head
 
     @property
+    def may_probe(self) -> bool:
+        if self.plugged_head or self.tokenizer_name or self.backend == "lazy":
+            return False
+        return self.probe is not False
+
+    @property
+    def asks_for_probe(self) -> bool:
+        return bool(self.probe) or self.epochs == 0
+
+    @property
     def comparison(self) -> str | None:
         """How a pair is read, if the head compares its two texts."""
         return None if self.pairs == "together" else self.pairs

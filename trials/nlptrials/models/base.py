@@ -43,7 +43,7 @@ class TextModel(nn.Module, abc.ABC):
     def refusal(self, form: str, remove_padding: bool) -> str | None:
         """Why it cannot be exported in this form, if it cannot."""
         if form == "transformers":
-            return "transformers cannot run it, and its model/ folder is a plain one already"
+            return "transformers cannot run it"
         if remove_padding:
             return "its family has no padding-free encoder"
         return None

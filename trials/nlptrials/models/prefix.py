@@ -35,7 +35,7 @@ def with_prefix(wrapper: Any, core: Tokenizer, prefix: str) -> tuple[Any, Tokeni
     return _wrapped(core, wrapper), core
 
 
-def with_texts_apart(wrapper: Any, core: Tokenizer) -> tuple[Any, Tokenizer]:
+def with_separate_texts(wrapper: Any, core: Tokenizer) -> tuple[Any, Tokenizer]:
     """Copies that give each text of a pair what a single text gets, and a segment of its own."""
     core = Tokenizer.from_str(core.to_str())
     sample = core.encode("a")

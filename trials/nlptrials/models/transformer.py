@@ -21,7 +21,7 @@ from nlptrials.models.padded import PaddedModel
 from nlptrials.models.paired import PAIRED_MODELS
 from nlptrials.models.plugged import HEAD_FILE, HeadedModel, made
 from nlptrials.models.pooled import PooledModel
-from nlptrials.models.prefix import has_prefix, with_prefix, with_texts_apart
+from nlptrials.models.prefix import has_prefix, with_prefix, with_separate_texts
 from nlptrials.models.source import Source
 from nlptrials.models.spec import family_of
 from nlptrials.tasks import TASKS, Task
@@ -104,7 +104,7 @@ class TransformerSource(Source):
                 f"{self.name} adds no token to a text, so it could not embed an empty one. Name a "
                 "sentence encoder, or set hyperparameters.pairs to together."
             )
-        self.wrapper, self.tokenizer = with_texts_apart(self.wrapper, self.tokenizer)
+        self.wrapper, self.tokenizer = with_separate_texts(self.wrapper, self.tokenizer)
 
     def check(self, task: Task, settings: Hyperparameters) -> None:
         self._check_pooling(task, settings)

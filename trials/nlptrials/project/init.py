@@ -35,7 +35,8 @@ from nlptrials.project.commented import commented
 from nlptrials.project.search_space import TRIALS, around
 from nlptrials.recipe.earlier import earlier_models
 from nlptrials.recipe.facts import DataFacts
-from nlptrials.recipe.resolve import resolve, tries_both_readings
+from nlptrials.recipe.pairs import tries_both_readings
+from nlptrials.recipe.resolve import resolve
 from nlptrials.recipe.split import DEFAULT_HOLDOUT, divide
 from nlptrials.recipe.start import Start
 from nlptrials.search.readings import READINGS
@@ -49,7 +50,7 @@ COMMENTS = {
     "searcher.metric": "Picks the best model.",
     "entrypoint": "This and what follows matter only on a cluster.",
 }
-TRIES_BOTH = "`run` tries `apart` too, and keeps the better."
+TRIES_BOTH = "`run` tries `aligned` and `apart`, and keeps the better."
 NOT_WORTH_A_LINE = ("first", "together", "epoch")
 
 
@@ -247,7 +248,7 @@ def _add_search(draft: Draft, given: Document) -> None:
         # It would otherwise hold only for the recipe's own number of epochs.
         draft.set("hyperparameters.validation_interval", "end")
         del draft.chosen["hyperparameters.validation_interval"]
-    if draft.comments.get("hyperparameters.pairs") == TRIES_BOTH:
+    if draft.comments.get("hyperparameters.pairs", "").startswith(TRIES_BOTH):
         draft.set("hyperparameters.pairs", dict(READINGS), "The first trial is `aligned`.")
         del draft.chosen["hyperparameters.pairs"]
     draft.set("searcher.name", "random")
@@ -280,8 +281,8 @@ def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) 
         console.say(*recipe.notes)
         console.warn(*recipe.warnings)
     if tries_both_readings(experiment, data):
-        draft.show("hyperparameters.pairs", "aligned", TRIES_BOTH)
-        shown = {}
+        # A model that is written out would get only one reading.
+        shown = {"pairs": ("aligned", f"{TRIES_BOTH} Both start from {start.name}.")}
     for key, (value, reason) in shown.items():
         if value is not False and value not in NOT_WORTH_A_LINE:
             draft.show(f"hyperparameters.{key}", value, reason)

@@ -17,6 +17,7 @@ from nlptrials.data.enough import ENOUGH_SCORED, FEWEST_SCORED
 from nlptrials.errors import UserError
 from nlptrials.models.spec import FamilySpec, default_family
 from nlptrials.recipe.facts import DataFacts, ModelFacts
+from nlptrials.recipe.pairs import ALIGNED_EPOCHS, WHY_READ, pair_reading
 
 # On rows of the train files, E5's probe is ten points ahead of MiniLM's on tone, and two behind on
 # intents. MPNet gains up to two there, at three times the cost, and `pipeline` cannot run ours.
@@ -32,7 +33,6 @@ SCARCE_ROWS = 1000
 SCARCE_PER_LABEL = 25
 PROBE_FOLDS = 5
 TRAINED_FOLDS = 3  # Where each fold is a training, and not just a probe.
-ROWS_TO_ALIGN = 750  # With fewer pairs, fine-tuning gains little on reading them apart.
 SMALL_FILE_ROWS = 2000
 SMALL_BATCH = 16
 LONGEST = 512  # In tokens. Beyond it, attention's memory outgrows a default batch.
@@ -43,7 +43,6 @@ BENCHMARK_LENGTH = 128  # Published scores are at this length.
 PROBE_SCALE = 0.3
 MOST_EPOCHS_AFTER_PROBE = 4  # At 64 rows a class, ten gain nothing more.
 LARGE_FILE_EPOCHS = 2
-ALIGNED_EPOCHS = 3  # The encoder has yet to learn to read two texts at once.
 EXTRA_TOKENS = 25_000
 LONG_TEXT = 100  # In tokens.
 TO_TUNE_PER_LABEL = 5  # With fewer labelled rows, it forgets what names and other rows taught.
@@ -53,11 +52,6 @@ USUAL_TOKENS = 30  # In a row of a benchmark, whose texts are not sampled.
 ENOUGH_STEPS = 200  # It learns little in fewer.
 MOST_EPOCHS = 10
 
-WHY_READ = {
-    "apart": "Encodes each text by itself, and compares them.",
-    "aligned": "Encodes both texts at once, and compares them.",
-    "together": "",
-}
 DISTILLATION_DEFAULTS = {"loss": "mse", "temperature": 2.0, "alpha": 0.0, "augment": 0.0}
 CONSTANTS = Hyperparameters()  # The defaults that depend on nothing.
 # The settings that only a training step reads.
@@ -106,7 +100,7 @@ def choose_model(
         if not data.english:
             return MULTILINGUAL_ENCODER, "Not all in English: a multilingual sentence encoder."
         if data.task.schema.pairs:
-            return INTENT_ENCODER, "Pairs: a sentence encoder that tells how alike two texts are."
+            return INTENT_ENCODER, "Pairs: a sentence encoder that can compare two texts."
         if len(data.task.schema.labels) >= MANY_LABELS:
             return INTENT_ENCODER, "Many labels: a sentence encoder that tells close topics apart."
         return GENERAL_ENCODER, "In English: a sentence encoder of both topic and tone."
@@ -114,52 +108,17 @@ def choose_model(
         return family.default_model, "The family's base model."
     if not data.english:
         return MULTILINGUAL_MODEL, "The text is not all English."
-    if family is None and data.task.labels_words and _may_probe(given):
+    if family is None and data.task.labels_words and given.may_probe:
         return TAGGER, "English words: a cased model that has learnt to find names."
     return default_family().default_model, "The text is English."
 
 
-def _may_probe(given: Hyperparameters) -> bool:
-    if given.plugged_head or given.tokenizer_name or given.backend == "lazy":
-        return False
-    return given.probe is not False
-
-
 def _wants_encoder(given: Hyperparameters, data: DataFacts) -> bool:
-    if not (data.task.labels_whole_texts and _may_probe(given)) or given.pooling == "first":
+    if not (data.task.labels_whole_texts and given.may_probe) or given.pooling == "first":
         return False
     if not data.task.schema.pairs:
         return True
-    return _asks_for_probe(given) or _pair_reading(given, data) != "together"
-
-
-def _asks_for_probe(given: Hyperparameters) -> bool:
-    return bool(given.probe) or given.epochs == 0
-
-
-def _pair_reading(given: Hyperparameters, data: DataFacts) -> str:
-    """How a sentence encoder should read the pairs."""
-    if given.pairs:
-        return given.pairs
-    if given.probe is False or given.pooling == "first":
-        return "together"
-    if data.is_benchmark:  # Its published scores are of pairs read together.
-        return "apart" if _asks_for_probe(given) else "together"
-    return "apart" if data.rows_after_test < ROWS_TO_ALIGN else "aligned"
-
-
-def tries_both_readings(experiment: Experiment, data: DataFacts) -> bool:
-    """Whether only held-out rows can tell if a file's pairs are best read apart or aligned."""
-    given = experiment.hyperparameters
-    if experiment.searcher.is_search or experiment.space:
-        return False
-    if given.pairs or given.pooling or given.model_name_or_path or given.model_type:
-        return False
-    if given.teacher or given.plugged_trial or not _may_probe(given):
-        return False
-    if not (data.task.schema.pairs and data.task.labels_whole_texts):
-        return False
-    return _pair_reading(given, data) == "aligned"
+    return given.asks_for_probe or pair_reading(given, data) != "together"
 
 
 def resolve(
@@ -245,7 +204,7 @@ def _suits_probe(asked: Hyperparameters, model: ModelFacts, data: DataFacts) -> 
         return model.is_tagger or str(model.name).endswith(MULTILINGUAL_MODEL)
     if not (model.sentence_encoder and data.task.labels_whole_texts) or asked.pooling == "first":
         return False
-    return not data.task.schema.pairs or _pair_reading(asked, data) != "together"
+    return not data.task.schema.pairs or pair_reading(asked, data) != "together"
 
 
 def _choose_probe(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
@@ -269,7 +228,8 @@ def _choose_probe(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
     if not (task.schema.pairs and task.labels_whole_texts):
         draft.values["pairs"] = "together"
     elif has_probe:
-        reading = _pair_reading(asked, data)
+        # Another model gets the probe alone, which does better apart.
+        reading = pair_reading(asked, data) if encoder else "apart"
         draft.choose("pairs", reading, WHY_READ[reading])
     draft.choose("pairs", "together")
     needs_pooling = (has_probe and not task.labels_words) or draft.values["pairs"] != "together"

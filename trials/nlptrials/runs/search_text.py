@@ -34,9 +34,7 @@ def kept_line(result: Result) -> str | None:
     if result.seeds:
         reason = f"it is the best seed of the setting with the best mean {score}"
     elif kept is not None and any(beats(metric, other, kept) for other in others):
-        reason = f"no other {score} is better by a standard error"
-        if list(result.search["space"]) != ["pairs"]:
-            reason = "the time was up before a better trial had its model"
+        reason = "the time was up before a better trial had its model"
     elif kept in others:
         reason = f"it is the earliest of those that tie for the best {score}"
     else:

@@ -8,8 +8,9 @@ from nlptrials.config.experiment import FAMILY_KEYS, Experiment
 from nlptrials.data.corpus import Dataset
 from nlptrials.errors import UserError
 from nlptrials.recipe.facts import DataFacts
+from nlptrials.recipe.pairs import tries_both_readings
 from nlptrials.recipe.plan import Plan, prepare
-from nlptrials.recipe.resolve import CHOSEN_KEYS, DECIDING_KEYS, tries_both_readings
+from nlptrials.recipe.resolve import CHOSEN_KEYS, DECIDING_KEYS
 from nlptrials.runs.identity import Identity, defaulted_keys
 from nlptrials.search.readings import BOTH_READINGS, with_both_readings
 from nlptrials.search.recipe_trial import recipe_of
