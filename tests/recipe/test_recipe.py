@@ -135,6 +135,7 @@ def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
     result = nlptrials.run(many, out="run")
     scores = {t["hyperparameters"]["pairs"]: t["metrics"]["accuracy"] for t in result["trials"]}
     assert scores["apart"] > scores["aligned"] > 0.6
+    assert scores["apart"] > 0.8
     assert result["hyperparameters"]["pairs"] == "apart"
     assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "1"
     written = cli("init", many["data"]["train"], "data.test=null").out
