@@ -12,6 +12,7 @@ import yaml
 
 import nlptrials
 from nlptrials.config.experiment import load_experiment
+from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.language import is_english
 from nlptrials.recipe.plan import prepare
 from nlptrials.runs.folder import RunFolder
@@ -24,7 +25,7 @@ from support.training import LSTM, changed, write_config
 E5, INTENTS = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L12-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased"
-TAGGER = "dslim/bert-base-NER"
+TAGGER, ENTAILMENT = "dslim/bert-base-NER", "cross-encoder/nli-MiniLM2-L6-H768"
 MULTILINGUAL_DISTILBERT = "distilbert/distilbert-base-multilingual-cased"
 
 
@@ -37,6 +38,7 @@ def offline(tiny, tmp_path, monkeypatch):
     for name in (DISTILBERT, MULTILINGUAL_DISTILBERT):
         shutil.copytree(tiny("distilbert"), name)
     shutil.copytree(tiny("bert", ("O", "B-PER", "I-PER"), tags=True), TAGGER)
+    shutil.copytree(tiny("roberta", ("contradiction", "entailment", "neutral")), ENTAILMENT)
 
 
 @pytest.fixture
@@ -113,15 +115,66 @@ def pairs_file(folder, rows, labels=("0", "1")):
     return {"data": {"train": str(save(folder, [["text1", "text2", "label"], *lines], "two.csv"))}}
 
 
-@pytest.mark.parametrize("labels", [("0", "1"), ("entailment", "neutral")])
-def test_a_few_pairs_are_read_apart(offline, tmp_path, labels):
-    few = pairs_file(tmp_path, 40, labels)
+def test_one_model_of_a_few_pairs_reads_them_apart(offline, tmp_path):
+    few = pairs_file(tmp_path, 40)
     plan = planned(few)
     assert folds_of(plan) == 5
     assert (plan.source.name, plan.settings.pairs, plan.schedule.steps) == (INTENTS, "apart", 0)
     for settings in ({"pairs": "together"}, {"probe": False}, {"model_name_or_path": DISTILBERT}):
         plan = planned(few, **settings)
         assert (plan.source.name[-7:], plan.settings.pairs) == ("uncased", "together")
+
+
+@pytest.mark.parametrize(("rows", "epochs"), [(40, 0), (1000, 2)])
+def test_entailment_is_read_together_by_a_model_that_has_learnt_it(offline, tmp_path, rows, epochs):
+    file = pairs_file(tmp_path, rows, ("entailment", "neutral"))
+    settings = planned(file).settings
+    assert settings.model_name_or_path.endswith(ENTAILMENT)
+    assert (settings.pairs, settings.probe, settings.epochs) == ("together", True, epochs)
+    assert planned(file, probe=False).source.name == DISTILBERT
+    assert planned(file, pairs="apart").source.name == INTENTS
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "english", "readings"),
+    [
+        (40, ("0", "1"), True, ["apart", "together"]),
+        (40, ("entailment", "neutral"), True, ["together", "apart"]),
+        (1000, ("entailment", "neutral"), True, ["together", "apart"]),
+        (1000, ("0", "1"), True, ["aligned", "apart", "together"]),
+        (1000, ("entailment", "neutral"), False, ["aligned", "apart"]),
+        (40, ("entailment", "neutral"), False, None),
+    ],
+)
+def test_the_readings_that_a_file_tries(
+    offline, tmp_path, monkeypatch, rows, labels, english, readings
+):
+    monkeypatch.setattr(DataFacts, "english", english)
+    checked = check_space(load_experiment(pairs_file(tmp_path, rows, labels)))
+    searched = checked.experiment.space.get("pairs")
+    assert (searched and list(searched.examples())) == readings
+    assert checked.trained_folds == (3 if rows > 40 else 0)
+
+
+def test_held_out_rows_overrule_the_names_of_the_labels(offline, tmp_path, cli):
+    few = pairs_file(tmp_path, 60, ("neutral", "entailment"))
+    result = nlptrials.run(few, out="run")
+    assert [t["hyperparameters"]["pairs"] for t in result["trials"]] == ["together", "apart"]
+    assert (result["hyperparameters"]["pairs"], len(result["folds"])) == ("apart", 5)
+    assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "entailment"
+    assert "# pairs: together" in cli("init", few["data"]["train"]).out
+    searched = yaml.safe_load(cli("init", few["data"]["train"], "--search").out)["hyperparameters"]
+    assert (searched["pairs"]["vals"], searched["probe"]) == (["together", "apart"], True)
+
+
+def test_the_entailment_model_has_to_win_other_pairs_by_more_than_noise(offline, tmp_path):
+    texts = [row["text"][:40] for row in sample_rows()]
+    rows = [[texts[n], texts[n + 80], n // 4 % 2] for n in range(80)]
+    file = str(save(tmp_path, [["text1", "text2", "label"], *rows]))
+    result = nlptrials.run({"data": {"train": file}}, out="run")
+    apart, together = (trial["metrics"]["accuracy"] for trial in result["trials"])
+    assert together > apart
+    assert result["hyperparameters"]["pairs"] == "apart"
 
 
 def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
@@ -139,8 +192,8 @@ def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
     assert result["hyperparameters"]["pairs"] == "apart"
     assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "1"
     written = cli("init", many["data"]["train"], "data.test=null").out
-    assert "tries `aligned` and `apart`" in written and INTENTS in written
-    assert "a second apart" in cli("check", write_config("many.yaml", many)).err
+    assert "tries `aligned`, `apart` and `together`" in written
+    assert "`apart` and `together`" in cli("check", write_config("many.yaml", many)).err
     assert "trials" not in nlptrials.run(changed(many, pairs="apart", epochs=0), out="one")
 
 

@@ -76,6 +76,9 @@ def folder(tiny, tmp_path_factory):
     pairs = [{"text": f"my order {n}", "pair": "is late", "label": n % 2} for n in range(450)]
     write_csv(root / "pairs.csv", pairs[:40])
     write_csv(root / "many_pairs.csv", pairs)
+    entailed = [row | {"label": ["entailment", "neutral"][row["label"]]} for row in pairs]
+    write_csv(root / "entailment.csv", entailed)
+    shutil.copytree(tiny("roberta"), root / rules.ENTAILMENT_MODEL)
     write_conll(root / "tags.conll", made_sentences(30))
     return root
 
@@ -90,6 +93,7 @@ FILES = [
     "tags.conll",
     "pairs.csv",
     "many_pairs.csv",
+    "entailment.csv",
 ]
 
 
@@ -98,7 +102,7 @@ def experiment(folder, monkeypatch):
     monkeypatch.chdir(folder)
     for limit in ("SCARCE_ROWS", "SMALL_FILE_ROWS"):  # So that a large file is quick to read.
         monkeypatch.setattr(rules, limit, 300)
-    monkeypatch.setattr("nlptrials.recipe.pairs.ROWS_TO_ALIGN", 300)
+    monkeypatch.setattr("nlptrials.recipe.pairs.ROWS_TO_FINE_TUNE", 300)
     monkeypatch.setattr(DataFacts, "english", property(lambda self: "order" in self.texts[0][0]))
 
     def config(file, asked):

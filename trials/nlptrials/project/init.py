@@ -35,11 +35,11 @@ from nlptrials.project.commented import commented
 from nlptrials.project.search_space import TRIALS, around
 from nlptrials.recipe.earlier import earlier_models
 from nlptrials.recipe.facts import DataFacts
-from nlptrials.recipe.pairs import tries_both_readings
+from nlptrials.recipe.pairs import readings_to_try
 from nlptrials.recipe.resolve import resolve
 from nlptrials.recipe.split import DEFAULT_HOLDOUT, divide
 from nlptrials.recipe.start import Start
-from nlptrials.search.readings import READINGS
+from nlptrials.search.readings import describe, searched_readings
 
 COMMENTS = {
     "data.text": "A column; [a, b] for pairs; [[a, b]] joins two.",
@@ -50,7 +50,6 @@ COMMENTS = {
     "searcher.metric": "Picks the best model.",
     "entrypoint": "This and what follows matter only on a cluster.",
 }
-TRIES_BOTH = "`run` tries `aligned` and `apart`, and keeps the better."
 NOT_WORTH_A_LINE = ("first", "together", "epoch")
 
 
@@ -62,6 +61,7 @@ class Draft:
     chosen: dict[str, Any] = dataclasses.field(default_factory=dict)  # By the recipe.
     comments: dict[str, str] = dataclasses.field(default_factory=lambda: dict(COMMENTS))
     recipe: Hyperparameters | None = None  # Unknown while the model cannot be read.
+    readings: list[str] = dataclasses.field(default_factory=list)  # Of pairs, if `run` tries some.
 
     def set(self, key: str, value: Any, comment: str | None = None) -> None:
         self.settings[key] = value
@@ -248,8 +248,9 @@ def _add_search(draft: Draft, given: Document) -> None:
         # It would otherwise hold only for the recipe's own number of epochs.
         draft.set("hyperparameters.validation_interval", "end")
         del draft.chosen["hyperparameters.validation_interval"]
-    if draft.comments.get("hyperparameters.pairs", "").startswith(TRIES_BOTH):
-        draft.set("hyperparameters.pairs", dict(READINGS), "The first trial is `aligned`.")
+    if draft.readings:
+        for key, searched in searched_readings(draft.readings).items():
+            draft.set(key, searched)
         del draft.chosen["hyperparameters.pairs"]
     draft.set("searcher.name", "random")
     draft.set("searcher.max_trials", TRIALS, "Raise it later, and the finished trials stay.")
@@ -280,9 +281,11 @@ def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) 
             shown[key] = getattr(recipe.settings, key), reason
         console.say(*recipe.notes)
         console.warn(*recipe.warnings)
-    if tries_both_readings(experiment, data):
+    draft.readings = readings_to_try(experiment, data)
+    if draft.readings:
         # A model that is written out would get only one reading.
-        shown = {"pairs": ("aligned", f"{TRIES_BOTH} Both start from {start.name}.")}
+        shown = {}
+        draft.show("hyperparameters.pairs", draft.readings[0], f"{describe(draft.readings)}.")
     for key, (value, reason) in shown.items():
         if value is not False and value not in NOT_WORTH_A_LINE:
             draft.show(f"hyperparameters.{key}", value, reason)

@@ -1,15 +1,24 @@
 """The recipe's rules for how a pair of texts is read."""
 
+import re
+
 from nlptrials.config.experiment import Experiment
 from nlptrials.config.hyperparameters import Hyperparameters
-from nlptrials.recipe.facts import DataFacts
+from nlptrials.data.enough import FEWEST_SCORED
+from nlptrials.data.user_files.columns import flattened
+from nlptrials.recipe.facts import DataFacts, ModelFacts
 
-ROWS_TO_ALIGN = 750  # With fewer pairs, fine-tuning gains little on reading them apart.
-ALIGNED_EPOCHS = 3  # The encoder has yet to learn to read two texts at once.
+ENTAILMENT_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
+ROWS_TO_FINE_TUNE = 750  # With fewer pairs, fine-tuning gains little on a probe.
+PAIR_EPOCHS = {
+    "apart": 0,
+    "aligned": 3,  # The encoder has yet to learn to read two texts at once.
+    "together": 2,
+}
 WHY_READ = {
     "apart": "Encodes each text by itself, and compares them.",
     "aligned": "Encodes both texts at once, and compares them.",
-    "together": "",
+    "together": "Encodes both texts as one.",
 }
 
 
@@ -21,22 +30,60 @@ def pair_reading(given: Hyperparameters, data: DataFacts) -> str:
         return "together"
     if data.is_benchmark and not given.asks_for_probe:
         return "together"  # As for its published scores.
-    return "aligned" if _has_rows_to_align(data) and given.epochs != 0 else "apart"
+    return "aligned" if _has_rows_to_fine_tune(data) and given.epochs != 0 else "apart"
 
 
-def _has_rows_to_align(data: DataFacts) -> bool:
-    return data.rows_after_test >= ROWS_TO_ALIGN and not data.is_benchmark
+def wants_entailment_model(given: Hyperparameters, data: DataFacts) -> bool:
+    if not _may_probe_together(given, data):
+        return False
+    is_asked_for = given.pairs == "together" and given.asks_for_probe
+    return (is_asked_for or _is_entailment(data)) and data.english
 
 
-def tries_both_readings(experiment: Experiment, data: DataFacts) -> bool:
-    """Whether only held-out rows can tell if a file's pairs are best read apart or aligned."""
+def probes_together(given: Hyperparameters, model: ModelFacts, data: DataFacts) -> bool:
+    """Whether the frozen model already relates two texts that it reads as one."""
+    return str(model.name).endswith(ENTAILMENT_MODEL) and _may_probe_together(given, data)
+
+
+def pair_epochs(reading: str, data: DataFacts) -> int:
+    """After the probe. Of the readings that a file tries, at most one is fine-tuned."""
+    if reading == "together" and not (_is_entailment(data) and _has_rows_to_fine_tune(data)):
+        return 0
+    return PAIR_EPOCHS[reading]
+
+
+def readings_to_try(experiment: Experiment, data: DataFacts) -> list[str]:
+    """Those that only held-out rows can choose among, or none. The rule's own is the first."""
     given = experiment.hyperparameters
     if experiment.searcher.is_search or experiment.space:
-        return False
+        return []
     if given.pairs or given.pooling or given.model_name_or_path or given.model_type:
+        return []
+    if given.teacher or given.plugged_trial or not _may_probe_together(given, data):
+        return []
+    if data.scores_fewer_than(FEWEST_SCORED):
+        return []
+    if wants_entailment_model(given, data):
+        return ["together", "apart"]
+    readings = ["aligned", "apart"] if _has_rows_to_fine_tune(data) else ["apart"]
+    if data.english:  # Its names may not say that it is entailment, or something near it.
+        readings.append("together")
+    return readings if len(readings) > 1 else []
+
+
+def _may_probe_together(given: Hyperparameters, data: DataFacts) -> bool:
+    """Not on a benchmark, as the entailment model has trained on one of them."""
+    if data.is_benchmark or not (data.task.schema.pairs and data.task.labels_whole_texts):
         return False
-    if given.teacher or given.plugged_trial or not given.may_probe:
-        return False
-    return (
-        bool(data.task.schema.pairs) and data.task.labels_whole_texts and _has_rows_to_align(data)
-    )
+    return given.may_probe and given.pooling != "first" and not given.comparison
+
+
+def _is_entailment(data: DataFacts) -> bool:
+    """Whether the names of its labels or its columns say so."""
+    schema = data.task.schema
+    names = " ".join([*schema.labels, *map(str, flattened(schema.columns.get("text")))])
+    return re.search("entail|contradict|hypothesis", names, re.IGNORECASE) is not None
+
+
+def _has_rows_to_fine_tune(data: DataFacts) -> bool:
+    return data.rows_after_test >= ROWS_TO_FINE_TUNE and not data.is_benchmark

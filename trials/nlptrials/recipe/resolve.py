@@ -17,7 +17,14 @@ from nlptrials.data.enough import ENOUGH_SCORED, FEWEST_SCORED
 from nlptrials.errors import UserError
 from nlptrials.models.spec import FamilySpec, default_family
 from nlptrials.recipe.facts import DataFacts, ModelFacts
-from nlptrials.recipe.pairs import ALIGNED_EPOCHS, WHY_READ, pair_reading
+from nlptrials.recipe.pairs import (
+    ENTAILMENT_MODEL,
+    WHY_READ,
+    pair_epochs,
+    pair_reading,
+    probes_together,
+    wants_entailment_model,
+)
 
 # On rows of the train files, E5's probe is ten points ahead of MiniLM's on tone, and two behind on
 # intents. MPNet gains up to two there, at three times the cost, and `pipeline` cannot run ours.
@@ -96,6 +103,8 @@ def choose_model(
     given: Hyperparameters, family: FamilySpec | None, data: DataFacts
 ) -> tuple[str | None, str]:
     """The model for an experiment that names none, and why. `family` is any that it asks for."""
+    if family is None and wants_entailment_model(given, data):
+        return ENTAILMENT_MODEL, "A model that has learnt whether one text follows from another."
     if family is None and _wants_encoder(given, data):
         if not data.english:
             return MULTILINGUAL_ENCODER, "Not all in English: a multilingual sentence encoder."
@@ -202,6 +211,8 @@ def _suits_probe(asked: Hyperparameters, model: ModelFacts, data: DataFacts) -> 
     """Whether the frozen model already tells such rows apart."""
     if data.task.labels_words:
         return model.is_tagger or str(model.name).endswith(MULTILINGUAL_MODEL)
+    if probes_together(asked, model, data):
+        return True
     if not (model.sentence_encoder and data.task.labels_whole_texts) or asked.pooling == "first":
         return False
     return not data.task.schema.pairs or pair_reading(asked, data) != "together"
@@ -227,6 +238,8 @@ def _choose_probe(draft: _Draft, model: ModelFacts, data: DataFacts) -> None:
 
     if not (task.schema.pairs and task.labels_whole_texts):
         draft.values["pairs"] = "together"
+    elif probes_together(asked, model, data):
+        draft.choose("pairs", "together", WHY_READ["together"])
     elif has_probe:
         # Another model gets the probe alone, which does better apart.
         reading = pair_reading(asked, data) if encoder else "apart"
@@ -387,13 +400,13 @@ def _choose_probe_scale(draft: _Draft, model: ModelFacts, data: DataFacts) -> No
 
 def _epochs_after_probe(model: ModelFacts, data: DataFacts, pairs: str) -> float:
     """Two epochs for a large file, and a part of that for a smaller one, plus the extra tokens."""
-    if pairs == "aligned" and not _rests_on_names(data):
-        return ALIGNED_EPOCHS
+    if _rests_on_names(data):
+        return 0
+    if data.task.schema.pairs:
+        return pair_epochs(pairs, data)
     length = float(model.tokens.clip(max=LONGEST).mean()) if len(model.tokens) else USUAL_TOKENS
     # The folds of a few long texts would take an hour, and the probe has much to go by.
-    if data.task.schema.pairs or (length > LONG_TEXT and _has_few_rows(data)):
-        return 0
-    if _rests_on_names(data):
+    if length > LONG_TEXT and _has_few_rows(data):
         return 0
     epochs = LARGE_FILE_EPOCHS * min(data.rows / SMALL_FILE_ROWS, 1)
     epochs += EXTRA_TOKENS / (data.rows * length)

@@ -34,6 +34,7 @@ class Job:
     sound_values: Mapping[str, Any]  # A point of the space that passed every check.
     events: Events | None = None  # The whole run's, once it has its folder.
     folds: int = 0  # How many of a trial's folds are trainings. A probe alone fits its own.
+    long_shot: str | None = None  # A reading of pairs that has to win by more than noise.
     recipe_values: Mapping[str, Any] | None = None  # If the first trial is the recipe.
     time_limit: TimeLimit | None = None
     workers: int = 1

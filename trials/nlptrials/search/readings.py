@@ -1,19 +1,44 @@
-"""A file of many pairs is read both ways, as a grid of two trials."""
+"""A file of pairs is read in several ways, as a grid of trials."""
 
 import dataclasses
+from pathlib import Path
+from typing import Any
 
+from nlptrials.analysis.intervals import intervals
 from nlptrials.config.document import override
 from nlptrials.config.experiment import Experiment, parse_experiment
-
-READINGS = {"type": "categorical", "vals": ["aligned", "apart"]}
-BOTH_READINGS = (
-    "one trial encodes each pair's texts at once and a second apart, and the better is kept "
-    "(hyperparameters.pairs)"
-)
+from nlptrials.recipe.plan import Plan
+from nlptrials.runs.predictions import read_logits
 
 
-def with_both_readings(experiment: Experiment) -> Experiment:
+def searched_readings(readings: list[str]) -> dict[str, Any]:
+    """Without the probe, `together` would be DistilBERT with a new head."""
+    return {
+        "hyperparameters.pairs": {"type": "categorical", "vals": readings},
+        "hyperparameters.probe": True,
+    }
+
+
+def long_shot(readings: list[str]) -> str | None:
+    """The entailment model's reading, where nothing says that the pairs are entailment."""
+    return "together" if "together" in readings[1:] else None
+
+
+def handicap(plan: Plan, folder: Path) -> float:
+    """Half the interval of a trial's score. A long shot would otherwise often win by luck."""
+    rows, logits = plan.corpus.validation, read_logits(folder, plan.task)
+    ends = intervals(plan.task, logits, rows.gold, rows.groups).get(plan.metric)
+    return (ends[1] - ends[0]) / 2 if ends else 0.0
+
+
+def describe(readings: list[str]) -> str:
+    *others, last = (f"`{reading}`" for reading in readings)
+    margin = ", but `together` has to win by more than noise" if long_shot(readings) else ""
+    return f"`run` tries {', '.join(others)} and {last}. It keeps the best{margin}"
+
+
+def with_readings(experiment: Experiment, readings: list[str]) -> Experiment:
     """Each trial has its own recipe."""
-    changes = {"hyperparameters.pairs": READINGS, "searcher.name": "grid"}
+    changes = searched_readings(readings) | {"searcher.name": "grid"}
     grid = parse_experiment(override(experiment.to_document(), changes))
     return dataclasses.replace(grid, objects=experiment.objects)

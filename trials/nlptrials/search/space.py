@@ -8,11 +8,11 @@ from nlptrials.config.experiment import FAMILY_KEYS, Experiment
 from nlptrials.data.corpus import Dataset
 from nlptrials.errors import UserError
 from nlptrials.recipe.facts import DataFacts
-from nlptrials.recipe.pairs import tries_both_readings
+from nlptrials.recipe.pairs import readings_to_try
 from nlptrials.recipe.plan import Plan, prepare
 from nlptrials.recipe.resolve import CHOSEN_KEYS, DECIDING_KEYS
 from nlptrials.runs.identity import Identity, defaulted_keys
-from nlptrials.search.readings import BOTH_READINGS, with_both_readings
+from nlptrials.search.readings import describe, long_shot, with_readings
 from nlptrials.search.recipe_trial import recipe_of
 from nlptrials.search.rows import Rows
 
@@ -27,6 +27,7 @@ class Checked:
     trained_folds: int  # How many of a trial's folds are trainings. A probe alone fits its own.
     defaulted: tuple[str, ...]
     refused: list[UserError]  # Why other points would fail, as far as they were tried.
+    long_shot: str | None  # A reading of pairs that has to win by more than noise.
     recipe_values: dict[str, Any] | None  # Of the searched settings, if it is the first trial.
     rows: Rows
 
@@ -52,10 +53,11 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     """Stops at the first sound point, unless `whole` is set or the others bear on the folds."""
     rows = Rows()
     dataset = rows.dataset(experiment)
-    may_try_both = dataset.schema.pairs and not one_model  # Facts cost a sample of the texts.
-    tries_both = may_try_both and tries_both_readings(experiment, DataFacts.of(dataset, experiment))
-    if tries_both:
-        experiment = with_both_readings(experiment)
+    readings = []
+    if dataset.schema.pairs and not one_model:  # Facts cost a sample of the texts.
+        readings = readings_to_try(experiment, DataFacts.of(dataset, experiment))
+    if readings:
+        experiment = with_readings(experiment, readings)
     refused: list[UserError] = []
     trials = _sound_trials(experiment, dataset, one_model, refused)
     values, plan = next(trials)
@@ -69,11 +71,12 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     if folds != plan.experiment.data.fold_count:
         trial = experiment.trial(values).with_data({"folds": folds or False})
         plan = prepare(trial, dataset=dataset)
-    # Only a list of models is tried whole. In any other space, a point that was not may train.
-    if refused or deciding - {"model_name_or_path"}:
+    # Only models and readings are tried whole. In any other space, a point that was not may train.
+    if refused or (deciding - {"model_name_or_path"} and not readings):
         alone = False
-    if tries_both:
-        corpus = dataclasses.replace(plan.corpus, notes=[*plan.corpus.notes, BOTH_READINGS])
+    if readings:
+        note = f"hyperparameters.pairs is not set, so {describe(readings)}"
+        corpus = dataclasses.replace(plan.corpus, notes=[*plan.corpus.notes, note])
         plan = dataclasses.replace(plan, corpus=corpus)
     divided = dataclasses.replace(experiment, data=plan.experiment.data)
     recipe_values = None
@@ -88,6 +91,7 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
         trained_folds=0 if alone else folds,
         defaulted=defaulted_keys(experiment),
         refused=refused,
+        long_shot=long_shot(readings),
         recipe_values=recipe_values,
         rows=rows,
     )

@@ -62,6 +62,7 @@ def search(
         digests=plan.corpus.digests(),
         sound_values=checked.values,
         folds=checked.trained_folds,
+        long_shot=checked.long_shot,
         recipe_values=checked.recipe_values,
         time_limit=time_limit and time_limit.for_rows(plan.corpus),
         rows=checked.rows,

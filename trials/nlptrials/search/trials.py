@@ -21,6 +21,7 @@ from nlptrials.search import folds
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import FINAL, Trial, editing, entry_of, holding, outcome_of, trainings
 from nlptrials.search.queue import take, waiting
+from nlptrials.search.readings import handicap
 from nlptrials.search.record import write_standing
 from nlptrials.search.referee import LedgerReferee
 from nlptrials.search.standings import winner
@@ -156,6 +157,10 @@ def _score(job: Job, trial: Trial, error: str | None) -> None:
         trial.status, trial.score = result.status, job.sign * value
         score = f"{'out-of-fold ' if result.folds else ''}{job.metric} {value:.4f}"
         step = f" at step {result.steps:,}" if result.steps else ""
+        if job.long_shot and trial.values["pairs"] == job.long_shot:
+            margin = handicap(job.plan_of(trial), job.folder_of(trial))
+            trial.score += margin
+            score += f", which has to win by {margin:.4f}"
         say(f"{name} {trial.status}{step}: best {score}")
     else:
         trial.status, trial.error = "failed", error
