@@ -26,6 +26,7 @@ E5, INTENTS = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L12-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased"
 TAGGER, ENTAILMENT = "dslim/bert-base-NER", "cross-encoder/nli-MiniLM2-L6-H768"
+MULTILINGUAL_ENTAILMENT = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 MULTILINGUAL_DISTILBERT = "distilbert/distilbert-base-multilingual-cased"
 
 
@@ -38,7 +39,8 @@ def offline(tiny, tmp_path, monkeypatch):
     for name in (DISTILBERT, MULTILINGUAL_DISTILBERT):
         shutil.copytree(tiny("distilbert"), name)
     shutil.copytree(tiny("bert", ("O", "B-PER", "I-PER"), tags=True), TAGGER)
-    shutil.copytree(tiny("roberta", ("contradiction", "entailment", "neutral")), ENTAILMENT)
+    for name in (ENTAILMENT, MULTILINGUAL_ENTAILMENT):
+        shutil.copytree(tiny("roberta", ("contradiction", "entailment", "neutral")), name)
 
 
 @pytest.fixture
@@ -125,14 +127,20 @@ def test_one_model_of_a_few_pairs_reads_them_apart(offline, tmp_path):
         assert (plan.source.name[-7:], plan.settings.pairs) == ("uncased", "together")
 
 
-@pytest.mark.parametrize(("rows", "epochs"), [(40, 0), (1000, 2)])
-def test_entailment_is_read_together_by_a_model_that_has_learnt_it(offline, tmp_path, rows, epochs):
+@pytest.mark.parametrize(
+    ("rows", "model", "epochs"),
+    [(40, ENTAILMENT, 0), (1000, ENTAILMENT, 2), (1000, MULTILINGUAL_ENTAILMENT, 0)],
+)
+def test_entailment_is_read_together_by_a_model_that_has_learnt_it(
+    offline, tmp_path, monkeypatch, rows, model, epochs
+):
+    monkeypatch.setattr(DataFacts, "english", model == ENTAILMENT)
     file = pairs_file(tmp_path, rows, ("entailment", "neutral"))
     settings = planned(file).settings
-    assert settings.model_name_or_path.endswith(ENTAILMENT)
+    assert settings.model_name_or_path.endswith(model)
     assert (settings.pairs, settings.probe, settings.epochs) == ("together", True, epochs)
-    assert planned(file, probe=False).source.name == DISTILBERT
-    assert planned(file, pairs="apart").source.name == INTENTS
+    assert planned(file, probe=False).source.name in (DISTILBERT, MULTILINGUAL_DISTILBERT)
+    assert planned(file, pairs="apart").source.name in (INTENTS, MULTILINGUAL)
 
 
 @pytest.mark.parametrize(
@@ -142,8 +150,10 @@ def test_entailment_is_read_together_by_a_model_that_has_learnt_it(offline, tmp_
         (40, ("entailment", "neutral"), True, ["together", "apart"]),
         (1000, ("entailment", "neutral"), True, ["together", "apart"]),
         (1000, ("0", "1"), True, ["aligned", "apart", "together"]),
-        (1000, ("entailment", "neutral"), False, ["aligned", "apart"]),
-        (40, ("entailment", "neutral"), False, None),
+        (40, ("entailment", "neutral"), False, ["together", "apart"]),
+        (1000, ("entailment", "neutral"), False, ["together", "aligned", "apart"]),
+        (1000, ("0", "1"), False, ["aligned", "apart"]),
+        (40, ("0", "1"), False, None),
     ],
 )
 def test_the_readings_that_a_file_tries(

@@ -15,6 +15,7 @@ from nlptrials.data.corpus import read_dataset
 from nlptrials.io.cache import Cache
 from nlptrials.recipe import resolve as rules
 from nlptrials.recipe.facts import DataFacts
+from nlptrials.recipe.pairs import ENTAILMENT_MODEL
 from nlptrials.recipe.plan import prepare
 from nlptrials.recipe.start import Start
 from nlptrials.search.space import check_space
@@ -78,7 +79,7 @@ def folder(tiny, tmp_path_factory):
     write_csv(root / "many_pairs.csv", pairs)
     entailed = [row | {"label": ["entailment", "neutral"][row["label"]]} for row in pairs]
     write_csv(root / "entailment.csv", entailed)
-    shutil.copytree(tiny("roberta"), root / rules.ENTAILMENT_MODEL)
+    shutil.copytree(tiny("roberta"), root / ENTAILMENT_MODEL)
     write_conll(root / "tags.conll", made_sentences(30))
     return root
 

@@ -9,6 +9,8 @@ from nlptrials.data.user_files.columns import flattened
 from nlptrials.recipe.facts import DataFacts, ModelFacts
 
 ENTAILMENT_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
+# It is several times slower, so it is never tried on a guess, nor fine-tuned by default.
+MULTILINGUAL_ENTAILMENT_MODEL = "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli"
 ROWS_TO_FINE_TUNE = 750  # With fewer pairs, fine-tuning gains little on a probe.
 PAIR_EPOCHS = {
     "apart": 0,
@@ -33,23 +35,23 @@ def pair_reading(given: Hyperparameters, data: DataFacts) -> str:
     return "aligned" if _has_rows_to_fine_tune(data) and given.epochs != 0 else "apart"
 
 
-def wants_entailment_model(given: Hyperparameters, data: DataFacts) -> bool:
-    if not _may_probe_together(given, data):
-        return False
+def entailment_model(given: Hyperparameters, data: DataFacts) -> str | None:
+    """For an experiment that names no model, if its pairs should be read by one of these."""
     is_asked_for = given.pairs == "together" and given.asks_for_probe
-    return (is_asked_for or _is_entailment(data)) and data.english
+    if not (_may_probe_together(given, data) and (is_asked_for or _is_entailment(data))):
+        return None
+    return ENTAILMENT_MODEL if data.english else MULTILINGUAL_ENTAILMENT_MODEL
 
 
 def probes_together(given: Hyperparameters, model: ModelFacts, data: DataFacts) -> bool:
     """Whether the frozen model already relates two texts that it reads as one."""
-    return str(model.name).endswith(ENTAILMENT_MODEL) and _may_probe_together(given, data)
+    has_learnt = str(model.name).endswith((ENTAILMENT_MODEL, MULTILINGUAL_ENTAILMENT_MODEL))
+    return has_learnt and _may_probe_together(given, data)
 
 
 def pair_epochs(reading: str, data: DataFacts) -> int:
     """After the probe. Of the readings that a file tries, at most one is fine-tuned."""
-    if reading == "together" and not (_is_entailment(data) and _has_rows_to_fine_tune(data)):
-        return 0
-    return PAIR_EPOCHS[reading]
+    return 0 if reading == "together" and not _fine_tunes_together(data) else PAIR_EPOCHS[reading]
 
 
 def readings_to_try(experiment: Experiment, data: DataFacts) -> list[str]:
@@ -63,16 +65,17 @@ def readings_to_try(experiment: Experiment, data: DataFacts) -> list[str]:
         return []
     if data.scores_fewer_than(FEWEST_SCORED):
         return []
-    if wants_entailment_model(given, data):
-        return ["together", "apart"]
-    readings = ["aligned", "apart"] if _has_rows_to_fine_tune(data) else ["apart"]
-    if data.english:  # Its names may not say that it is entailment, or something near it.
+    aligns = _has_rows_to_fine_tune(data) and not _fine_tunes_together(data)
+    readings = ["aligned", "apart"] if aligns else ["apart"]
+    if _is_entailment(data):
+        readings.insert(0, "together")
+    elif data.english:  # It may be entailment all the same, or something near it.
         readings.append("together")
     return readings if len(readings) > 1 else []
 
 
 def _may_probe_together(given: Hyperparameters, data: DataFacts) -> bool:
-    """Not on a benchmark, as the entailment model has trained on one of them."""
+    """Not on a benchmark, as the entailment models have trained on one of them."""
     if data.is_benchmark or not (data.task.schema.pairs and data.task.labels_whole_texts):
         return False
     return given.may_probe and given.pooling != "first" and not given.comparison
@@ -83,6 +86,10 @@ def _is_entailment(data: DataFacts) -> bool:
     schema = data.task.schema
     names = " ".join([*schema.labels, *map(str, flattened(schema.columns.get("text")))])
     return re.search("entail|contradict|hypothesis", names, re.IGNORECASE) is not None
+
+
+def _fine_tunes_together(data: DataFacts) -> bool:
+    return _is_entailment(data) and _has_rows_to_fine_tune(data) and data.english
 
 
 def _has_rows_to_fine_tune(data: DataFacts) -> bool:

@@ -18,12 +18,11 @@ from nlptrials.errors import UserError
 from nlptrials.models.spec import FamilySpec, default_family
 from nlptrials.recipe.facts import DataFacts, ModelFacts
 from nlptrials.recipe.pairs import (
-    ENTAILMENT_MODEL,
     WHY_READ,
+    entailment_model,
     pair_epochs,
     pair_reading,
     probes_together,
-    wants_entailment_model,
 )
 
 # On rows of the train files, E5's probe is ten points ahead of MiniLM's on tone, and two behind on
@@ -103,8 +102,8 @@ def choose_model(
     given: Hyperparameters, family: FamilySpec | None, data: DataFacts
 ) -> tuple[str | None, str]:
     """The model for an experiment that names none, and why. `family` is any that it asks for."""
-    if family is None and wants_entailment_model(given, data):
-        return ENTAILMENT_MODEL, "A model that has learnt whether one text follows from another."
+    if family is None and (name := entailment_model(given, data)):
+        return name, "A model that has learnt whether one text follows from another."
     if family is None and _wants_encoder(given, data):
         if not data.english:
             return MULTILINGUAL_ENCODER, "Not all in English: a multilingual sentence encoder."
