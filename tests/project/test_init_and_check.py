@@ -256,6 +256,16 @@ def test_a_guess_says_what_became_of_each_column_of_text(cli, tmp_path, columns,
     assert done.json["data"]["text"] == text and said in done.err
 
 
+def test_a_text_that_several_rows_share_is_said_to_be_left_out_and_a_category_is_not(cli, tmp_path):
+    rows = [
+        [f"The passage number {n // 3} tells of it all.", "the billing team", row["text"], n % 2]
+        for n, row in enumerate(sample_rows()[:30])
+    ]
+    file = save(tmp_path, [["passage", "team", "text", "label"], *rows])
+    said = cli("init", file, f"hyperparameters.model_name_or_path={DISTILBERT}").err
+    assert "'passage' holds text too" in said and "'team'" not in said
+
+
 @pytest.mark.parametrize("two", [["subject", "body"], ["text1", "text2"]])
 def test_a_third_column_of_text_is_said_to_be_left_out(cli, tmp_path, two):
     rows = [[f"{lead} {row['text']}" for lead in "abc"] + [row["label"]] for row in sample_rows()]

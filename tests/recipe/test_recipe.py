@@ -12,6 +12,7 @@ import yaml
 
 import nlptrials
 from nlptrials.config.experiment import load_experiment
+from nlptrials.io.download import DownloadFailed
 from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.language import is_english
 from nlptrials.recipe.plan import prepare
@@ -177,13 +178,62 @@ def test_held_out_rows_overrule_the_names_of_the_labels(offline, tmp_path, cli):
     assert (searched["pairs"]["vals"], searched["probe"]) == (["together", "apart"], True)
 
 
+@pytest.mark.parametrize(
+    ("columns", "labels", "reading"),
+    [
+        (("premise", "hypothesis"), "01", "together"),
+        (("premisa", "hipótesis"), "01", "together"),
+        (("a", "b"), ("implicación", "contradicción"), "together"),
+        (("reference", "hypothesis"), "01", "apart"),  # Of a translation.
+    ],
+)
+def test_names_tell_entailment(offline, tmp_path, columns, labels, reading):
+    rows = [[f"Where is my order {n}?", "It has not come", labels[n % 2]] for n in range(40)]
+    file = str(save(tmp_path, [[*columns, "label"], *rows]))
+    assert planned({"data": {"train": file, "text": list(columns)}}).settings.pairs == reading
+
+
+@pytest.mark.parametrize(("rows", "epochs"), [(60, 0), (1000, 2)])
+def test_a_copy_of_an_entailment_model_or_a_run_of_it_is_probed_together_too(
+    offline, tmp_path, capsys, rows, epochs
+):
+    shutil.copytree(ENTAILMENT, "copy")
+    nlptrials.run(changed(pairs_file(tmp_path, 30), model_name_or_path="copy"), out="run")
+    assert "new head" not in capsys.readouterr().err
+    for name in ("copy", "run"):
+        settings = planned(pairs_file(tmp_path, rows), model_name_or_path=name).settings
+        assert (settings.pairs, settings.probe, settings.epochs) == ("together", True, epochs)
+
+
+def test_a_reading_whose_model_cannot_be_had_stops_the_run(offline, tmp_path, monkeypatch):
+    def unreachable(repo, weights):
+        raise DownloadFailed(f"Cannot reach {repo.name}.")
+
+    monkeypatch.setattr("nlptrials.io.hub._Repo.cached_folder", lambda self: None)
+    monkeypatch.setattr("nlptrials.io.hub._fetch_model", unreachable)
+    shutil.rmtree(ENTAILMENT)
+    file = pairs_file(tmp_path, 40, ("entailment", "neutral"))
+    with pytest.raises(DownloadFailed, match=rf"{ENTAILMENT}.*hyperparameters\.pairs"):
+        nlptrials.run(file, out="run")
+    assert nlptrials.run(changed(file, pairs="apart"), out="run")["status"] == "completed"
+
+
+def test_the_entailment_model_wins_other_pairs_that_only_it_can_tell(offline, tmp_path):
+    second = ["my card is lost", "MY CARD IS LOST"]  # The sentence encoder is uncased.
+    rows = [[f"ticket {n}", second[n % 2], n % 2] for n in range(60)]
+    file = str(save(tmp_path, [["text1", "text2", "label"], *rows]))
+    result = nlptrials.run({"data": {"train": file}}, out="run")
+    assert (result["search"]["best_trial"], result["hyperparameters"]["pairs"]) == (2, "together")
+
+
 def test_the_entailment_model_has_to_win_other_pairs_by_more_than_noise(offline, tmp_path):
     texts = [row["text"][:40] for row in sample_rows()]
     rows = [[texts[n], texts[n + 80], n // 4 % 2] for n in range(80)]
     file = str(save(tmp_path, [["text1", "text2", "label"], *rows]))
     result = nlptrials.run({"data": {"train": file}}, out="run")
     apart, together = (trial["metrics"]["accuracy"] for trial in result["trials"])
-    assert together > apart
+    assert 0 < together - apart < result["trials"][1]["handicap"] < 0.15
+    assert "is better by more than noise" in Path("run/report.html").read_text()
     assert result["hyperparameters"]["pairs"] == "apart"
 
 
@@ -203,6 +253,7 @@ def test_held_out_rows_decide_how_more_pairs_are_read(offline, tmp_path, cli):
     assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "1"
     written = cli("init", many["data"]["train"], "data.test=null").out
     assert "tries `aligned`, `apart` and `together`" in written
+    assert f"{INTENTS} and {ENTAILMENT}" in written
     assert "`apart` and `together`" in cli("check", write_config("many.yaml", many)).err
     assert "trials" not in nlptrials.run(changed(many, pairs="apart", epochs=0), out="one")
 

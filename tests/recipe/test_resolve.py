@@ -79,7 +79,7 @@ def folder(tiny, tmp_path_factory):
     write_csv(root / "many_pairs.csv", pairs)
     entailed = [row | {"label": ["entailment", "neutral"][row["label"]]} for row in pairs]
     write_csv(root / "entailment.csv", entailed)
-    shutil.copytree(tiny("roberta"), root / ENTAILMENT_MODEL)
+    shutil.copytree(tiny("roberta", ("entailment", "neutral")), root / ENTAILMENT_MODEL)
     write_conll(root / "tags.conll", made_sentences(30))
     return root
 

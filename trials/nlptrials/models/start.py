@@ -36,7 +36,9 @@ def starting_model(
         _start_head(source, last, task, settings, targets)
     if kept:
         _keep_rows(source, model, task, settings, kept)
-    if source.schema is not None and not kept:
+    # A published model under a probe is only an encoder, and nobody expects to keep its head.
+    is_encoder = source.reading is None and settings.probe and not task.labels_words
+    if source.schema is not None and not (kept or is_encoder):
         other = "other labels" if _same_features(source, settings) else "another head or pooling"
         console.say(f"{source.name} was trained with {other}, so training starts a new head.")
     return model

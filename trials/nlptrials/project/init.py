@@ -251,9 +251,16 @@ def _add_search(draft: Draft, given: Document) -> None:
     if draft.readings:
         for key, searched in searched_readings(draft.readings).items():
             draft.set(key, searched)
+        draft.comments["hyperparameters.pairs"] = f"The first trial is `{draft.readings[0]}`."
         del draft.chosen["hyperparameters.pairs"]
     draft.set("searcher.name", "random")
     draft.set("searcher.max_trials", TRIALS, "Raise it later, and the finished trials stay.")
+
+
+def _models_of(readings: list[str], given: Hyperparameters, data: DataFacts) -> str:
+    trials = (given.model_copy(update={"pairs": each, "probe": True}) for each in readings)
+    names = dict.fromkeys(str(Start.of(trial, data).name) for trial in trials)
+    return f"They start from {' and '.join(names)}."
 
 
 def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) -> str:
@@ -285,7 +292,8 @@ def _show_recipe(draft: Draft, experiment: Experiment, dataset: Dataset | None) 
     if draft.readings:
         # A model that is written out would get only one reading.
         shown = {}
-        draft.show("hyperparameters.pairs", draft.readings[0], f"{describe(draft.readings)}.")
+        comment = f"{describe(draft.readings)}. {_models_of(draft.readings, given, data)}"
+        draft.show("hyperparameters.pairs", draft.readings[0], comment)
     for key, (value, reason) in shown.items():
         if value is not False and value not in NOT_WORTH_A_LINE:
             draft.show(f"hyperparameters.{key}", value, reason)

@@ -97,6 +97,7 @@ class ModelFacts:
     max_length: int | None = None  # The longest sequence that it can read.
     sentence_encoder: SentenceEncoder | None = None
     is_tagger: bool = False  # Whether it was trained to tag words.
+    relates_pairs: bool = False  # Whether it has learnt to relate two texts that it reads as one.
     built_with: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # By an earlier run.
     tokens_are_estimated: bool = False  # Without a tokenizer.json, only transformers counts them.
 
@@ -131,10 +132,18 @@ class ModelFacts:
             is_tagger=TAGGING_HEAD.architecture in str(config.get("architectures")),
         )
         if record is None:
-            return dataclasses.replace(facts, sentence_encoder=read_sentence_encoder(name, folder))
+            return dataclasses.replace(
+                facts,
+                sentence_encoder=read_sentence_encoder(name, folder),
+                relates_pairs="entail" in str(config.get("id2label")).lower(),
+            )
         pooling = trained_pooling(record.reading)
         encoder = SentenceEncoder(pooling) if pooling else None  # Its tokenizer adds any prompt.
-        return dataclasses.replace(facts, sentence_encoder=encoder, built_with=record.built_with())
+        built_with = record.built_with()
+        relates_pairs = built_with.get("pairs") == "together" and pooling not in (None, "first")
+        return dataclasses.replace(
+            facts, sentence_encoder=encoder, built_with=built_with, relates_pairs=relates_pairs
+        )
 
 
 def _max_length(config: Mapping[str, Any], family: FamilySpec) -> int | None:

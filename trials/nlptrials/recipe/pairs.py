@@ -45,13 +45,13 @@ def entailment_model(given: Hyperparameters, data: DataFacts) -> str | None:
 
 def probes_together(given: Hyperparameters, model: ModelFacts, data: DataFacts) -> bool:
     """Whether the frozen model already relates two texts that it reads as one."""
-    has_learnt = str(model.name).endswith((ENTAILMENT_MODEL, MULTILINGUAL_ENTAILMENT_MODEL))
-    return has_learnt and _may_probe_together(given, data)
+    return model.relates_pairs and _may_probe_together(given, data)
 
 
-def pair_epochs(reading: str, data: DataFacts) -> int:
-    """After the probe. Of the readings that a file tries, at most one is fine-tuned."""
-    return 0 if reading == "together" and not _fine_tunes_together(data) else PAIR_EPOCHS[reading]
+def pair_epochs(reading: str, data: DataFacts, is_named: bool) -> int:
+    """After the probe. Where no model is named, only one of a file's readings is fine-tuned."""
+    fine_tunes = _has_rows_to_fine_tune(data) if is_named else _fine_tunes_together(data)
+    return 0 if reading == "together" and not fine_tunes else PAIR_EPOCHS[reading]
 
 
 def readings_to_try(experiment: Experiment, data: DataFacts) -> list[str]:
@@ -85,7 +85,7 @@ def _is_entailment(data: DataFacts) -> bool:
     """Whether the names of its labels or its columns say so."""
     schema = data.task.schema
     names = " ".join([*schema.labels, *map(str, flattened(schema.columns.get("text")))])
-    return re.search("entail|contradict|hypothesis", names, re.IGNORECASE) is not None
+    return re.search("entail|contradic|pr[eéä]mis", names, re.IGNORECASE) is not None
 
 
 def _fine_tunes_together(data: DataFacts) -> bool:

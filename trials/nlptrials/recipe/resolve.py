@@ -351,7 +351,7 @@ def _choose_training(
 
     epochs: float = model.family.least_epochs
     if has_probe and _suits_probe(asked, model, data):
-        epochs = _epochs_after_probe(model, data, draft.values["pairs"])
+        epochs = _epochs_after_probe(experiment, model, data, draft.values["pairs"])
         if epochs == 0 and _needs_steps(experiment, asked):
             epochs = MOST_EPOCHS_AFTER_PROBE
     elif has_probe and not _needs_steps(experiment, asked):
@@ -397,12 +397,16 @@ def _choose_probe_scale(draft: _Draft, model: ModelFacts, data: DataFacts) -> No
         draft.choose("dropout", 0.0, "The probe was fitted without it.")
 
 
-def _epochs_after_probe(model: ModelFacts, data: DataFacts, pairs: str) -> float:
+def _epochs_after_probe(
+    experiment: Experiment, model: ModelFacts, data: DataFacts, pairs: str
+) -> float:
     """Two epochs for a large file, and a part of that for a smaller one, plus the extra tokens."""
     if _rests_on_names(data):
         return 0
     if data.task.schema.pairs:
-        return pair_epochs(pairs, data)
+        return pair_epochs(
+            pairs, data, is_named=bool(experiment.hyperparameters.model_name_or_path)
+        )
     length = float(model.tokens.clip(max=LONGEST).mean()) if len(model.tokens) else USUAL_TOKENS
     # The folds of a few long texts would take an hour, and the probe has much to go by.
     if length > LONG_TEXT and _has_few_rows(data):

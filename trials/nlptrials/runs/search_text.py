@@ -25,15 +25,19 @@ def kept_line(result: Result) -> str | None:
         return None
     metric, number = result.metric, result.search["best_trial"]
     kept = result.trials[number - 1]["metrics"].get(metric)
-    others = [
-        trial["metrics"][metric]
+    rivals = [
+        trial
         for trial in result.trials
         if trial["number"] != number and trial["status"] in ("completed", "stopped")
     ]
+    others = [trial["metrics"][metric] for trial in rivals]
+    ahead = [t for t in rivals if kept is not None and beats(metric, t["metrics"][metric], kept)]
     score = f"{result.scored_on} {metric}"
     if result.seeds:
         reason = f"it is the best seed of the setting with the best mean {score}"
-    elif kept is not None and any(beats(metric, other, kept) for other in others):
+    elif ahead and all(_is_within_handicap(trial, metric, kept) for trial in ahead):
+        reason = f"no other trial's {score} is better by more than noise"
+    elif ahead:
         reason = "the time was up before a better trial had its model"
     elif kept in others:
         reason = f"it is the earliest of those that tie for the best {score}"
@@ -41,6 +45,10 @@ def kept_line(result: Result) -> str | None:
         reason = f"it has the best {score}"
     state = "leads so far" if result.status == "running" else "is kept"
     return f"Trial {number} {state}, as {reason}."
+
+
+def _is_within_handicap(trial: Mapping[str, Any], metric: str, kept: float) -> bool:
+    return bool(abs(trial["metrics"][metric] - kept) <= trial.get("handicap", 0))
 
 
 def recipe_line(result: Result) -> str | None:

@@ -1,14 +1,10 @@
 """A file of pairs is read in several ways, as a grid of trials."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
-from nlptrials.analysis.intervals import intervals
 from nlptrials.config.document import override
 from nlptrials.config.experiment import Experiment, parse_experiment
-from nlptrials.recipe.plan import Plan
-from nlptrials.runs.predictions import read_logits
 
 
 def searched_readings(readings: list[str]) -> dict[str, Any]:
@@ -22,13 +18,6 @@ def searched_readings(readings: list[str]) -> dict[str, Any]:
 def long_shot(readings: list[str]) -> str | None:
     """The entailment model's reading, where nothing says that the pairs are entailment."""
     return "together" if "together" in readings[1:] else None
-
-
-def handicap(plan: Plan, folder: Path) -> float:
-    """Half the interval of a trial's score. A long shot would otherwise often win by luck."""
-    rows, logits = plan.corpus.validation, read_logits(folder, plan.task)
-    ends = intervals(plan.task, logits, rows.gold, rows.groups).get(plan.metric)
-    return (ends[1] - ends[0]) / 2 if ends else 0.0
 
 
 def describe(readings: list[str]) -> str:

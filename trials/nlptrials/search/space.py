@@ -7,6 +7,7 @@ from typing import Any
 from nlptrials.config.experiment import FAMILY_KEYS, Experiment
 from nlptrials.data.corpus import Dataset
 from nlptrials.errors import UserError
+from nlptrials.io.download import DownloadFailed
 from nlptrials.recipe.facts import DataFacts
 from nlptrials.recipe.pairs import readings_to_try
 from nlptrials.recipe.plan import Plan, prepare
@@ -63,11 +64,13 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
     values, plan = next(trials)
     folds, alone = plan.experiment.data.fold_count, plan.is_probe_alone
     deciding = experiment.space.keys() & DECIDING_KEYS
-    if whole or (folds and deciding):
+    if whole or readings or (folds and deciding):
         for _, other in trials:
             # Trials are ranked on the same rows, so all get the fewest folds that any would.
             folds = min(folds, other.experiment.data.fold_count)
             alone = alone and other.is_probe_alone
+    if readings:
+        _refuse_missing_models(refused)
     if folds != plan.experiment.data.fold_count:
         trial = experiment.trial(values).with_data({"folds": folds or False})
         plan = prepare(trial, dataset=dataset)
@@ -95,6 +98,16 @@ def check_space(experiment: Experiment, one_model: bool = False, whole: bool = F
         recipe_values=recipe_values,
         rows=rows,
     )
+
+
+def _refuse_missing_models(refused: list[UserError]) -> None:
+    """Without one reading, the run would finish with another model than it does online."""
+    for error in refused:
+        if isinstance(error, DownloadFailed):
+            raise DownloadFailed(
+                f"{error} Only one way of reading the pairs needs that model. To do without it, "
+                "choose another with hyperparameters.pairs."
+            ) from error
 
 
 def _sound_trials(

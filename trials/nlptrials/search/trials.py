@@ -7,6 +7,7 @@ import traceback
 from pathlib import Path
 from typing import cast
 
+from nlptrials.analysis.intervals import intervals
 from nlptrials.config.experiment import FAMILY_KEYS
 from nlptrials.console import muted, say
 from nlptrials.engines import local
@@ -16,12 +17,12 @@ from nlptrials.files import remove
 from nlptrials.recipe.plan import prepare
 from nlptrials.runs import layout
 from nlptrials.runs.folder import RunFolder
+from nlptrials.runs.predictions import read_logits
 from nlptrials.runs.result import Result, Status
 from nlptrials.search import folds
 from nlptrials.search.job import Job
 from nlptrials.search.ledger import FINAL, Trial, editing, entry_of, holding, outcome_of, trainings
 from nlptrials.search.queue import take, waiting
-from nlptrials.search.readings import handicap
 from nlptrials.search.record import write_standing
 from nlptrials.search.referee import LedgerReferee
 from nlptrials.search.standings import winner
@@ -158,13 +159,21 @@ def _score(job: Job, trial: Trial, error: str | None) -> None:
         score = f"{'out-of-fold ' if result.folds else ''}{job.metric} {value:.4f}"
         step = f" at step {result.steps:,}" if result.steps else ""
         if job.long_shot and trial.values["pairs"] == job.long_shot:
-            margin = handicap(job.plan_of(trial), job.folder_of(trial))
-            trial.score += margin
-            score += f", which has to win by {margin:.4f}"
+            trial.outcome["handicap"] = handicap = _handicap(job, trial)
+            trial.score += handicap
+            score += f". To be kept, it needs a lead of {handicap:.4f}"
         say(f"{name} {trial.status}{step}: best {score}")
     else:
         trial.status, trial.error = "failed", error
         say(f"{name} failed: {error}")
+
+
+def _handicap(job: Job, trial: Trial) -> float:
+    """Half the interval of a trial's score. A long shot would otherwise often win by luck."""
+    plan = job.plan_of(trial)
+    rows, logits = plan.corpus.validation, read_logits(job.folder_of(trial), plan.task)
+    ends = intervals(plan.task, logits, rows.gold, rows.groups).get(plan.metric)
+    return (ends[1] - ends[0]) / 2 if ends else 0.0
 
 
 def tidy(job: Job) -> Result:

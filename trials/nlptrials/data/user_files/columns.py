@@ -17,6 +17,7 @@ from nlptrials.io.tables.table import SAMPLE_ROWS, Table
 
 Texts = list[list[int]]  # For each text of a row, the columns that are joined to make it.
 
+SENTENCE = 30  # Characters. A phrase that repeats is a category if shorter, and else a premise.
 _NO_NAME = re.compile(r"\s*|Unnamed: \d+")  # The second is how pandas saves the first.
 
 
@@ -183,7 +184,7 @@ def describe_texts(table: Table, texts: Texts, taken: list[int]) -> list[str]:
     else:
         notes = [f"the text is column {named[0]!r} (data.text)"]
     for column in profiles(table, [*taken, *used, *spilled_columns(table)]):
-        if column.is_prose and not column.repeats:
+        if column.is_prose and (column.length >= SENTENCE or not column.repeats):
             flags = _flags([key_of(table, [at]) for at in sorted([column.at, *used])])
             advice = f"both as one text, give init {flags} --join, or for a pair --pair"
             if len(used) > 1:
