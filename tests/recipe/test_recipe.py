@@ -18,6 +18,7 @@ from nlptrials.recipe.language import is_english
 from nlptrials.recipe.plan import prepare
 from nlptrials.runs.folder import RunFolder
 from nlptrials.search.space import check_space
+from support.checkpoints import build_unusual, edit_json
 from support.saved import save
 from support.tagged import made_sentences, write_conll
 from support.tiny import SAMPLE, as_sentence_encoder, sample_rows, write_csv
@@ -203,6 +204,17 @@ def test_a_copy_of_an_entailment_model_or_a_run_of_it_is_probed_together_too(
     for name in ("copy", "run"):
         settings = planned(pairs_file(tmp_path, rows), model_name_or_path=name).settings
         assert (settings.pairs, settings.probe, settings.epochs) == ("together", True, epochs)
+
+
+@pytest.mark.parametrize("family", ["bart", "gpt2"])
+def test_an_entailment_model_of_another_family_gets_no_probe_unasked(tmp_path, family):
+    name = build_unusual(tmp_path / family, family)
+    edit_json(Path(name, "config.json"), id2label={"0": "neutral", "1": "entailment"})
+    file = changed(pairs_file(tmp_path, 40), model_name_or_path=name)
+    settings = planned(file).settings
+    assert (settings.pairs, settings.probe, settings.pooling) == ("together", False, "first")
+    if family == "gpt2":
+        assert planned(file, probe=True).settings.pairs == "together"
 
 
 def test_a_reading_whose_model_cannot_be_had_stops_the_run(offline, tmp_path, monkeypatch):

@@ -44,8 +44,12 @@ def entailment_model(given: Hyperparameters, data: DataFacts) -> str | None:
 
 
 def probes_together(given: Hyperparameters, model: ModelFacts, data: DataFacts) -> bool:
-    """Whether the frozen model already relates two texts that it reads as one."""
-    return model.relates_pairs and _may_probe_together(given, data)
+    """Whether the model gets a probe on two texts that it reads as one."""
+    if not (model.relates_pairs and _may_probe_together(given, data)):
+        return False
+    is_ours = model.built_with or str(model.name).endswith(MULTILINGUAL_ENTAILMENT_MODEL)
+    # With a probe, `pipeline` could not run another family, and BART could not train.
+    return bool(given.asks_for_probe or is_ours or model.family.tanh_head)
 
 
 def pair_epochs(reading: str, data: DataFacts, is_named: bool) -> int:
