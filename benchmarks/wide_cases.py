@@ -7,16 +7,17 @@ import random
 from pathlib import Path
 from typing import Self
 
+from wide_sealed import SEALED_SETS
 from wide_sets import SETS, Rows
 from wide_unseen import UNSEEN_SETS
 
-READERS = SETS | UNSEEN_SETS
+READERS = SETS | UNSEEN_SETS | SEALED_SETS
 METRICS = {
-    **dict.fromkeys(("goemotions", "reuters_headlines"), "f1_micro"),
-    **dict.fromkeys(("sst5_stars", "stsb", "review_strength"), "pearson"),
-    **dict.fromkeys(("wnut17", "entities_es"), "f1"),
+    **dict.fromkeys(("goemotions", "reuters_headlines", "frames"), "f1_micro"),
+    **dict.fromkeys(("sst5_stars", "stsb", "review_strength", "valence"), "pearson"),
+    **dict.fromkeys(("wnut17", "entities_es", "entities_nl"), "f1"),
 }
-TAGGED = ("wnut17", "atis_pos", "entities_es")
+TAGGED = ("wnut17", "atis_pos", "entities_es", "entities_nl")
 DEV_ROWS = 1000
 
 CURVES = ("banking77", "hwu64", "trec", "tweet_sentiment_es")
@@ -38,6 +39,12 @@ GROUPS = {
         *(f"chat_acts@{rows}" for rows in (200, 999, 1500, 4000)),
         *("reuters8@16x", "reuters_headlines@1500", "review_strength@500", "entities_es@100"),
         *("answerable@300", "answerable@1100", "same_sense@300", "same_sense@1500"),
+    ],
+    "sealed": [
+        *(f"{name}@64x" for name in ("definitions", "comparisons", "genres", "sections_pt")),
+        *("tweets@64x", "film_reviews@32x", "frames@500", "valence@500", "entities_nl@100"),
+        *("usage@300", "rte_test@300"),
+        *(f"definitions@{rows}" for rows in (200, 999, 1500, 4000)),
     ],
 }
 GROUPS["all"] = [name for group in list(GROUPS.values())[1:] for name in group]

@@ -25,11 +25,11 @@ REUTERS_EIGHT = {"acq", "crude", "earn", "grain", "interest", "money-fx", "ship"
 Source = TypeVar("Source")
 
 
-def _of_split(sources: Sequence[Source], split: str) -> list[Source]:
+def of_split(sources: Sequence[Source], split: str) -> list[Source]:
     return [each for at, each in enumerate(sources) if (at % TEST_EVERY == 0) == (split == "test")]
 
 
-def _lines(path: Path, encoding: str = "latin-1") -> list[str]:
+def lines_of(path: Path, encoding: str = "latin-1") -> list[str]:
     return path.read_text(encoding=encoding).rstrip("\n").split("\n")
 
 
@@ -38,16 +38,16 @@ def chat_acts(data: Path, split: str) -> Rows:
     rooms = sorted((data / CORPORA / "nps_chat").glob("*posts.xml"))
     posts = [post for room in rooms for post in ElementTree.parse(room).iter("Post")]
     acts = {(post.text or "").strip().lower(): post.attrib["class"] for post in posts}
-    return _of_split([[text, act] for text, act in acts.items() if text], split)
+    return of_split([[text, act] for text, act in acts.items() if text], split)
 
 
 def bug_reports(data: Path, split: str) -> Rows:
     """Which of five projects a report's title is from. Most words have a tag after a slash."""
     rows = []
     for project in ("apache", "eclipse", "firefox", "linux", "openoffice"):
-        lines = _lines(data / CORPORA / "problem_reports" / project)
+        lines = lines_of(data / CORPORA / "problem_reports" / project)
         titles = {" ".join(word.rsplit("/", 1)[0] for word in line.split()) for line in lines}
-        rows += [[title, project] for title in _of_split(sorted(titles), split) if title.strip()]
+        rows += [[title, project] for title in of_split(sorted(titles), split) if title.strip()]
     return rows
 
 
@@ -55,9 +55,9 @@ def pros_cons(data: Path, split: str) -> Rows:
     """What reviewers listed for and against a product."""
     rows = []
     for label in ("Pros", "Cons"):
-        lines = _lines(data / CORPORA / "pros_cons" / f"Integrated{label}.txt")
+        lines = lines_of(data / CORPORA / "pros_cons" / f"Integrated{label}.txt")
         texts = {html.unescape(re.sub(f"</?{label}>", "", line)).strip() for line in lines}
-        rows += [[text, label.lower()] for text in _of_split(sorted(texts - {""}), split)]
+        rows += [[text, label.lower()] for text in of_split(sorted(texts - {""}), split)]
     return rows
 
 
@@ -66,9 +66,9 @@ def blogs_ja(data: Path, split: str) -> Rows:
     topics = {"Gourmet": "グルメ", "Keitai": "携帯電話", "Kyoto": "京都観光", "Sports": "スポーツ"}
     rows = []
     for file, topic in topics.items():
-        lines = _lines(data / CORPORA / "knbc/corpus2" / f"{file}.tsv", "euc_jis_2004")
+        lines = lines_of(data / CORPORA / "knbc/corpus2" / f"{file}.tsv", "euc_jis_2004")
         sentences = [line.split("\t")[:2] for line in lines]
-        posts = _of_split(sorted({name.split("-")[0] for name, _ in sentences}), split)
+        posts = of_split(sorted({name.split("-")[0] for name, _ in sentences}), split)
         # A title begins with its topic, in brackets.
         texts = [
             re.sub("^［.*?］", "", text) for name, text in sentences if name.split("-")[0] in posts
@@ -79,8 +79,8 @@ def blogs_ja(data: Path, split: str) -> Rows:
 
 def _reuters(data: Path, split: str) -> list[tuple[str, list[str]]]:
     folder = data / CORPORA / "reuters"
-    lines = [line.split() for line in _lines(folder / "cats.txt") if line.startswith(split)]
-    return [(html.unescape("\n".join(_lines(folder / file))), topics) for file, *topics in lines]
+    lines = [line.split() for line in lines_of(folder / "cats.txt") if line.startswith(split)]
+    return [(html.unescape("\n".join(lines_of(folder / file))), topics) for file, *topics in lines]
 
 
 def reuters8(data: Path, split: str) -> Rows:
@@ -98,8 +98,8 @@ def review_strength(data: Path, split: str) -> Rows:
     """The mean of a sentence's opinions, from -3 to 3. A source is a product."""
     products = sorted((data / CORPORA).glob("product_reviews_[12]/*.txt"))
     rows = []
-    for product in _of_split([file for file in products if file.stem != "README"], split):
-        for line in _lines(product):
+    for product in of_split([file for file in products if file.stem != "README"], split):
+        for line in lines_of(product):
             marks, _, text = line.partition("##")
             opinions = [int(each) for each in re.findall(r"\[([+-][123])\]", marks)]
             if opinions and text.strip():
@@ -117,7 +117,7 @@ def answerable(data: Path, split: str) -> Rows:
     """A question of SQuAD 2.0, and the sentence that does or seems to answer it."""
     articles = json.loads((data / "squad/dev-v2.0.json").read_bytes())["data"]
     rows = []
-    for paragraph in (each for own in _of_split(articles, split) for each in own["paragraphs"]):
+    for paragraph in (each for own in of_split(articles, split) for each in own["paragraphs"]):
         sentences = list(re.finditer(r"\S.*?(?:[.!?](?=\s+[A-Z])|$)", paragraph["context"], re.S))
         for question in paragraph["qas"]:
             for answer in (question["answers"] or question["plausible_answers"])[:1]:
@@ -131,10 +131,10 @@ def same_sense(data: Path, split: str) -> Rows:
     """Whether two of Senseval-2's passages use `interest`, or `serve`, in the same sense."""
     rows, chance = [], random.Random(0)
     for word in ("interest", "serve"):
-        marked = "\n".join(_lines(data / CORPORA / "senseval" / f"{word}.pos"))
+        marked = "\n".join(lines_of(data / CORPORA / "senseval" / f"{word}.pos"))
         found = re.findall(r'senseid="(.*?)".*?<context>(.*?)</context>', marked, re.S)
         senses = {" ".join(re.sub("<.*?>", "", text).split()): sense for sense, text in found}
-        texts = _of_split(list(senses), split)
+        texts = of_split(list(senses), split)
         for text in texts:
             same = chance.random() < 0.5
             others = [t for t in texts if t != text and (senses[t] == senses[text]) == same]

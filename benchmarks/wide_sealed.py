@@ -1,0 +1,149 @@
+"""The data sets of wide.py that choose no setting, not even with --dev.
+
+They are NLTK's corpora, laid out as for wide_unseen.py: brown, comparative_sentences, conll2002,
+framenet_v17, mac_morpho, movie_reviews, rte, twitter_samples and wordnet, and
+sentiment/vader_lexicon beside them.
+"""
+
+import html
+import itertools
+import json
+import random
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+from wide_sets import Reader, Rows, glue, tagged_sentences
+from wide_unseen import CORPORA, lines_of, of_split
+
+FRAMES = ("Calendric_unit", "Causation", "Kinship", "People", "Statement", "Weapon")
+NOUN_KINDS = ("act", "animal", "artifact", "body", "cognition", "food", "location", "person")
+
+
+def _once(rows: Rows) -> Rows:
+    return list({row[0]: row for row in rows if row[0].strip()}.values())
+
+
+def _synsets(data: Path, part: str) -> list[tuple[str, str, str]]:
+    """Each one's kind, first word, and gloss, which is a definition and then quoted examples."""
+    folder = data / CORPORA / "wordnet"
+    kinds = dict(line.split()[:2] for line in lines_of(folder / "lexnames"))
+    entries = [line.split(" | ") for line in lines_of(folder / f"data.{part}") if line[0] != " "]
+    return [(kinds[head.split()[1]], head.split()[4], gloss.strip()) for head, gloss, *_ in entries]
+
+
+def definitions(data: Path, split: str) -> Rows:
+    """Which of eight kinds of noun WordNet defines."""
+    rows = [[gloss.split('; "')[0], kind[5:]] for kind, _, gloss in _synsets(data, "noun")]
+    return of_split(_once([row for row in rows if row[1] in NOUN_KINDS]), split)
+
+
+def usage(data: Path, split: str) -> Rows:
+    """Whether a verb's example fits a definition, or another sense. A source is a verb."""
+    senses: dict[str, list[list[str]]] = {}
+    for _, verb, gloss in _synsets(data, "verb"):
+        if '; "' in gloss:
+            senses.setdefault(verb, []).append([part.strip('"; ') for part in gloss.split('; "')])
+    rows, chance = [], random.Random(0)
+    for own in of_split([each for each in senses.values() if len(each) > 1], split):
+        for sense in own:
+            fits = chance.random() < 0.5
+            shown = sense if fits else chance.choice([each for each in own if each is not sense])
+            rows.append([sense[1], shown[0], "fits" if fits else "other sense"])
+    return rows
+
+
+def comparisons(data: Path, split: str) -> Rows:
+    """Whether a sentence compares. Tags enclose one that does, and its relations follow it."""
+    lines = lines_of(data / CORPORA / "comparative_sentences/labeledSentences.txt")
+    rows = [
+        [line.strip(), "comparison" if before.startswith("<cs-") else "other"]
+        for before, line in itertools.pairwise(lines)
+        if not re.match(r"\s*(</?cs-|\*\*\*|[123]_|\()", line)
+    ]
+    return of_split(_once(rows), split)
+
+
+def genres(data: Path, split: str) -> Rows:
+    """Five of the Brown corpus's genres, from one sentence. A source is a document."""
+    folder, rows = data / CORPORA / "brown", []
+    for file, genre in of_split([line.split() for line in lines_of(folder / "cats.txt")], split):
+        if genre in ("government", "hobbies", "learned", "news", "romance"):
+            sentences = [re.sub(r"/[^/\s]+(?!\S)", "", line) for line in lines_of(folder / file)]
+            rows += [[sentence.strip(), genre] for sentence in sentences]
+    return _once(rows)
+
+
+def sections_pt(data: Path, split: str) -> Rows:
+    """Which section of a Brazilian newspaper a sentence is from. A source is a section's day."""
+    sections = {"ag": "agro", "di": "dinheiro", "es": "esporte", "il": "ilustrada", "mu": "mundo"}
+    rows = []
+    for start, section in sections.items():
+        for file in of_split(sorted((data / CORPORA / "mac_morpho").glob(f"{start}*.txt")), split):
+            text = " ".join(line.rsplit("_", 1)[0] for line in lines_of(file))
+            rows += [[sentence, section] for sentence in re.split(r"(?<= \.) ", text)]
+    return _once(rows)
+
+
+def tweets(data: Path, split: str) -> Rows:
+    """Whether a tweet had a smile or a frown, which is taken out."""
+    rows = []
+    for mood in ("positive", "negative"):
+        for line in lines_of(data / CORPORA / "twitter_samples" / f"{mood}_tweets.json", "utf-8"):
+            text = html.unescape(json.loads(line)["text"])
+            rows.append([re.sub(r"[:;=][- ]?[()DPp]+", "", text).strip(), mood])
+    return of_split(_once(rows), split)
+
+
+def film_reviews(data: Path, split: str) -> Rows:
+    """Whole reviews, of about 650 words."""
+    files = of_split(sorted((data / CORPORA / "movie_reviews").glob("*/*.txt")), split)
+    return [["\n".join(lines_of(file)), file.parent.name] for file in files]
+
+
+def frames(data: Path, split: str) -> Rows:
+    """Which of six frames a sentence evokes, if it has any of them. A source is a document."""
+    rows = []
+    for file in of_split(sorted((data / CORPORA / "framenet_v17/fulltext").glob("*.xml")), split):
+        for sentence in ElementTree.parse(file).iterfind("{*}sentence"):
+            evoked = {each.get("frameName") for each in sentence.iterfind("{*}annotationSet")}
+            if own := [frame for frame in FRAMES if frame in evoked]:
+                rows.append([sentence.findtext("{*}text", ""), ";".join(own)])
+    return _once(rows)
+
+
+def valence(data: Path, split: str) -> Rows:
+    """How pleasant VADER's raters found a word, from -4 to 4. A source is a four-letter stem."""
+    lines = lines_of(data / "nltk_data/sentiment/vader_lexicon/vader_lexicon.txt")
+    rows = _once([line.split("\t")[:2] for line in lines if re.match(r"[a-z]{4,}\t", line)])
+    stems = set(of_split(sorted({word[:4] for word, _ in rows}), split))
+    return [row for row in rows if row[0][:4] in stems]
+
+
+def entities_nl(data: Path, split: str) -> Rows:
+    """CoNLL-2002's Dutch."""
+    name = {"train": "ned.train", "test": "ned.testb"}[split]
+    return tagged_sentences(data / CORPORA / "conll2002" / name, 0, 2, " ")
+
+
+def rte_test(data: Path, split: str) -> Rows:
+    """GLUE's RTE, with the test rows of the first three challenges, whose labels GLUE hides."""
+    known = glue("RTE", 1, 2, 3)
+    if split == "train":
+        return known(data, split)
+    rows, seen = [], {row[0].strip() for row in known(data, "train") + known(data, "test")}
+    for file in sorted((data / CORPORA / "rte").glob("rte?_test.xml")):
+        for pair in ElementTree.parse(file).iter("pair"):
+            entailed = pair.get("value", pair.get("entailment")) in ("TRUE", "YES")
+            texts = [pair.findtext(part, "").strip() for part in "th"]
+            rows.append([*texts, "entailment" if entailed else "not_entailment"])
+    return [row for row in rows if row[0] not in seen]
+
+
+SEALED_SETS: dict[str, Reader] = {
+    read.__name__: read
+    for read in (
+        *(definitions, comparisons, genres, sections_pt, tweets, film_reviews),
+        *(frames, valence, entities_nl, usage, rte_test),
+    )
+}
