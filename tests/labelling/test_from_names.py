@@ -355,3 +355,18 @@ def test_a_few_odd_labels_move_few_answers():
         return (head.logits(tested).argmax(1) == gold).mean()
 
     assert accuracy(labelled) > accuracy(world.rows(0)) - 0.01
+
+
+def test_labels_beside_a_small_kind_of_text_do_not_carry_it_off():
+    """It is of the first class, and has no label. Eight rows of the second lie half way to it."""
+    world = World()
+    world.random, world.means = np.random.default_rng(2), world.means * 0.6
+    normal = world.random.normal
+    kind = 0.7 * world.means[0] + 0.3 * world.means[1] + normal(size=64)
+    pool = np.concatenate([world.rows(1000)[0], kind + 0.7 * normal(size=(50, 64))], dtype="f4")
+    usual, labels = world.rows(17)
+    beside = (world.means[1] + kind) / 2 + 2 * normal(size=(8, 64))
+    labelled = np.concatenate([usual, beside], dtype="f4"), np.concatenate([labels, [1] * 8])
+    head = fit_from_names(world.task, world.means.astype("f4"), pool, *labelled)
+    tested = (kind + 0.7 * normal(size=(300, 64))).astype("f4")
+    assert (head.logits(tested).argmax(1) == 0).mean() > 0.75

@@ -2,12 +2,13 @@
 
 Each label has a direction, which starts as that of its name. A few times over, the rows that the
 head gives it pull it to their mean. The labelled rows then correct that head, as they would fit any
-probe. While they are few, it is averaged with the head of no labels. docs/results.md has the
-figures.
+probe. With few of them, those rounds can carry a whole kind of text to the wrong label. So the
+result is averaged with the head of no labels, corrected once. docs/results.md has the figures.
 """
 
 import dataclasses
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
@@ -21,7 +22,9 @@ NAME_SHARE = 0.3  # Of a label's direction. Its rows have the rest.
 FEW_ROWS = 2.0  # The mean of so many rows counts half.
 USUAL_ROWS = 3.0  # If the median label has so many rows, all directions move half way.
 ROWS_TO_HALVE_NAMES = 7.0  # Labelled rows for each label.
-ROWS_TO_COUNT_HALF = 25  # The first labelled rows are odd ones, and each can move many answers.
+# Labelled rows, over the root of the labels' number. With few labels, each row moves more answers.
+ROWS_FOR_HALF_OF_ROUNDS = 250
+ROWS_FOR_HALF_OF_CORRECTION = 2.5  # For each label. The first labelled rows are odd ones.
 OVERCONFIDENCE = 2.0  # Of the logits with no labels.
 GUESSED_SHARE = 0.3  # Of the rows, for which even good names are no better than a guess.
 # Of the penalty, where the names help. Or the first labels would swing the classes' shares, and
@@ -50,11 +53,18 @@ def fit_from_names(
     names_help = _chance_that_names_help(without.logits(labelled), targets)
     bias_share = 1 + (BIAS_SHARE - 1) * names_help
     head = _fit(task, names, unlabelled, labelled, targets, label_weights, bias_share)
-    share = names_help * ROWS_TO_COUNT_HALF / (ROWS_TO_COUNT_HALF + len(labelled))
-    trust = _trust_in_names(task, labelled)
-    return LinearHead(
-        head.weight.lerp(without.weight * trust, share), head.bias.lerp(without.bias * trust, share)
-    )
+    rows = torch.tensor(np.concatenate([unlabelled, labelled]))
+    start = _faded(task, without, labelled)
+    corrected = _corrected(task, start, rows, labelled, targets, label_weights, bias_share)
+    count = len(labelled)
+    correction_share = count / (count + ROWS_FOR_HALF_OF_CORRECTION * task.outputs)
+    rounds_share = count / (count + ROWS_FOR_HALF_OF_ROUNDS / task.outputs**0.5)
+    steady = _between(start, corrected, correction_share)
+    return _between(head, steady, names_help * (1 - rounds_share))
+
+
+def _between(first: LinearHead, second: LinearHead, share: float) -> LinearHead:
+    return LinearHead(first.weight.lerp(second.weight, share), first.bias.lerp(second.bias, share))
 
 
 def _chance_that_names_help(logits: Array, targets: Array) -> float:
@@ -66,6 +76,27 @@ def _chance_that_names_help(logits: Array, targets: Array) -> float:
 
 def _trust_in_names(task: Task, labelled: Array) -> float:
     return 1 / (1 + len(labelled) / task.outputs / ROWS_TO_HALVE_NAMES)
+
+
+def _faded(task: Task, head: LinearHead, labelled: Array) -> LinearHead:
+    trust = _trust_in_names(task, labelled)
+    return LinearHead(head.weight * trust, head.bias * trust)
+
+
+def _corrected(
+    task: Task,
+    start: LinearHead,
+    rows: Tensor,
+    labelled: Array,
+    targets: Array,
+    label_weights: Array | None,
+    bias_share: float,
+) -> LinearHead:
+    penalty = PENALTY / task.outputs
+    if task.takes_several_labels:  # A row's loss is a mean over them, and it tells of each one.
+        penalty /= task.outputs
+    bias_share *= _trust_in_names(task, labelled)
+    return fit_head(task, labelled, targets, start, label_weights, penalty, bias_share, rows)
 
 
 def _fit(
@@ -81,18 +112,14 @@ def _fit(
     rows, gold = torch.cat([pool, known]), torch.tensor(targets)
     if not task.takes_several_labels:
         gold = one_hot(gold, task.outputs)
-    trust = _trust_in_names(task, labelled)
     name_shares = NAME_SHARE / (1 + gold.sum(0)[:, None] / ROWS_TO_HALVE_NAMES)
-    penalty, bias_share = PENALTY / task.outputs, bias_share * trust
-    if task.takes_several_labels:  # A row's loss is a mean over them, and it tells of each one.
-        penalty /= task.outputs
 
     def head_of(directions: Tensor, centre: Tensor, moved: float) -> LinearHead:
         head = _unsupervised_head(task, directions, centre, rows, moved)
         if not len(known):
             return head
-        start = LinearHead(head.weight * trust, head.bias * trust)
-        return fit_head(task, labelled, targets, start, label_weights, penalty, bias_share, rows)
+        start = _faded(task, head, labelled)
+        return _corrected(task, start, rows, labelled, targets, label_weights, bias_share)
 
     of_names = normalize(named - named.mean(0))
     head = head_of(of_names, named.mean(0), 1.0)
