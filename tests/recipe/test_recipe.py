@@ -339,6 +339,16 @@ def test_several_labels_a_row_are_balanced_in_full(bare):
     assert planned(several, {"kind": "multi_label"}).settings.class_weights == "balanced"
 
 
+def test_several_labels_a_row_leave_their_probe_at_twice_the_rate(bare):
+    several, kind = bare({"spam;urgent": 20, "ham": 20, "spam": 20}), {"kind": "multi_label"}
+    assert planned(several, kind).settings.learning_rate == 1e-4
+    assert planned(several, kind, learning_rate=2e-5).settings.learning_rate == 2e-5
+    for other in ({"probe": False}, {"probe_scale": 1}, {"epochs": 0}):
+        plan = planned(several, kind, **other)
+        assert plan.settings.learning_rate == 5e-5 and "do nothing" not in str(plan.warnings)
+    assert planned(bare({"spam": 30, "ham": 30})).settings.learning_rate == 5e-5
+
+
 def test_only_a_length_or_a_part_that_needs_steps_fine_tunes_a_probe(bare):
     few = changed(bare(topics(3, 10)), model_name_or_path=DISTILBERT, probe=True)
     for setting in ({"epochs": 1}, {"num_training_steps": 3}, {"lora_rank": 2}):

@@ -47,6 +47,7 @@ BENCHMARK_LENGTH = 128  # Published scores are at this length.
 # Fine-tuning from a probe.
 # At full size its logits leave most rows no loss, and the steps follow the few that it misses.
 PROBE_SCALE = 0.3
+SEVERAL_LABELS_RATE = 1e-4
 MOST_EPOCHS_AFTER_PROBE = 4  # At 64 rows a class, ten gain nothing more.
 LARGE_FILE_EPOCHS = 2
 EXTRA_TOKENS = 25_000
@@ -143,6 +144,7 @@ def resolve(
     fine_tunes = draft.values.get("epochs") != 0 or _has_length(experiment, draft)
     if fine_tunes:
         _choose_probe_scale(draft, model, data)
+    _choose_learning_rate(draft, data, fine_tunes)
     if _has_length(experiment, draft) and experiment.hyperparameters.epochs is None:
         draft.values.pop("epochs", None)  # A plug-in's default would be in the way.
     values = CONSTANTS.model_dump(exclude_none=True) | draft.values
@@ -340,7 +342,7 @@ def _has_length(experiment: Experiment, draft: _Draft) -> bool:
 def _choose_training(
     draft: _Draft, experiment: Experiment, model: ModelFacts, data: DataFacts
 ) -> None:
-    """The batch, the learning rate, the epochs, and which steps may be kept."""
+    """The batch, the epochs, and which steps may be kept."""
     asked, has_probe = draft.asked, draft.values["probe"]
     if asked.epochs == 0 and not has_probe:
         raise UserError("hyperparameters.epochs is 0, and there is no probe to train. Raise it.")
@@ -359,7 +361,6 @@ def _choose_training(
     elif not has_more_text:
         enough = math.ceil(ENOUGH_STEPS * draft.values["global_batch_size"] / data.train_rows)
         epochs = max(epochs, min(enough, MOST_EPOCHS))
-    draft.choose("learning_rate", CONSTANTS.learning_rate)
 
     if not _has_length(experiment, draft):
         if epochs == 0:
@@ -395,6 +396,14 @@ def _choose_probe_scale(draft: _Draft, model: ModelFacts, data: DataFacts) -> No
         )
     if draft.values.get("probe_scale", 1) < 1:
         draft.choose("dropout", 0.0, "The probe was fitted without it.")
+
+
+def _choose_learning_rate(draft: _Draft, data: DataFacts, fine_tunes: bool) -> None:
+    shrinks = fine_tunes and draft.values.get("probe_scale", 1) < 1
+    if shrinks and data.task.takes_several_labels and not data.task.schema.pairs:
+        reason = "Several labels a row leave the encoder more to learn."
+        draft.choose("learning_rate", SEVERAL_LABELS_RATE, reason)
+    draft.choose("learning_rate", CONSTANTS.learning_rate)
 
 
 def _epochs_after_probe(
