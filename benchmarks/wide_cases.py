@@ -13,7 +13,7 @@ from wide_unseen import UNSEEN_SETS
 
 READERS = SETS | UNSEEN_SETS | SEALED_SETS
 METRICS = {
-    **dict.fromkeys(("goemotions", "reuters_headlines", "frames"), "f1_micro"),
+    **dict.fromkeys(("goemotions", "reuters_headlines", "frames", "mentions_nl"), "f1_micro"),
     **dict.fromkeys(("sst5_stars", "stsb", "review_strength", "valence"), "pearson"),
     **dict.fromkeys(("wnut17", "entities_es", "entities_nl"), "f1"),
 }
@@ -43,7 +43,7 @@ GROUPS = {
     "sealed": [
         *(f"{name}@64x" for name in ("definitions", "comparisons", "genres", "sections_pt")),
         *("tweets@64x", "film_reviews@32x", "frames@500", "valence@500", "entities_nl@100"),
-        *("usage@300", "rte_test@300"),
+        *("mentions_nl@500", "usage@300", "rte_test@300"),
         *(f"definitions@{rows}" for rows in (200, 999, 1500, 4000)),
     ],
 }

@@ -126,6 +126,17 @@ def entities_nl(data: Path, split: str) -> Rows:
     return tagged_sentences(data / CORPORA / "conll2002" / name, 0, 2, " ")
 
 
+def mentions_nl(data: Path, split: str) -> Rows:
+    """Which types of entity a Dutch sentence has, if it has any."""
+    name = {"train": "ned.train", "test": "ned.testa"}[split]
+    sentences = tagged_sentences(data / CORPORA / "conll2002" / name, 0, 2, " ")
+    rows = []
+    for text, tags in sentences:
+        if types := sorted(set(re.findall(r"B-(\w+)", tags))):
+            rows.append([text.removeprefix("-DOCSTART- "), ";".join(types)])
+    return _once(rows)
+
+
 def rte_test(data: Path, split: str) -> Rows:
     """GLUE's RTE, with the test rows of the first three challenges, whose labels GLUE hides."""
     known = glue("RTE", 1, 2, 3)
@@ -144,6 +155,6 @@ SEALED_SETS: dict[str, Reader] = {
     read.__name__: read
     for read in (
         *(definitions, comparisons, genres, sections_pt, tweets, film_reviews),
-        *(frames, valence, entities_nl, usage, rte_test),
+        *(frames, valence, entities_nl, mentions_nl, usage, rte_test),
     )
 }
