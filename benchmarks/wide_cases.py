@@ -38,16 +38,17 @@ GROUPS = {
         *(f"{name}@64x" for name in ("bug_reports", "pros_cons", "blogs_ja")),
         *(f"chat_acts@{rows}" for rows in (200, 999, 1500, 4000)),
         *("reuters8@16x", "reuters_headlines@1500", "review_strength@500", "entities_es@100"),
+        "frames@500",
         *("answerable@300", "answerable@1100", "same_sense@300", "same_sense@1500"),
-    ],
-    "sealed": [
-        *(f"{name}@64x" for name in ("definitions", "comparisons", "genres", "sections_pt")),
-        *("tweets@64x", "film_reviews@32x", "frames@500", "valence@500", "entities_nl@100"),
-        *("mentions_nl@500", "usage@300", "rte_test@300"),
-        *(f"definitions@{rows}" for rows in (200, 999, 1500, 4000)),
     ],
 }
 GROUPS["all"] = [name for group in list(GROUPS.values())[1:] for name in group]
+GROUPS["sealed"] = [
+    *(f"{name}@64x" for name in ("definitions", "comparisons", "genres", "sections_pt")),
+    *("tweets@64x", "film_reviews@32x", "valence@500", "entities_nl@100"),
+    *("mentions_nl@500", "usage@300", "rte_test@300"),
+    *(f"definitions@{rows}" for rows in (200, 999, 1500, 4000)),
+]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,8 +1,8 @@
-"""The data sets of wide.py that choose no setting, not even with --dev.
+"""The data sets of wide.py that choose no setting, so it refuses --dev for them.
 
 They are NLTK's corpora, laid out as for wide_unseen.py: brown, comparative_sentences, conll2002,
-framenet_v17, mac_morpho, movie_reviews, rte, twitter_samples and wordnet, and
-sentiment/vader_lexicon beside them.
+mac_morpho, movie_reviews, rte, twitter_samples and wordnet, and sentiment/vader_lexicon beside
+them. `rte_test` also reads GLUE's RTE. Move a set to wide_unseen.py before it chooses a setting.
 """
 
 import html
@@ -14,14 +14,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from wide_sets import Reader, Rows, glue, tagged_sentences
-from wide_unseen import CORPORA, lines_of, of_split
+from wide_unseen import CORPORA, lines_of, of_split, once_each
 
-FRAMES = ("Calendric_unit", "Causation", "Kinship", "People", "Statement", "Weapon")
 NOUN_KINDS = ("act", "animal", "artifact", "body", "cognition", "food", "location", "person")
-
-
-def _once(rows: Rows) -> Rows:
-    return list({row[0]: row for row in rows if row[0].strip()}.values())
 
 
 def _synsets(data: Path, part: str) -> list[tuple[str, str, str]]:
@@ -35,7 +30,7 @@ def _synsets(data: Path, part: str) -> list[tuple[str, str, str]]:
 def definitions(data: Path, split: str) -> Rows:
     """Which of eight kinds of noun WordNet defines."""
     rows = [[gloss.split('; "')[0], kind[5:]] for kind, _, gloss in _synsets(data, "noun")]
-    return of_split(_once([row for row in rows if row[1] in NOUN_KINDS]), split)
+    return of_split(once_each([row for row in rows if row[1] in NOUN_KINDS]), split)
 
 
 def usage(data: Path, split: str) -> Rows:
@@ -61,7 +56,7 @@ def comparisons(data: Path, split: str) -> Rows:
         for before, line in itertools.pairwise(lines)
         if not re.match(r"\s*(</?cs-|\*\*\*|[123]_|\()", line)
     ]
-    return of_split(_once(rows), split)
+    return of_split(once_each(rows), split)
 
 
 def genres(data: Path, split: str) -> Rows:
@@ -71,7 +66,7 @@ def genres(data: Path, split: str) -> Rows:
         if genre in ("government", "hobbies", "learned", "news", "romance"):
             sentences = [re.sub(r"/[^/\s]+(?!\S)", "", line) for line in lines_of(folder / file)]
             rows += [[sentence.strip(), genre] for sentence in sentences]
-    return _once(rows)
+    return once_each(rows)
 
 
 def sections_pt(data: Path, split: str) -> Rows:
@@ -82,17 +77,19 @@ def sections_pt(data: Path, split: str) -> Rows:
         for file in of_split(sorted((data / CORPORA / "mac_morpho").glob(f"{start}*.txt")), split):
             text = " ".join(line.rsplit("_", 1)[0] for line in lines_of(file))
             rows += [[sentence, section] for sentence in re.split(r"(?<= \.) ", text)]
-    return _once(rows)
+    # A page's header names its section.
+    return once_each([row for row in rows if not re.search("Editoria :|PáGINA :", row[0])])
 
 
 def tweets(data: Path, split: str) -> Rows:
-    """Whether a tweet had a smile or a frown, which is taken out."""
-    rows = []
+    """Whether a tweet had a smile or a frown, which is taken out. A source is an author."""
+    by_author: dict[int, Rows] = {}
     for mood in ("positive", "negative"):
         for line in lines_of(data / CORPORA / "twitter_samples" / f"{mood}_tweets.json", "utf-8"):
-            text = html.unescape(json.loads(line)["text"])
-            rows.append([re.sub(r"[:;=][- ]?[()DPp]+", "", text).strip(), mood])
-    return of_split(_once(rows), split)
+            tweet = json.loads(line)
+            text = re.sub(r">?[:;=]['\- ]?[()DPp]+", "", html.unescape(tweet["text"]))
+            by_author.setdefault(tweet["user"]["id"], []).append([text.strip(), mood])
+    return once_each([row for own in of_split(list(by_author.values()), split) for row in own])
 
 
 def film_reviews(data: Path, split: str) -> Rows:
@@ -101,21 +98,10 @@ def film_reviews(data: Path, split: str) -> Rows:
     return [["\n".join(lines_of(file)), file.parent.name] for file in files]
 
 
-def frames(data: Path, split: str) -> Rows:
-    """Which of six frames a sentence evokes, if it has any of them. A source is a document."""
-    rows = []
-    for file in of_split(sorted((data / CORPORA / "framenet_v17/fulltext").glob("*.xml")), split):
-        for sentence in ElementTree.parse(file).iterfind("{*}sentence"):
-            evoked = {each.get("frameName") for each in sentence.iterfind("{*}annotationSet")}
-            if own := [frame for frame in FRAMES if frame in evoked]:
-                rows.append([sentence.findtext("{*}text", ""), ";".join(own)])
-    return _once(rows)
-
-
 def valence(data: Path, split: str) -> Rows:
     """How pleasant VADER's raters found a word, from -4 to 4. A source is a four-letter stem."""
     lines = lines_of(data / "nltk_data/sentiment/vader_lexicon/vader_lexicon.txt")
-    rows = _once([line.split("\t")[:2] for line in lines if re.match(r"[a-z]{4,}\t", line)])
+    rows = once_each([line.split("\t")[:2] for line in lines if re.match(r"[a-z]{4,}\t", line)])
     stems = set(of_split(sorted({word[:4] for word, _ in rows}), split))
     return [row for row in rows if row[0][:4] in stems]
 
@@ -134,7 +120,7 @@ def mentions_nl(data: Path, split: str) -> Rows:
     for text, tags in sentences:
         if types := sorted(set(re.findall(r"B-(\w+)", tags))):
             rows.append([text.removeprefix("-DOCSTART- "), ";".join(types)])
-    return _once(rows)
+    return once_each(rows)
 
 
 def rte_test(data: Path, split: str) -> Rows:
@@ -155,6 +141,6 @@ SEALED_SETS: dict[str, Reader] = {
     read.__name__: read
     for read in (
         *(definitions, comparisons, genres, sections_pt, tweets, film_reviews),
-        *(frames, valence, entities_nl, mentions_nl, usage, rte_test),
+        *(valence, entities_nl, mentions_nl, usage, rte_test),
     )
 }

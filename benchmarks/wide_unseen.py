@@ -1,9 +1,9 @@
 """The data sets of wide.py that were added after the recipe was chosen.
 
 All but SQuAD are NLTK's corpora, unzipped in DATA/nltk_data/corpora, as conda-forge's nltk_data
-package has them: conll2002, knbc, nps_chat, problem_reports, product_reviews_1 and _2, pros_cons,
-reuters and senseval. A set with no test file of its own keeps every fifth row, or source, for the
-test.
+package has them: conll2002, framenet_v17, knbc, nps_chat, problem_reports, product_reviews_1 and _2,
+pros_cons, reuters and senseval. A set with no test file of its own keeps every fifth row, or
+source, for the test.
 """
 
 import html
@@ -21,6 +21,7 @@ from wide_sets import Reader, Rows, tagged_sentences
 CORPORA = "nltk_data/corpora"
 TEST_EVERY = 5
 REUTERS_EIGHT = {"acq", "crude", "earn", "grain", "interest", "money-fx", "ship", "trade"}
+FRAMES = ("Calendric_unit", "Causation", "Kinship", "People", "Statement", "Weapon")
 
 Source = TypeVar("Source")
 
@@ -31,6 +32,10 @@ def of_split(sources: Sequence[Source], split: str) -> list[Source]:
 
 def lines_of(path: Path, encoding: str = "latin-1") -> list[str]:
     return path.read_text(encoding=encoding).rstrip("\n").split("\n")
+
+
+def once_each(rows: Rows) -> Rows:
+    return list({row[0]: row for row in rows if row[0].strip()}.values())
 
 
 def chat_acts(data: Path, split: str) -> Rows:
@@ -94,6 +99,17 @@ def reuters_headlines(data: Path, split: str) -> Rows:
     return [[text.split("\n")[0], ";".join(topics)] for text, topics in _reuters(data, split)]
 
 
+def frames(data: Path, split: str) -> Rows:
+    """Which of six frames a sentence evokes, if it has any of them. A source is a document."""
+    rows = []
+    for file in of_split(sorted((data / CORPORA / "framenet_v17/fulltext").glob("*.xml")), split):
+        for sentence in ElementTree.parse(file).iterfind("{*}sentence"):
+            evoked = {each.get("frameName") for each in sentence.iterfind("{*}annotationSet")}
+            if own := [frame for frame in FRAMES if frame in evoked]:
+                rows.append([sentence.findtext("{*}text", ""), ";".join(own)])
+    return once_each(rows)
+
+
 def review_strength(data: Path, split: str) -> Rows:
     """The mean of a sentence's opinions, from -3 to 3. A source is a product."""
     products = sorted((data / CORPORA).glob("product_reviews_[12]/*.txt"))
@@ -147,6 +163,6 @@ UNSEEN_SETS: dict[str, Reader] = {
     read.__name__: read
     for read in (
         *(chat_acts, bug_reports, pros_cons, blogs_ja, reuters8, reuters_headlines),
-        *(review_strength, entities_es, answerable, same_sense),
+        *(frames, review_strength, entities_es, answerable, same_sense),
     )
 }

@@ -358,7 +358,10 @@ def test_a_few_odd_labels_move_few_answers():
 
 
 def test_labels_beside_a_small_kind_of_text_do_not_carry_it_off():
-    """It is of the first class, and has no label. Eight rows of the second lie half way to it."""
+    """It is of the first class, and has no label. Eight rows of the second lie half way to it.
+
+    With this seed, the kind is near enough to the border for the rounds alone to take most of it.
+    """
     world = World()
     world.random, world.means = np.random.default_rng(2), world.means * 0.6
     normal = world.random.normal

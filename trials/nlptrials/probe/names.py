@@ -22,9 +22,11 @@ NAME_SHARE = 0.3  # Of a label's direction. Its rows have the rest.
 FEW_ROWS = 2.0  # The mean of so many rows counts half.
 USUAL_ROWS = 3.0  # If the median label has so many rows, all directions move half way.
 ROWS_TO_HALVE_NAMES = 7.0  # Labelled rows for each label.
-# Labelled rows, over the root of the labels' number. With few labels, each row moves more answers.
-ROWS_FOR_HALF_OF_ROUNDS = 250
-ROWS_FOR_HALF_OF_CORRECTION = 2.5  # For each label. The first labelled rows are odd ones.
+# The head that had the rounds counts half at this many labelled rows, divided by sqrt(labels).
+# The fewer the labels, the more answers one row can move.
+ROWS_TO_TRUST_ROUNDS = 250
+# The one correction counts half at this many rows a label. The first labelled rows are odd ones.
+ROWS_TO_TRUST_CORRECTION = 2.5
 OVERCONFIDENCE = 2.0  # Of the logits with no labels.
 GUESSED_SHARE = 0.3  # Of the rows, for which even good names are no better than a guess.
 # Of the penalty, where the names help. Or the first labels would swing the classes' shares, and
@@ -57,8 +59,8 @@ def fit_from_names(
     start = _faded(task, without, labelled)
     corrected = _corrected(task, start, rows, labelled, targets, label_weights, bias_share)
     count = len(labelled)
-    correction_share = count / (count + ROWS_FOR_HALF_OF_CORRECTION * task.outputs)
-    rounds_share = count / (count + ROWS_FOR_HALF_OF_ROUNDS / task.outputs**0.5)
+    correction_share = count / (count + ROWS_TO_TRUST_CORRECTION * task.outputs)
+    rounds_share = count / (count + ROWS_TO_TRUST_ROUNDS / task.outputs**0.5)
     steady = _between(start, corrected, correction_share)
     return _between(head, steady, names_help * (1 - rounds_share))
 
