@@ -1,8 +1,8 @@
 """The data sets of wide.py that were added after the recipe was chosen.
 
 All but SQuAD are NLTK's corpora, unzipped in DATA/nltk_data/corpora, as conda-forge's nltk_data
-package has them: conll2002, framenet_v17, knbc, nps_chat, problem_reports, product_reviews_1 and _2,
-pros_cons, reuters and senseval. A set with no test file of its own keeps every fifth row, or
+package has them: conll2002, framenet_v17, knbc, nps_chat, problem_reports, product_reviews_1 and
+_2, pros_cons, reuters and senseval. A set with no test file of its own keeps every fifth row, or
 source, for the test.
 """
 

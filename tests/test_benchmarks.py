@@ -200,6 +200,22 @@ def test_wide_refuses_an_unknown_contender(tmp_path):
     assert done.returncode == 2 and "--who takes some of" in done.stderr
 
 
+def test_wide_chooses_no_setting_on_a_sealed_set(tmp_path):
+    command = [sys.executable, ROOT / "benchmarks/wide.py", tmp_path, "trec", "tweets@9", "--dev"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 2 and "choose no setting: tweets." in done.stderr
+
+
+def test_a_newspapers_page_header_is_no_row(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    read = runpy.run_path(str(ROOT / "benchmarks/wide_sealed.py"))["sections_pt"]
+    folder = tmp_path / "nltk_data/corpora/mac_morpho"
+    folder.mkdir(parents=True)
+    words = ["Editoria", ":", "Esporte", ".", "Um", "gol", ".", "Outro", "gol", "."]
+    (folder / "es94.txt").write_text("".join(f"{word}_N\n" for word in words))
+    assert read(tmp_path, "test") == [["Um gol .", "esporte"], ["Outro gol .", "esporte"]]
+
+
 def test_a_bug_report_keeps_every_word_and_is_in_one_split(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     read = runpy.run_path(str(ROOT / "benchmarks/wide_unseen.py"))["bug_reports"]

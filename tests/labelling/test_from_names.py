@@ -373,3 +373,17 @@ def test_labels_beside_a_small_kind_of_text_do_not_carry_it_off():
     head = fit_from_names(world.task, world.means.astype("f4"), pool, *labelled)
     tested = (kind + 0.7 * normal(size=(300, 64))).astype("f4")
     assert (head.logits(tested).argmax(1) == 0).mean() > 0.75
+
+
+def test_labels_of_a_small_kind_of_text_take_it_from_the_name_that_it_is_like():
+    world = World()
+    world.random = np.random.default_rng(1)
+    kind = 0.6 * world.means[0] + world.random.normal(size=64)
+
+    def of_kind(count):
+        return (kind + 0.7 * world.random.normal(size=(count, 64))).astype("f4")
+
+    pool, (usual, labels) = np.concatenate([world.rows(1000)[0], of_kind(50)]), world.rows(25)
+    labelled = np.concatenate([usual, of_kind(20)]), np.concatenate([labels, [1] * 20])
+    head = fit_from_names(world.task, world.means.astype("f4"), pool, *labelled)
+    assert (head.logits(of_kind(300)).argmax(1) == 1).mean() > 0.8

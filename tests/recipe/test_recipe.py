@@ -349,6 +349,15 @@ def test_several_labels_a_row_leave_their_probe_at_twice_the_rate(bare):
     assert planned(bare({"spam": 30, "ham": 30})).settings.learning_rate == 5e-5
 
 
+def test_pairs_with_several_labels_keep_the_usual_rate(offline, tmp_path):
+    labels = ("spam;urgent", "ham", "spam")
+    rows = [[f"where is my order {n}", f"it is on its way {n}", labels[n % 3]] for n in range(60)]
+    config = {"data": {"train": str(save(tmp_path, [["a", "b", "label"], *rows]))}}
+    data = {"text": ["a", "b"], "kind": "multi_label"}
+    settings = planned(config, data, pairs="aligned").settings
+    assert settings.probe_scale < 1 and settings.learning_rate == 5e-5
+
+
 def test_only_a_length_or_a_part_that_needs_steps_fine_tunes_a_probe(bare):
     few = changed(bare(topics(3, 10)), model_name_or_path=DISTILBERT, probe=True)
     for setting in ({"epochs": 1}, {"num_training_steps": 3}, {"lora_rank": 2}):
