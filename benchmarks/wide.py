@@ -22,8 +22,7 @@ from pathlib import Path
 from typing import Any
 
 from nlptrials.cli.output import print_table
-from wide_cases import GROUPS, Case
-from wide_sealed import SEALED_SETS
+from wide_cases import GROUPS, Case, refuse_sealed
 
 HERE = Path(__file__).resolve().parent
 RELEASE = "feb824c"
@@ -203,8 +202,8 @@ def main() -> None:
     if options.cases in ([], ["quick"]):
         options.cases, options.test_rows = ["quick"], options.test_rows or QUICK_TEST_ROWS
     names = list(dict.fromkeys(n for given in options.cases for n in GROUPS.get(given, [given])))
-    if options.dev and (sealed := {Case.named(name).name for name in names} & set(SEALED_SETS)):
-        parser.error(f"These sets choose no setting: {', '.join(sorted(sealed))}. Leave out --dev.")
+    if options.dev:  # Before any other case has run.
+        refuse_sealed(Case.named(name).name for name in names)
     if "release" in options.who:
         unpack_release(options.out)
     draws = [Draw(name, number, options) for name in names for number in range(options.draws)]

@@ -4,6 +4,7 @@ import collections
 import csv
 import dataclasses
 import random
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -51,6 +52,12 @@ GROUPS["sealed"] = [
 ]
 
 
+def refuse_sealed(names: Iterable[str]) -> None:
+    """For --dev, which is how settings are chosen."""
+    if sealed := sorted(SEALED_SETS.keys() & set(names)):
+        raise SystemExit(f"These sets choose no setting: {', '.join(sealed)}. Leave out --dev.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Case:
     """`trec` is all of its rows, `trec@200` that many, and `trec@10x` ten of each class."""
@@ -74,16 +81,30 @@ class Case:
 
     def rows(self, data: Path, draw: int, dev: bool = False) -> tuple[Rows, Rows]:
         """The drawn training rows, and the test rows. With `dev`, those are of the train file."""
-        rows, scored = READERS[self.name](data, "train"), []
-        if dev:
-            random.Random("dev").shuffle(rows)
-            count = min(DEV_ROWS, len(rows) // 2)
-            scored, rows = rows[:count], rows[count:]
+        rows, scored = self._split_for_dev(data) if dev else self._split(data)
         random.Random(draw).shuffle(rows)
-        return self._drawn(rows), scored or READERS[self.name](data, "test")
+        return self._drawn(rows), scored
+
+    def _split(self, data: Path) -> tuple[Rows, Rows]:
+        return READERS[self.name](data, "train"), READERS[self.name](data, "test")
+
+    def _split_for_dev(self, data: Path) -> tuple[Rows, Rows]:
+        refuse_sealed([self.name])
+        rows = READERS[self.name](data, "train")
+        random.Random("dev").shuffle(rows)
+        count = min(DEV_ROWS, len(rows) // 2)
+        scored, rows = rows[:count], rows[count:]
+        if self._has_labels:  # A rare one may have all its rows among the scored ones.
+            known = {label for row in rows for label in row[-1].split(";")}
+            scored = [row for row in scored if known.issuperset(row[-1].split(";"))]
+        return rows, scored
+
+    @property
+    def _has_labels(self) -> bool:
+        return self.name not in TAGGED and self.metric != "pearson"
 
     def _drawn(self, rows: Rows) -> Rows:
-        if self.name in TAGGED or self.metric == "pearson":
+        if not self._has_labels:
             return rows[: self.in_all]
         seen: collections.Counter[str] = collections.Counter()
         firsts, others = [], []

@@ -1,4 +1,4 @@
-"""The data sets of wide.py that choose no setting, so it refuses --dev for them.
+"""The data sets of wide.py that choose no setting, so --dev is refused for them.
 
 They are NLTK's corpora, laid out as for wide_unseen.py: brown, comparative_sentences, conll2002,
 mac_morpho, movie_reviews, rte, twitter_samples and wordnet, and sentiment/vader_lexicon beside
@@ -13,8 +13,8 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-from wide_sets import Reader, Rows, glue, tagged_sentences
-from wide_unseen import CORPORA, lines_of, of_split, once_each
+from wide_sets import SETS, Reader, Rows
+from wide_unseen import CORPORA, conll2002, lines_of, of_split, once_each
 
 NOUN_KINDS = ("act", "animal", "artifact", "body", "cognition", "food", "location", "person")
 
@@ -107,17 +107,14 @@ def valence(data: Path, split: str) -> Rows:
 
 
 def entities_nl(data: Path, split: str) -> Rows:
-    """CoNLL-2002's Dutch."""
-    name = {"train": "ned.train", "test": "ned.testb"}[split]
-    return tagged_sentences(data / CORPORA / "conll2002" / name, 0, 2, " ")
+    """CoNLL-2002's Dutch. The mark `-DOCSTART-` stays, as a word that is no entity."""
+    return conll2002(data, {"train": "ned.train", "test": "ned.testb"}[split])
 
 
 def mentions_nl(data: Path, split: str) -> Rows:
     """Which types of entity a Dutch sentence has, if it has any."""
-    name = {"train": "ned.train", "test": "ned.testa"}[split]
-    sentences = tagged_sentences(data / CORPORA / "conll2002" / name, 0, 2, " ")
     rows = []
-    for text, tags in sentences:
+    for text, tags in conll2002(data, {"train": "ned.train", "test": "ned.testa"}[split]):
         if types := sorted(set(re.findall(r"B-(\w+)", tags))):
             rows.append([text.removeprefix("-DOCSTART- "), ";".join(types)])
     return once_each(rows)
@@ -125,7 +122,7 @@ def mentions_nl(data: Path, split: str) -> Rows:
 
 def rte_test(data: Path, split: str) -> Rows:
     """GLUE's RTE, with the test rows of the first three challenges, whose labels GLUE hides."""
-    known = glue("RTE", 1, 2, 3)
+    known = SETS["rte"]
     if split == "train":
         return known(data, split)
     rows, seen = [], {row[0].strip() for row in known(data, "train") + known(data, "test")}

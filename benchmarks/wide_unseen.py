@@ -42,8 +42,8 @@ def chat_acts(data: Path, split: str) -> Rows:
     """NPS Chat's 15 dialogue acts, most of them rare. Each text is in lower case, and kept once."""
     rooms = sorted((data / CORPORA / "nps_chat").glob("*posts.xml"))
     posts = [post for room in rooms for post in ElementTree.parse(room).iter("Post")]
-    acts = {(post.text or "").strip().lower(): post.attrib["class"] for post in posts}
-    return of_split([[text, act] for text, act in acts.items() if text], split)
+    rows = [[(post.text or "").strip().lower(), post.attrib["class"]] for post in posts]
+    return of_split(once_each(rows), split)
 
 
 def bug_reports(data: Path, split: str) -> Rows:
@@ -123,10 +123,13 @@ def review_strength(data: Path, split: str) -> Rows:
     return rows
 
 
+def conll2002(data: Path, name: str) -> Rows:
+    return tagged_sentences(data / CORPORA / "conll2002" / name, 0, 2, " ")
+
+
 def entities_es(data: Path, split: str) -> Rows:
     """CoNLL-2002's Spanish."""
-    name = {"train": "esp.train", "test": "esp.testb"}[split]
-    return tagged_sentences(data / CORPORA / "conll2002" / name, 0, 2, " ")
+    return conll2002(data, {"train": "esp.train", "test": "esp.testb"}[split])
 
 
 def answerable(data: Path, split: str) -> Rows:

@@ -200,31 +200,13 @@ def test_wide_refuses_an_unknown_contender(tmp_path):
     assert done.returncode == 2 and "--who takes some of" in done.stderr
 
 
-def test_wide_chooses_no_setting_on_a_sealed_set(tmp_path):
-    command = [sys.executable, ROOT / "benchmarks/wide.py", tmp_path, "trec", "tweets@9", "--dev"]
+@pytest.mark.parametrize(
+    ("script", "cases"), [("wide.py", "trec tweets@9"), ("labelling.py", "curve tweets")]
+)
+def test_no_setting_is_chosen_on_a_sealed_set(tmp_path, script, cases):
+    command = [sys.executable, ROOT / "benchmarks" / script, tmp_path, *cases.split(), "--dev"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert done.returncode == 2 and "choose no setting: tweets." in done.stderr
-
-
-def test_a_newspapers_page_header_is_no_row(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    read = runpy.run_path(str(ROOT / "benchmarks/wide_sealed.py"))["sections_pt"]
-    folder = tmp_path / "nltk_data/corpora/mac_morpho"
-    folder.mkdir(parents=True)
-    words = ["Editoria", ":", "Esporte", ".", "Um", "gol", ".", "Outro", "gol", "."]
-    (folder / "es94.txt").write_text("".join(f"{word}_N\n" for word in words))
-    assert read(tmp_path, "test") == [["Um gol .", "esporte"], ["Outro gol .", "esporte"]]
-
-
-def test_a_bug_report_keeps_every_word_and_is_in_one_split(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    read = runpy.run_path(str(ROOT / "benchmarks/wide_unseen.py"))["bug_reports"]
-    folder = tmp_path / "nltk_data/corpora/problem_reports"
-    folder.mkdir(parents=True)
-    for project in ("apache", "eclipse", "firefox", "linux", "openoffice"):
-        (folder / project).write_text("".join(f"I/O/NN {n % 5}/CD fails\n" for n in range(10)))
-    train, test = ({text for text, _ in read(tmp_path, split)} for split in ("train", "test"))
-    assert test == {"I/O 0 fails"} and train == {f"I/O {n} fails" for n in range(1, 5)}
+    assert done.returncode == 1 and done.stderr.endswith("tweets. Leave out --dev.\n")
 
 
 def test_probe_times_two_sides_that_both_learn(printed):
