@@ -124,9 +124,30 @@ def test_one_model_of_a_few_pairs_reads_them_apart(offline, tmp_path):
     plan = planned(few)
     assert folds_of(plan) == 5
     assert (plan.source.name, plan.settings.pairs, plan.schedule.steps) == (INTENTS, "apart", 0)
-    for settings in ({"pairs": "together"}, {"probe": False}, {"model_name_or_path": DISTILBERT}):
+    for settings in ({"probe": False}, {"model_name_or_path": DISTILBERT}):
         plan = planned(few, **settings)
         assert (plan.source.name[-7:], plan.settings.pairs) == ("uncased", "together")
+
+
+@pytest.mark.parametrize(
+    ("rows", "model", "epochs"),
+    [(40, ENTAILMENT, 0), (1000, ENTAILMENT, 2), (1000, MULTILINGUAL_ENTAILMENT, 0)],
+)
+def test_any_pairs_that_are_asked_together_start_from_the_entailment_probe(
+    offline, tmp_path, monkeypatch, rows, model, epochs
+):
+    monkeypatch.setattr(DataFacts, "english", model == ENTAILMENT)
+    file = changed(pairs_file(tmp_path, rows), pairs="together")
+    settings = planned(file).settings
+    assert settings.model_name_or_path.endswith(model)
+    assert (settings.probe, settings.epochs) == (True, epochs)
+    assert planned(file, probe=False).source.name in (DISTILBERT, MULTILINGUAL_DISTILBERT)
+
+
+def test_together_is_not_fine_tuned_while_it_is_only_tried(offline, tmp_path):
+    grid = check_space(load_experiment(pairs_file(tmp_path, 1000))).experiment
+    trials = [prepare(grid.trial({"pairs": each})).settings for each in ("aligned", "together")]
+    assert [(trial.probe, trial.epochs) for trial in trials] == [(True, 3), (True, 0)]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +197,7 @@ def test_held_out_rows_overrule_the_names_of_the_labels(offline, tmp_path, cli):
     assert nlptrials.load("run").predict([("my card", "my card")])[0]["label"] == "entailment"
     assert "# pairs: together" in cli("init", few["data"]["train"]).out
     searched = yaml.safe_load(cli("init", few["data"]["train"], "--search").out)["hyperparameters"]
-    assert (searched["pairs"]["vals"], searched["probe"]) == (["together", "apart"], True)
+    assert searched["pairs"]["vals"] == ["together", "apart"] and "probe" not in searched
 
 
 @pytest.mark.parametrize(
@@ -236,6 +257,11 @@ def test_the_entailment_model_wins_other_pairs_that_only_it_can_tell(offline, tm
     file = str(save(tmp_path, [["text1", "text2", "label"], *rows]))
     result = nlptrials.run({"data": {"train": file}}, out="run")
     assert (result["search"]["best_trial"], result["hyperparameters"]["pairs"]) == (2, "together")
+    alone = nlptrials.run(changed({"data": {"train": file}}, pairs="together"), out="alone")
+    assert (alone["hyperparameters"], alone["metrics"]) == (
+        result["hyperparameters"],
+        result["metrics"],
+    )
 
 
 def test_the_entailment_model_has_to_win_other_pairs_by_more_than_noise(offline, tmp_path):
@@ -274,7 +300,6 @@ def test_one_model_of_many_pairs_is_fine_tuned_from_the_aligned_probe(offline, t
     many = pairs_file(tmp_path, 1000)
     settings = planned(many, model_name_or_path=INTENTS).settings
     assert (settings.pairs, settings.probe, settings.epochs) == ("aligned", True, 3)
-    assert planned(many, pairs="together").source.name == DISTILBERT
     for model, alone in ((INTENTS, {"epochs": 0}), (DISTILBERT, {"probe": True})):
         assert planned(many, model_name_or_path=model, **alone).settings.pairs == "apart"
 

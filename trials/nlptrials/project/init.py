@@ -249,16 +249,15 @@ def _add_search(draft: Draft, given: Document) -> None:
         draft.set("hyperparameters.validation_interval", "end")
         del draft.chosen["hyperparameters.validation_interval"]
     if draft.readings:
-        for key, searched in searched_readings(draft.readings).items():
-            draft.set(key, searched)
-        draft.comments["hyperparameters.pairs"] = f"The first trial is `{draft.readings[0]}`."
+        comment = f"The first trial is `{draft.readings[0]}`."
+        draft.set("hyperparameters.pairs", searched_readings(draft.readings), comment)
         del draft.chosen["hyperparameters.pairs"]
     draft.set("searcher.name", "random")
     draft.set("searcher.max_trials", TRIALS, "Raise it later, and the finished trials stay.")
 
 
 def _models_of(readings: list[str], given: Hyperparameters, data: DataFacts) -> str:
-    trials = (given.model_copy(update={"pairs": each, "probe": True}) for each in readings)
+    trials = (given.model_copy(update={"pairs": each}) for each in readings)
     names = dict.fromkeys(str(Start.of(trial, data).name) for trial in trials)
     return f"They start from {' and '.join(names)}."
 

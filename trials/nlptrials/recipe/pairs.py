@@ -37,7 +37,7 @@ def pair_reading(given: Hyperparameters, data: DataFacts) -> str:
 
 def entailment_model(given: Hyperparameters, data: DataFacts) -> str | None:
     """For an experiment that names no model, if its pairs should be read by one of these."""
-    is_asked_for = given.pairs == "together" and given.asks_for_probe
+    is_asked_for = given.pairs == "together"
     if not (_may_probe_together(given, data) and (is_asked_for or _is_entailment(data))):
         return None
     return ENTAILMENT_MODEL if data.english else MULTILINGUAL_ENTAILMENT_MODEL
@@ -52,9 +52,12 @@ def probes_together(given: Hyperparameters, model: ModelFacts, data: DataFacts) 
     return bool(given.asks_for_probe or is_ours or model.family.tanh_head)
 
 
-def pair_epochs(reading: str, data: DataFacts, is_named: bool) -> int:
-    """After the probe. Where no model is named, only one of a file's readings is fine-tuned."""
-    fine_tunes = _has_rows_to_fine_tune(data) if is_named else _fine_tunes_together(data)
+def pair_epochs(reading: str, experiment: Experiment, data: DataFacts) -> int:
+    """After the probe. Of the readings that a file tries, only one is fine-tuned."""
+    given = experiment.hyperparameters
+    is_only_reading = given.pairs and "pairs" not in experiment.searched
+    is_asked_for = given.model_name_or_path or (is_only_reading and data.english)
+    fine_tunes = _has_rows_to_fine_tune(data) if is_asked_for else _fine_tunes_together(data)
     return 0 if reading == "together" and not fine_tunes else PAIR_EPOCHS[reading]
 
 

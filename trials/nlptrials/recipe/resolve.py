@@ -413,9 +413,7 @@ def _epochs_after_probe(
     if _rests_on_names(data):
         return 0
     if data.task.schema.pairs:
-        return pair_epochs(
-            pairs, data, is_named=bool(experiment.hyperparameters.model_name_or_path)
-        )
+        return pair_epochs(pairs, experiment, data)
     length = float(model.tokens.clip(max=LONGEST).mean()) if len(model.tokens) else USUAL_TOKENS
     # The folds of a few long texts would take an hour, and the probe has much to go by.
     if length > LONG_TEXT and _has_few_rows(data):

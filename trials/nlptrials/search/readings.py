@@ -8,11 +8,7 @@ from nlptrials.config.experiment import Experiment, parse_experiment
 
 
 def searched_readings(readings: list[str]) -> dict[str, Any]:
-    """Without the probe, `together` would be DistilBERT with a new head."""
-    return {
-        "hyperparameters.pairs": {"type": "categorical", "vals": readings},
-        "hyperparameters.probe": True,
-    }
+    return {"type": "categorical", "vals": readings}
 
 
 def long_shot(readings: list[str]) -> str | None:
@@ -28,6 +24,6 @@ def describe(readings: list[str]) -> str:
 
 def with_readings(experiment: Experiment, readings: list[str]) -> Experiment:
     """Each trial has its own recipe."""
-    changes = searched_readings(readings) | {"searcher.name": "grid"}
+    changes = {"hyperparameters.pairs": searched_readings(readings), "searcher.name": "grid"}
     grid = parse_experiment(override(experiment.to_document(), changes))
     return dataclasses.replace(grid, objects=experiment.objects)
