@@ -266,6 +266,13 @@ def test_a_text_that_several_rows_share_is_said_to_be_left_out_and_a_category_is
     assert "'passage' holds text too" in said and "'team'" not in said
 
 
+def test_a_subject_from_a_short_list_is_said_to_be_left_out(cli, tmp_path):
+    rows = [[("Refund", "Lost card")[n % 2], f"Please help me, {n}", n % 3] for n in range(30)]
+    file = save(tmp_path, [["Subject", "body", "label"], *rows])
+    said = cli("init", file, f"hyperparameters.model_name_or_path={DISTILBERT}").err
+    assert "'Subject' holds text too" in said and "--text Subject --text body --join" in said
+
+
 @pytest.mark.parametrize("two", [["subject", "body"], ["text1", "text2"]])
 def test_a_third_column_of_text_is_said_to_be_left_out(cli, tmp_path, two):
     rows = [[f"{lead} {row['text']}" for lead in "abc"] + [row["label"]] for row in sample_rows()]

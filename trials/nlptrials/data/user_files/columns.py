@@ -170,7 +170,8 @@ def guess_texts(table: Table, taken: list[int], pairs: bool | None) -> Texts:
     if len(close) != 1:
         raise UserError(
             f"{table.source}: cannot tell which column is the text. "
-            f"{_choices(table, 'text', close)} Write [a, b] for pairs, or [[a, b]] to join two."
+            f"{_choices(table, 'text', close)} Write [a, b] for pairs, or [[a, b]] to join two. "
+            "Or give init --text a --text b, with --pair or --join."
         )
     return [close]
 
@@ -184,7 +185,8 @@ def describe_texts(table: Table, texts: Texts, taken: list[int]) -> list[str]:
     else:
         notes = [f"the text is column {named[0]!r} (data.text)"]
     for column in profiles(table, [*taken, *used, *spilled_columns(table)]):
-        if column.is_prose and (column.length >= SENTENCE or not column.repeats):
+        is_heading = column.name in names.OF_HEADINGS and column.length
+        if is_heading or (column.is_prose and (column.length >= SENTENCE or not column.repeats)):
             flags = _flags([key_of(table, [at]) for at in sorted([column.at, *used])])
             advice = f"both as one text, give init {flags} --join, or for a pair --pair"
             if len(used) > 1:

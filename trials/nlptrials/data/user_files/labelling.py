@@ -135,8 +135,9 @@ class Vocabulary:
         if (index := self.find(name)) is None:
             raise UserError(
                 f"{self.cells.place(value)}: label {excerpt(name)} is not among the training "
-                f"labels ({listing(self.labels)}). Fix the row or add it to data.labels, or to "
-                "data.label_names if you use that. In a test file, data.out_of_scope can name it."
+                f"labels ({listing(self.labels)}). Fix the row, or list it with all of those in "
+                "data.labels, or in data.label_names if you use that. In a test file with one "
+                "label a row, data.out_of_scope can name it."
             )
         return index
 
