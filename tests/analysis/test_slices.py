@@ -26,7 +26,7 @@ TASK = task_for(Schema("classification", ("a", "b")))
 def rows_with(columns, targets, texts=None, groups=None):
     size = len(targets)
     cells = [json.dumps({name: own[at] for name, own in columns.items()}) for at in range(size)]
-    rows = Examples.of(texts or ["a text"] * size, targets=targets)
+    rows = Examples.of(texts or [f"text {at}" for at in range(size)], targets=targets)
     return dataclasses.replace(rows, columns=pa.array(cells), groups=groups)
 
 
@@ -124,7 +124,7 @@ def test_groups_that_fail_together_raise_no_more_alarms():
 
 def test_length_is_looked_at_and_our_own_columns_are_not():
     is_right = np.arange(500) >= 100
-    texts = ["word " * (1 if right else 30) for right in is_right]
+    texts = [f"word{n} " * (1 if right else 30) for n, right in enumerate(is_right)]
     marks = ["" if right else "x" for right in is_right]
     ours = dict.fromkeys(("suggested", "score", "audit", "row", "labelled_by", "drawn"), marks)
     assert named(scored(is_right, ours, texts=texts)) == [("length", "30 words")]

@@ -120,6 +120,21 @@ def test_a_regression_refuses_each_setting_by_name(config, tmp_path, key):
         fit(config, tmp_path / "out", data, **{key: TRUSTING[key]})
 
 
+def test_copies_of_a_text_are_one_piece_of_evidence(config, tmp_path, cli):
+    def figures(copies):
+        rows, out = sample_rows()[::4], tmp_path / f"run{copies}"
+        test = write_csv(tmp_path / f"test{copies}.csv", rows[::2] * copies)
+        data = {"train": write_csv(tmp_path / "train.csv", rows[1::2]), "test": test}
+        ran = nlptrials.run(changed(config, data, **PROBE), out=out)
+        scored = cli("evaluate", out, "--data", test, "--json").json
+        nlptrials.run(changed(config, data, max_seq_length=4, **PROBE), out=f"{out}_cut")
+        compared = cli("compare", out, f"{out}_cut", "--json").json["runs"][1]
+        ends = ran["intervals"]["accuracy"], scored["intervals"]["accuracy"], compared["interval"]
+        return [np.ptp(each) for each in ends]
+
+    assert figures(10) == pytest.approx(figures(1), rel=0.2)
+
+
 def test_every_headline_has_the_interval_of_its_groups(config, tmp_path, cli):
     def grouped(name, rows):
         own = [

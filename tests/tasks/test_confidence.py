@@ -28,7 +28,7 @@ def worded(logits):
 
 
 def held_out(kind, logits, targets, **settings):
-    rows = Examples.of(["a"] * len(targets), targets=targets)
+    rows = Examples.of([f"a{n}" for n in range(len(targets))], targets=targets)
     task = task_for(Schema(kind, LABELS))
     scored = HeldOut(rows, logits).scored(task, Hyperparameters(**settings))
     return scored.task, scored.logits

@@ -1,11 +1,13 @@
-"""A new multi-label head starts at each label's share of the rows."""
+"""A multi-label head starts at each label's share of the rows, and is calibrated back to it."""
 
 import numpy as np
 import pytest
 from scipy.special import expit
 
+import nlptrials
+from nlptrials.runs.predictions import read_predictions
 from support.tiny import sample_rows, write_csv
-from support.training import LSTM, fit, make_trial
+from support.training import LSTM, changed, fit, make_trial
 
 
 @pytest.fixture
@@ -44,3 +46,32 @@ def test_a_trained_head_keeps_its_bias(tagged, tmp_path):
     fit(tagged, tmp_path / "run", class_weights="balanced", learning_rate=1e-9)
     found = first_answers(tagged, tmp_path, model_name_or_path=str(tmp_path / "run"))
     assert found["rare"] == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("folds", [False, 2])
+@pytest.mark.parametrize("epochs", [0, 1])
+def test_calibration_takes_back_a_probes_weights_and_keeps_its_labels(
+    tagged, tmp_path, folds, epochs
+):
+    texts = [row["text"] for row in sample_rows()[400:]]
+    data = {"folds": folds, "validation": None if folds else 0.3}
+    tagged = changed(tagged, data, probe=True, epochs=epochs, learning_rate=None)
+    shares, labels = {}, {}
+    for calibrate in (False, True):
+        out = tmp_path / str(calibrate)
+        nlptrials.run(changed(tagged, calibrate=calibrate), out=out)
+        for rows in (read_predictions(out), nlptrials.load(out).predict(texts)):
+            share = np.mean([list(row["probabilities"].values()) for row in rows])
+            shares.setdefault(calibrate, []).append(share)
+            labels.setdefault(calibrate, []).append([row["labels"] for row in rows])
+    assert shares[True] == pytest.approx([1.05 / 3] * 2, abs=0.02)
+    assert min(shares[False]) > 0.4 and labels[True] == labels[False]
+
+
+def test_a_test_files_new_label_can_be_listed_as_the_error_says(tagged, tmp_path):
+    rows = [{"text": row["text"], "label": "common|new"} for row in sample_rows()[400:420]]
+    tagged = changed(tagged, {"test": write_csv(tmp_path / "test.csv", rows)}, epochs=0)
+    with pytest.raises(nlptrials.UserError, match=r"'new'.*with all of those in data\.labels"):
+        nlptrials.run(tagged, out=tmp_path / "run")
+    listed = changed(tagged, {"labels": ["common", "other", "rare", "new"]})
+    assert nlptrials.run(listed, out=tmp_path / "run")["test_metrics"]["accuracy"] == 0

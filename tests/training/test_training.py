@@ -200,6 +200,15 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_best(config, tmp_
     assert math.isfinite(nlptrials.load(tmp_path).predict("a", logits=True)[0]["logits"][0])
 
 
+def test_a_probe_that_predicts_one_class_blames_no_learning_rate(config, tmp_path):
+    rows = [{"text": f"my card{'!' * n}", "label": n % 10 == 0} for n in range(60)]
+    data = {"train": write_csv(tmp_path / "rows.csv", rows), "validation": None}
+    config = changed(config, data, probe=True, epochs=0, learning_rate=None, class_weights=False)
+    result = nlptrials.run(config, out=tmp_path / "run")
+    (warning,) = (each for each in result["warnings"] if "the same prediction" in each)
+    assert warning.endswith("may have too few rows to learn from.")
+
+
 def test_predicting_one_class_is_a_warning_beside_the_majority_baseline(config, tmp_path, capsys):
     result = nlptrials.run(changed(config, learning_rate=0.1), out=tmp_path)
     said = capsys.readouterr().err

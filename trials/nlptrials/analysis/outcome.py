@@ -68,7 +68,7 @@ def add_extras(
     warnings = [
         *plan.corpus.warnings,
         *plan.encoder.truncation_warnings(int(truncated.sum()), len(truncated)),
-        *_one_answer(folder.predictions, plan.task, result),
+        *_one_answer(folder.predictions, plan, result),
         *_unbeaten(result),
         *score_caveats(result),
         *trust_warnings(result.confidence, result.headline_split),
@@ -98,7 +98,7 @@ def _with_headline(
             outside = Scored(task, predict(corpus.out_of_scope), corpus.out_of_scope)
     return replace(
         _with_slices(plan, result, scored),
-        intervals=intervals(task, scored.logits, scored.rows.gold, scored.rows.groups),
+        intervals=intervals(task, scored.logits, scored.rows.gold, scored.rows.units),
         confidence=confidence_figures(task, scored.logits, scored.rows, outside),
         chance=chance_score(scored, result.metric),
     )
@@ -160,18 +160,20 @@ def _fresh_start(plan: Plan, result: Result) -> list[str]:
     ]
 
 
-def _one_answer(predictions: Path, task: Task, result: Result) -> list[str]:
+def _one_answer(predictions: Path, plan: Plan, result: Result) -> list[str]:
     answers, golds = set(), set()
     with predictions.open(encoding="utf-8") as file:
         for row in map(json.loads, file):
-            answers.add(json.dumps(task.answer_of(row), ensure_ascii=False))
+            answers.add(json.dumps(plan.task.answer_of(row), ensure_ascii=False))
             golds.add(json.dumps(row["gold"]))
     if len(answers) > 1 or len(golds) <= 1:
         return []
+    cause = "The learning rate may be too high, or training too short."
+    if plan.settings.probe:  # It has no learning rate, and would have been kept if it were better.
+        cause = "The other answers may have too few rows to learn from."
     return [
         f"Every {result.scored_on} row gets the same prediction, {answers.pop()}, as in the "
-        f"{result.baseline_title('majority')}. The learning rate may be too high, or "
-        "training too short."
+        f"{result.baseline_title('majority')}. {cause}"
     ]
 
 

@@ -12,6 +12,7 @@ class Decision:
     """What is fitted to held-out rows, by `HeldOut.fit_decision`. A model's schema keeps it."""
 
     temperature: float | None = None  # Saving a model folds it into the output layer.
+    shift: float = 0.0  # Multi-label: added to every logit after the temperature, and folded too.
     thresholds: Sequence[float] = ()  # Multi-label: the probability that each label needs.
     target_precision: float | None = None
     min_confidence: float | None = None  # None if the target cannot be met: nothing is accepted.
@@ -26,5 +27,5 @@ class Decision:
         """Turn the logits of a model in training into those that it gives once it is saved."""
         if self.temperature is None:
             return logits
-        scaled: NDArray[Any] = logits / self.temperature
+        scaled: NDArray[Any] = logits / self.temperature + self.shift
         return scaled

@@ -57,6 +57,8 @@ class Schema:
         decision, options = self.decision, dict(self.options)
         if decision.temperature is not None:
             options["calibration_temperature"] = decision.temperature
+        if decision.shift:
+            options["calibration_shift"] = decision.shift
         if decision.abstains:
             options["target_precision"] = decision.target_precision
             options["min_confidence"] = decision.min_confidence
@@ -72,6 +74,7 @@ class Schema:
         decided = {
             "thresholds": fields.pop("thresholds", ()),
             "temperature": options.pop("calibration_temperature", None),
+            "shift": options.pop("calibration_shift", 0.0),
         }
         if "min_confidence" in options:
             decided["target_precision"] = options.pop("target_precision")
@@ -167,6 +170,14 @@ class Examples:
             for row in map("\n".join, zip(*folded, strict=True)):
                 digests += hashlib.blake2b(row.encode(), digest_size=8).digest()
         return np.frombuffer(digests, "<u8")
+
+    @cached_property
+    def units(self) -> Ints | None:
+        """[rows] Those of one number are one piece of evidence: a group, or a text's copies."""
+        if self.groups is not None:
+            return self.groups
+        distinct, numbers = np.unique(self.text_hashes(), return_inverse=True)
+        return numbers if len(distinct) < len(self) else None
 
     @property
     def gold(self) -> NDArray[Any]:

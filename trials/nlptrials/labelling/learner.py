@@ -101,7 +101,7 @@ class Learner:
 
         scored = cross_validate(fit, train, corpus.folds).scored(task, self.plan.settings)
         metric, gold = self.plan.metric, scored.rows.gold
-        ends = intervals(scored.task, scored.logits, gold, scored.rows.groups).get(metric)
+        ends = intervals(scored.task, scored.logits, gold, scored.rows.units).get(metric)
         return Score(metric, scored.metrics()[metric], ends, len(gold), file.model_labelled)
 
     def changed_share(self, labels: Sequence[str], answers: Answers) -> float | None:

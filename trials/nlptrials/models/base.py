@@ -89,9 +89,9 @@ class TextModel(nn.Module, abc.ABC):
         )
         return [to_device(table.astype(np.int64), self.device) for table in tables]
 
-    def saved_weights(self, temperature: float = 1.0) -> dict[str, Tensor]:
-        """On the CPU, with the output scale and the temperature folded into the last layer."""
-        scale, shift = self.scale / temperature, self.shift / temperature
+    def saved_weights(self, temperature: float = 1.0, added: float = 0.0) -> dict[str, Tensor]:
+        """On the CPU, with the output scale and the calibration folded into the last layer."""
+        scale, shift = self.scale / temperature, self.shift / temperature + added
         weights = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
         last = next(name for name, module in self.named_modules() if module is self.output_layer)
         if (scale, shift) != (1.0, 0.0):

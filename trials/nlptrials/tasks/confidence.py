@@ -33,6 +33,17 @@ def fit_temperature(loss: Callable[[float], float]) -> float:
     return float(f"{math.exp(found.x):.3g}")
 
 
+def fit_temperature_and_shift(loss: Callable[[float, float], float]) -> tuple[float, float]:
+    limit = math.log(MOST_TEMPERATURE)
+    power, shift = scipy.optimize.minimize(
+        lambda at: loss(math.exp(at[0]), at[1]),
+        [0.0, 0.0],
+        bounds=[(-limit, limit), (None, None)],
+        tol=1e-10,  # Of the loss, which is tiny where most labels are absent.
+    ).x
+    return float(f"{math.exp(power):.3g}"), round(float(shift), 2)
+
+
 def logit_floor(largest: Array) -> float | None:
     """A level that at most UNFAMILIAR of these rows' largest logits are under."""
     lowest = np.sort(largest.astype(float))[: int(UNFAMILIAR * len(largest)) + 1]

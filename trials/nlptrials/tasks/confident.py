@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from nlptrials.data.decision import Decision
 from nlptrials.data.encoder import TextEncoder
 from nlptrials.data.examples import Examples
 from nlptrials.tasks.base import CONFIDENCE_KEYS, Array, Prediction, Task
-from nlptrials.tasks.confidence import Graded, fit_temperature
+from nlptrials.tasks.confidence import Graded, fit_temperature, fit_temperature_and_shift
 from nlptrials.tasks.outputs import rows_at_once
 
-MOST_FITTED_LOGITS = 2_000_000  # One number is fitted, so a sample of the rows is enough.
+MOST_FITTED_LOGITS = 2_000_000  # One or two numbers are fitted, so a sample of the rows is enough.
 # A letter or a digit, unless the next character makes it an emoji.
 LETTER = re.compile(r"[^\W_](?![\ufe0f\u20e3])")
 WORDS_CODE = f"""\
@@ -66,13 +67,21 @@ class ConfidentTask(Task):
         """The probabilities that calibration is judged on, and whether each came true."""
         return self.graded(logits, targets)
 
-    def best_temperature(self, logits: Array, targets: Array) -> float:
+    def calibration(self, logits: Array, targets: Array, shifts: bool) -> Decision:
+        """The temperature with the least loss, and a shift of all the logits if it `shifts`."""
         count = max(MOST_FITTED_LOGITS // self.outputs, 1)
         rows = np.random.default_rng(0).permutation(len(logits))[:count]
         logits, targets = logits[rows].astype(float), targets[rows]
         # As in Platt scaling. Without it, a few rows that are all right would claim certainty.
         smoothing = 2 / (len(rows) + 2)
-        return fit_temperature(lambda t: self.smoothed_loss(logits / t, targets, smoothing))
+
+        def loss(temperature: float, shift: float = 0.0) -> float:
+            return self.smoothed_loss(logits / temperature + shift, targets, smoothing)
+
+        temperature, shift = (
+            fit_temperature_and_shift(loss) if shifts else (fit_temperature(loss), 0.0)
+        )
+        return Decision(temperature=temperature, shift=shift)
 
     def fit_min_logit(self, logits: Array) -> float | None:
         """The decision's `min_logit`, for a task in which some label has to fit each row."""

@@ -66,14 +66,16 @@ class HeldOut:
         if not isinstance(task, ConfidentTask):
             return task.tuned(self.logits, gold).decision
         if settings.calibrate:
-            decision = Decision(temperature=task.best_temperature(self.logits, gold))
+            # Weights raise each of several labels. A probe's head has a bias to take that back.
+            shifts = task.takes_several_labels and settings.class_weights and settings.probe
+            decision = task.calibration(self.logits, gold, bool(shifts))
         logits = decision.calibrate(self.logits)
         task = task.with_decision(decision).tuned(logits, gold)
         target = settings.target_precision
         if target is None:
             return task.decision
         worded = have_words(self.rows)
-        groups = None if self.rows.groups is None else self.rows.groups[worded]
+        groups = None if self.rows.units is None else self.rows.units[worded]
         least = task.graded(logits, gold).take(worded).threshold(target, groups)
         return dataclasses.replace(
             task.decision,
