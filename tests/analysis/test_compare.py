@@ -152,3 +152,14 @@ def test_a_gain_in_one_group_alone_is_noise(tmp_path, cli):
     (a / "predictions.jsonl").write_text("\n".join(grouped))
     found = cli("compare", a, b, "--json").json
     assert (found["groups"], found["runs"][1]["verdict"]) == (20, "noise")
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "loss"])
+def test_one_row_tells_no_runs_apart(tmp_path, cli, metric):
+    right, wrong = write_run(tmp_path / "right", [True]), write_run(tmp_path / "wrong", [False])
+    for runs in ((right, wrong), (wrong, right)):
+        found = cli("compare", *runs, "--metric", metric, "--json").json
+        line = found["runs"][1]
+        assert {each["verdict"] for each in (line, *line["worse_classes"])} == {"noise"}
+        gate = cli("compare", *runs, "--metric", metric, "--margin", 0.01)
+        assert gate.code == 3 and "tell no runs apart" in gate.err

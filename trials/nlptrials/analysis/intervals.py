@@ -26,6 +26,11 @@ class Units:
     def __len__(self) -> int:
         return len(self.sizes)
 
+    @property
+    def shows_spread(self) -> bool:
+        """Every resample of one row or group is the same."""
+        return len(self) > 1
+
     def rows_of(self, units: Ints) -> Ints:
         if len(self) == len(self.rows):
             return units
@@ -50,9 +55,9 @@ def intervals(
     groups: Ints | None = None,
     metrics: Collection[str] | None = None,
 ) -> dict[str, list[float]]:
-    """For those metrics, or all the task's. One row or group shows no spread, and gets none."""
+    """For those metrics, or all the task's. One row or group gets none."""
     units = Units(len(targets), groups)
-    if len(units) < 2:
+    if not units.shows_spread:
         return {}
     supports = task.supports(logits, targets)
     found = {

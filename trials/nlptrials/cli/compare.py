@@ -99,7 +99,7 @@ def _show(found: dict[str, Any], file: str | None) -> None:
     first, *others = found["runs"]
     rows = f"rows of {file}" if file else f"{found['scored_on']} rows"
     rows = "rows, out of fold" if found.get("out_of_fold") else rows
-    groups = f", in {found['groups']:,} groups" if "groups" in found else ""
+    groups = f", in {found['groups']:,} groups" if found.get("groups", 1) > 1 else ""
     for run in others:
         _show_classes(run)
         if "slice_metric" in found:

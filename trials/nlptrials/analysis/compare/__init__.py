@@ -43,16 +43,18 @@ def compare(
     lines, resampled = [_line(run, metric) for run in runs], _bootstrap(runs, metric, units)
     tail, warnings = ERROR_RATE / (len(runs) - 1) / 2, list(comparison.caveats)
     unseen = _unseen_fall(runs[0].seeds[0], metric, units)
+    if not units.shows_spread:
+        warnings.append("The rows are all one text or group, so they can tell no runs apart.")
     for line, draws in zip(lines[1:], resampled[1:], strict=True):
         low, high = np.quantile(draws - resampled[0], [tail, 1 - tail]).tolist()
         least_gain = -high if smaller_is_better(metric) else low
         line["difference"] = line["mean"] - lines[0]["mean"]
         line["interval"] = [low, high]
         line["verdict"] = "better" if least_gain > 0 else "worse"
-        if low <= 0 <= high:
+        if low <= 0 <= high or not units.shows_spread:
             line["verdict"] = "noise"
         if margin is not None:
-            seems_no_worse = least_gain >= -margin
+            seems_no_worse = least_gain >= -margin and units.shows_spread
             too_few = seems_no_worse and unseen > 0 and line["difference"] - unseen < -margin
             line["no_worse"] = seems_no_worse and not too_few
             if too_few:

@@ -62,7 +62,7 @@ def worse_classes(
                 "reference_f1": float(old_f1[at]),
                 "f1": float(new_f1[at]),
                 "interval": [float(low[at]), float(high[at])],
-                "verdict": "worse" if high[at] < 0 else "noise",
+                "verdict": "worse" if high[at] < 0 and units.shows_spread else "noise",
             }
             for at in np.lexsort((new_f1 - old_f1, high >= 0))
             if new_f1[at] < old_f1[at]
