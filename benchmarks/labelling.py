@@ -26,7 +26,7 @@ from nlptrials.labelling.session import Session
 from nlptrials.labelling.start import open_session
 from nlptrials.project.init import init
 from nlptrials.tasks.base import Array
-from wide_cases import Case
+from wide_cases import Case, refuse_sealed
 from wide_sets import Rows
 
 POOL_ROWS, LONG_POOL_ROWS = 2000, 400
@@ -126,6 +126,8 @@ def main() -> None:
     parser.add_argument("--skewed", action="store_true", help="One class has 70%% of the pool.")
     parser.add_argument("--dev", action="store_true", help="Score other rows of the train file.")
     options = parser.parse_args()
+    if options.dev:  # Before any other set has run.
+        refuse_sealed(options.sets)
     measure, header = curve, [*(f"{stop} labels" for stop in STOPS), f"{RANDOM_LABELS} random"]
     header += ["the page's score", "its interval holds"]
     if options.what == "names":

@@ -130,6 +130,15 @@ def test_words_of_one_stem_are_in_one_split(read):
     assert texts(train) == set(words[3:])
 
 
+def test_dutch_entities_are_scored_on_another_file_than_mentions(read):
+    files = {
+        "conll2002/ned.train": ["Jan N B-PER", "lacht V O"],
+        "conll2002/ned.testa": ["Ajax N B-ORG"],
+        "conll2002/ned.testb": ["Gent N B-LOC"],
+    }
+    assert read("entities_nl", files) == [[["Jan lacht", "B-PER O"]], [["Gent", "B-LOC"]]]
+
+
 def test_a_sentences_mentions_are_the_types_of_its_entities(read):
     tagged = ["-DOCSTART- -DOCSTART- O", "Jan N B-PER", "in Prep O", "Gent N B-LOC", "", "Nee N O"]
     files = {"conll2002/ned.train": tagged, "conll2002/ned.testa": ["Ajax N B-ORG"]}
