@@ -109,16 +109,16 @@ def test_a_planted_slice_is_named_and_chance_is_not():
     assert hits >= 9 and alarms <= 1
 
 
-def test_groups_that_fail_together_raise_no_more_alarms():
+@pytest.mark.parametrize("by", ["groups", "texts"])
+def test_groups_or_copies_that_fail_together_raise_no_more_alarms(by):
     alarms = {True: 0, False: 0}
     for seed in range(10):
         random, groups = np.random.default_rng(seed), np.arange(1000) // 10
         columns = {f"c{n}": random.integers(4, size=100)[groups].tolist() for n in range(10)}
         is_right = (random.random(100) < 0.8)[groups]
+        shown = {by: groups if by == "groups" else [f"text {n}" for n in groups]}
         for known in alarms:
-            alarms[known] += bool(
-                named(scored(is_right, columns, groups=groups if known else None))
-            )
+            alarms[known] += bool(named(scored(is_right, columns, **(shown if known else {}))))
     assert alarms[True] <= 1 and alarms[False] >= 9
 
 

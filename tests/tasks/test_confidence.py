@@ -151,3 +151,22 @@ def test_a_subclass_with_predictions_of_its_own_takes_neither_setting():
 
     schema = Schema("classification", LABELS)
     assert Renamed(schema).confidence_keys and not Ordinal(schema).confidence_keys
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_rows_with_no_label_or_all_of_them_fit_no_shift(has_labels):
+    logits = calibrated("multi_label", 100)[0]
+    targets = np.full(logits.shape, has_labels)
+    task, found = held_out("multi_label", logits, targets, probe=True, class_weights="balanced")
+    assert task.decision.shift == 0 and ((found > 0) == (logits > 0)).all()
+
+
+def test_copies_of_a_few_texts_show_no_high_precision():
+    def least_confidence(texts):
+        targets = np.arange(200) % 2
+        rows = Examples.of([f"a{n % texts}" for n in range(200)], targets=targets)
+        task = task_for(Schema("classification", LABELS))
+        own = HeldOut(rows, 5 * np.eye(len(LABELS))[targets])
+        return own.fit_decision(task, Hyperparameters(target_precision=0.95)).min_confidence
+
+    assert least_confidence(200) > 0 and least_confidence(20) is None

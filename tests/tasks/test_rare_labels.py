@@ -59,7 +59,8 @@ def test_calibration_takes_back_a_probes_weights_and_keeps_its_labels(
     shares, labels = {}, {}
     for calibrate in (False, True):
         out = tmp_path / str(calibrate)
-        nlptrials.run(changed(tagged, calibrate=calibrate), out=out)
+        result = nlptrials.run(changed(tagged, calibrate=calibrate), out=out)
+        assert (result["confidence"].get("shift", 0) < 0) == calibrate
         for rows in (read_predictions(out), nlptrials.load(out).predict(texts)):
             share = np.mean([list(row["probabilities"].values()) for row in rows])
             shares.setdefault(calibrate, []).append(share)

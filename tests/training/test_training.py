@@ -207,6 +207,7 @@ def test_a_probe_that_predicts_one_class_blames_no_learning_rate(config, tmp_pat
     result = nlptrials.run(config, out=tmp_path / "run")
     (warning,) = (each for each in result["warnings"] if "the same prediction" in each)
     assert warning.endswith("may have too few rows to learn from.")
+    assert any(each.endswith("Try more rows or a larger model.") for each in result["warnings"])
 
 
 def test_predicting_one_class_is_a_warning_beside_the_majority_baseline(config, tmp_path, capsys):

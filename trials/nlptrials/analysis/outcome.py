@@ -179,6 +179,8 @@ def _one_answer(predictions: Path, plan: Plan, result: Result) -> list[str]:
 
 def _unbeaten(result: Result) -> list[str]:
     advice = "more rows, another learning_rate, more epochs or a larger model"
+    if not result.steps:
+        advice = "more rows or a larger model"
     if result.distillation:
         advice = "more text for the teacher to label (data.unlabeled), or a higher augment"
     verdict = verdict_line(result)

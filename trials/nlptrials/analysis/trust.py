@@ -50,6 +50,7 @@ def confidence_figures(
     reliability = probabilities.reliability()
     figures: Figures = {
         "temperature": task.decision.temperature,
+        **({"shift": task.decision.shift} if task.decision.shift else {}),
         "mean": float(graded.confidence.mean()),
         "calibration_error": probabilities.calibration_error(),
     }
@@ -72,7 +73,9 @@ def _accepted(accepted: Array, graded: Graded, rows: Examples) -> Figures:
         "coverage": float(accepted.mean()),
         "precision": float(right.mean()) if len(right) else None,
         "precision_interval": (
-            interval(lambda drawn: right[drawn].mean(), units, (0, 1)) if len(units) > 1 else None
+            interval(lambda drawn: right[drawn].mean(), units, (0, 1))
+            if units.shows_spread
+            else None
         ),
     }
 
@@ -107,8 +110,9 @@ def trust_warnings(figures: Figures | None, split: str) -> list[str]:
     if figures["min_confidence"] is None:
         return [
             f"target_precision {target:g} cannot be met, so no row is accepted: no threshold "
-            f"clears it on the held-out rows, which takes at least {rows_needed(target):,} that "
-            "are all right. Lower it, label more rows, or hold more out with data.folds."
+            f"clears it on the held-out rows, which takes at least {rows_needed(target):,} "
+            "different texts that are all right. Lower it, label more rows, or hold more out with "
+            "data.folds."
         ]
     if (ends := figures["precision_interval"]) and ends[1] < target:
         return [

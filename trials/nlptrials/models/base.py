@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from nlptrials.data.decision import Decision
 from nlptrials.data.tokens import Batch
 from nlptrials.errors import UserError
 from nlptrials.models.devices import to_device
@@ -89,9 +90,11 @@ class TextModel(nn.Module, abc.ABC):
         )
         return [to_device(table.astype(np.int64), self.device) for table in tables]
 
-    def saved_weights(self, temperature: float = 1.0, added: float = 0.0) -> dict[str, Tensor]:
+    def saved_weights(self, decision: Decision | None = None) -> dict[str, Tensor]:
         """On the CPU, with the output scale and the calibration folded into the last layer."""
-        scale, shift = self.scale / temperature, self.shift / temperature + added
+        decision = decision or Decision()
+        temperature = decision.temperature or 1.0
+        scale, shift = self.scale / temperature, self.shift / temperature + decision.shift
         weights = {name: tensor.cpu() for name, tensor in self.state_dict().items()}
         last = next(name for name, module in self.named_modules() if module is self.output_layer)
         if (scale, shift) != (1.0, 0.0):

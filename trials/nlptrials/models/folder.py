@@ -156,7 +156,7 @@ def save_model(
     from nlptrials.models.plugged import FamilyModel  # Opening an ONNX export needs no torch.
 
     folder.mkdir()
-    weights = model.saved_weights(schema.decision.temperature or 1.0, schema.decision.shift)
+    weights = model.saved_weights(schema.decision)
     with naming(folder):
         if settings.lora_rank:
             from nlptrials.models.lora import write_adapters

@@ -120,6 +120,8 @@ def confidence_lines(figures: Mapping[str, Any] | None, split: str) -> list[str]
         return []
     temperature = figures["temperature"]
     how = f"at temperature {temperature:g}" if temperature else "without `calibrate`"
+    if shift := figures.get("shift"):
+        how += f" and a shift of {shift:g}"
     lines = [f"Calibration error is {figures['calibration_error']:.4f} on the {split} rows, {how}."]
     if figures.get("min_confidence") is not None:
         lines.append(_accepted(figures, split))

@@ -68,7 +68,9 @@ class HeldOut:
         if settings.calibrate:
             # Weights raise each of several labels. A probe's head has a bias to take that back.
             shifts = task.takes_several_labels and settings.class_weights and settings.probe
-            decision = task.calibration(self.logits, gold, bool(shifts))
+            # Rows with no label would shift every answer to none, and fit no threshold to undo it.
+            shows_share = gold.any() and not gold.all()
+            decision = task.calibration(self.logits, gold, bool(shifts and shows_share))
         logits = decision.calibrate(self.logits)
         task = task.with_decision(decision).tuned(logits, gold)
         target = settings.target_precision
