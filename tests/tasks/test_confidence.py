@@ -157,8 +157,12 @@ def test_a_subclass_with_predictions_of_its_own_takes_neither_setting():
 def test_rows_with_no_label_or_all_of_them_fit_no_shift(has_labels):
     logits = calibrated("multi_label", 100)[0]
     targets = np.full(logits.shape, has_labels)
-    task, found = held_out("multi_label", logits, targets, probe=True, class_weights="balanced")
+    settings = {"calibrate": True, "probe": True, "class_weights": "balanced"}
+    task, found = held_out("multi_label", logits, targets, **settings)
     assert task.decision.shift == 0 and ((found > 0) == (logits > 0)).all()
+    # The same settings do fit a shift once one answer differs.
+    targets[0, 0] = not has_labels
+    assert held_out("multi_label", logits, targets, **settings)[0].decision.shift != 0
 
 
 def test_copies_of_a_few_texts_show_no_high_precision():
