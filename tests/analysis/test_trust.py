@@ -13,7 +13,10 @@ from sklearn.metrics import roc_auc_score
 
 import nlptrials
 from nlptrials import UserError
+from nlptrials.analysis.trust import confidence_figures
+from nlptrials.data.examples import Examples, Schema
 from nlptrials.runs.predictions import read_predictions
+from nlptrials.tasks import task_for
 from nlptrials.training.recorder import Recorder
 from support.tiny import sample_rows, write_csv
 from support.training import LSTM, assert_same_run, changed, fit, write_config
@@ -133,6 +136,21 @@ def test_copies_of_a_text_are_one_piece_of_evidence(config, tmp_path, cli):
         return [np.ptp(each) for each in ends]
 
     assert figures(10) == pytest.approx(figures(1), rel=0.2)
+
+
+def test_copies_do_not_narrow_the_interval_of_the_accepted_rows():
+    options = {"target_precision": 0.7, "min_confidence": 0.5}
+    task = task_for(
+        Schema.from_json({"kind": "classification", "labels": "ab", "options": options})
+    )
+
+    def width(copies):
+        numbers = np.tile(np.arange(40), copies)
+        rows = Examples.of([f"a{n}" for n in numbers], targets=(numbers < 8).astype(int))
+        logits = np.tile([3.0, 0], (len(rows), 1))
+        return np.ptp(confidence_figures(task, logits, rows, None)["precision_interval"])
+
+    assert width(10) == pytest.approx(width(1), rel=0.2)
 
 
 def test_every_headline_has_the_interval_of_its_groups(config, tmp_path, cli):
