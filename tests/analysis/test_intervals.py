@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from nlptrials.analysis.intervals import Units, interval, intervals
-from nlptrials.data.examples import Schema
+from nlptrials.data.examples import Examples, Schema
 from nlptrials.io.tables.tools.spans import Span
 from nlptrials.tasks import Classification, task_for
 from nlptrials.tasks.outputs import ragged
@@ -34,6 +34,20 @@ def test_copies_within_a_group_add_no_certainty():
     assert np.ptp(accuracy_interval(copies)) < np.ptp(accuracy_interval(right)) / 2.5
 
 
+@pytest.mark.parametrize("metric", ["accuracy", "f1", "loss"])
+def test_many_copies_of_the_texts_that_are_right_add_no_certainty(metric):
+    targets = np.arange(40) % 2
+    logits = 4 * np.eye(2)[np.where(np.arange(40) < 36, targets, 1 - targets)]
+
+    def worse_end(copies):
+        rows = np.repeat(np.arange(40), [copies] * 10 + [1] * 30)
+        units = Units.of(Examples.of([f"a{row}" for row in rows]))
+        low, high = intervals(BINARY, logits[rows], targets[rows], units)[metric]
+        return high if metric == "loss" else low
+
+    assert worse_end(50) == pytest.approx(worse_end(1))
+
+
 def test_a_perfect_f1_rests_on_its_positives_alone():
     targets = (np.arange(400) < 12).astype(int)
     found = intervals(BINARY, np.eye(2)[targets], targets)
@@ -56,7 +70,8 @@ def test_an_f1_of_zero_rests_on_its_positives_and_on_their_groups():
     targets = (np.arange(400) < 12).astype(int)
     never = np.eye(2)[np.zeros(400, int)]
     by_row = intervals(BINARY, never, targets)["f1"][1]
-    assert 0.24 < by_row < intervals(BINARY, never, targets, np.arange(400) // 4)["f1"][1]
+    groups = Units(400, np.arange(400) // 4)
+    assert 0.24 < by_row < intervals(BINARY, never, targets, groups)["f1"][1]
 
 
 def test_a_correlation_gets_about_fishers_interval():
@@ -69,7 +84,7 @@ def test_a_correlation_gets_about_fishers_interval():
 
 def test_one_row_or_one_group_gets_no_interval():
     assert intervals(BINARY, np.eye(2)[:1], np.array([0])) == {}
-    assert intervals(BINARY, np.eye(2), np.array([0, 0]), np.array([3, 3])) == {}
+    assert intervals(BINARY, np.eye(2), np.array([0, 0]), Units(2, np.array([3, 3]))) == {}
 
 
 @pytest.mark.parametrize("kind", ["classification", "multi_label"])

@@ -122,6 +122,15 @@ def test_groups_or_copies_that_fail_together_raise_no_more_alarms(by):
     assert alarms[True] <= 1 and alarms[False] >= 9
 
 
+def test_copies_do_not_narrow_a_slices_interval():
+    def width(copies):
+        numbers = np.tile(np.arange(40), copies)
+        own = scored(numbers < 30, {"c": ["x"] * len(numbers)}, texts=[f"a{n}" for n in numbers])
+        return np.ptp(score_slices(own, ["c"])["c"][0]["intervals"]["accuracy"])
+
+    assert width(10) == pytest.approx(width(1), rel=0.2)
+
+
 def test_length_is_looked_at_and_our_own_columns_are_not():
     is_right = np.arange(500) >= 100
     texts = [f"word{n} " * (1 if right else 30) for n, right in enumerate(is_right)]

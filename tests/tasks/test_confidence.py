@@ -93,6 +93,26 @@ def test_few_rows_or_few_groups_show_no_high_precision():
     assert threshold(200, np.arange(200) // 10) is None
 
 
+@pytest.mark.parametrize(
+    ("sizes", "wrong", "passes"),
+    [
+        ([20] * 10 + [1] * 2, 1, False),
+        ([200] * 10 + [1] * 90, 10, False),  # 90% of the groups are right, and 99.5% of the rows.
+        ([1] * 400 + [100], 1, False),  # 80% of the rows are right.
+        ([100] + [1] * 400, 4, True),
+    ],
+)
+def test_groups_of_uneven_size_pass_only_if_both_rows_and_groups_do(sizes, wrong, passes):
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    graded = Graded(np.full(len(groups), 0.99), groups < len(sizes) - wrong)
+    assert (graded.threshold(0.95, groups) is not None) == passes
+
+
+def test_a_group_whose_rows_fail_apart_counts_as_many():
+    rows = np.arange(1000)
+    assert Graded(np.full(1000, 0.99), rows % 50 > 0).threshold(0.95, rows // 100) is not None
+
+
 @pytest.mark.parametrize("kind", ["classification", "multi_label"])
 def test_a_row_is_accepted_if_its_confidence_reaches_the_threshold(kind):
     logits, targets = calibrated(kind, 2000)

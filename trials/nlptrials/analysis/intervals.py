@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Collection, Iterator
+from typing import Self
 
 import numpy as np
 import scipy
 
-from nlptrials.data.examples import Ints
+from nlptrials.data.examples import Examples, Ints
 from nlptrials.tasks.base import Array, Scorer, Task
 
 LEVEL = 0.95
@@ -18,10 +19,15 @@ MOST_TRIED_ALONE = 500
 class Units:
     """What is drawn whole: each group of rows, or else each row."""
 
-    def __init__(self, rows: int, groups: Ints | None = None) -> None:
+    def __init__(self, rows: int, groups: Ints | None = None, are_copies: bool = False) -> None:
+        self.are_copies = are_copies
         self.rows = np.arange(rows) if groups is None else np.argsort(groups, kind="stable")
         self.sizes = np.unique(self.rows if groups is None else groups, return_counts=True)[1]
         self.ends = self.sizes.cumsum()
+
+    @classmethod
+    def of(cls, rows: Examples) -> Self:
+        return cls(len(rows), rows.units, rows.groups is None and rows.units is not None)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -52,11 +58,12 @@ def intervals(
     task: Task,
     logits: Array,
     targets: Array,
-    groups: Ints | None = None,
+    units: Units | None = None,
     metrics: Collection[str] | None = None,
 ) -> dict[str, list[float]]:
     """For those metrics, or all the task's. One row or group gets none."""
-    units = Units(len(targets), groups)
+    if units is None:
+        units = Units(len(targets))
     if not units.shows_spread:
         return {}
     supports = task.supports(logits, targets)
@@ -68,10 +75,30 @@ def intervals(
     return {name: ends for name, ends in found.items() if np.isfinite(ends).all()}
 
 
-@np.errstate(all="ignore")
 def interval(
     scorer: Scorer, units: Units, limits: tuple[float, float], support: Array | None = None
 ) -> list[float]:
+    """With copies, it also spans the interval of the rows with each text once.
+
+    A few texts with many copies may all be right by luck, and resampling them then finds no spread.
+    """
+    low, high = _ends(scorer, units, limits, support)
+    if not units.are_copies:
+        return [low, high]
+    first = np.sort(units.rows[units.ends - units.sizes])
+    low_once, high_once = _ends(
+        lambda rows: scorer(first[rows]),
+        Units(len(first)),
+        limits,
+        None if support is None else support[first],
+    )
+    return [min(low, low_once), max(high, high_once)]
+
+
+@np.errstate(all="ignore")
+def _ends(
+    scorer: Scorer, units: Units, limits: tuple[float, float], support: Array | None
+) -> tuple[float, float]:
     """The bootstrap gives the score's spread, and the score's limits give the interval's shape.
 
     The bootstrap's own percentiles are too narrow near a limit, where few rows are wrong.
@@ -98,7 +125,7 @@ def interval(
         low, high = least + (score - least) / factor, least + (score - least) * factor
     else:
         low, high = max(score - t * draws.std() * scale, least), score + t * draws.std() * scale
-    return [float(min(low, score)), float(max(high, score))]
+    return float(min(low, score)), float(max(high, score))
 
 
 def _wilson(share: float, trials: float, t: float) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from typing import Any
 from nlptrials import console
 from nlptrials.analysis.baselines import score_baselines
 from nlptrials.analysis.chance import chance_score
-from nlptrials.analysis.intervals import intervals
+from nlptrials.analysis.intervals import Units, intervals
 from nlptrials.analysis.slices import score_slices, weak_slices
 from nlptrials.analysis.teacher import side_by_side
 from nlptrials.analysis.trust import confidence_figures, trust_warnings
@@ -98,7 +98,7 @@ def _with_headline(
             outside = Scored(task, predict(corpus.out_of_scope), corpus.out_of_scope)
     return replace(
         _with_slices(plan, result, scored),
-        intervals=intervals(task, scored.logits, scored.rows.gold, scored.rows.units),
+        intervals=intervals(task, scored.logits, scored.rows.gold, Units.of(scored.rows)),
         confidence=confidence_figures(task, scored.logits, scored.rows, outside),
         chance=chance_score(scored, result.metric),
     )

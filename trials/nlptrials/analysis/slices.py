@@ -43,7 +43,7 @@ def _merit(scores: dict[str, float], metric: str) -> float:
 def _figures(scored: Scored, own: Slice) -> Figures:
     part = scored.take(own.rows)
     metrics = _defined_metrics(part)
-    ends = intervals(part.task, part.logits, part.rows.gold, part.rows.units, metrics)
+    ends = intervals(part.task, part.logits, part.rows.gold, Units.of(part.rows), metrics)
     return {"value": own.value, "rows": len(own.rows), "metrics": metrics, "intervals": ends}
 
 
@@ -112,7 +112,7 @@ def _excess_errors(scored: Scored, slices: Sequence[Slice]) -> tuple[Array, floa
         orders = [random.permutation(size) for _ in range(min(at_once, SHUFFLES - first))]
         worst.append(excess(np.stack(orders, 1)).max(0))
     by_chance = np.quantile(np.concatenate(worst), 1 - FALSE_ALARMS, method="higher")
-    alike = _design_effect(errors, totals, Units(size, scored.rows.units))
+    alike = _design_effect(errors, totals, Units.of(scored.rows))
     return excess(np.arange(size)[:, None])[:, 0], float(by_chance * alike + 1e-9)
 
 

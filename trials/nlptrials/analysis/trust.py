@@ -34,7 +34,7 @@ def evaluate(predictor: Predictor, evaluation: EvaluationSet, by: Sequence[str] 
     return {
         "rows": len(rows),
         "metrics": joined_metrics({"": task.metrics(logits, rows.gold), **others}),
-        "intervals": intervals(task, logits, rows.gold, rows.units),
+        "intervals": intervals(task, logits, rows.gold, Units.of(rows)),
         **({"confidence": confidence} if confidence else {}),
         **({"slices": score_slices(Scored(task, logits, rows), by)} if by else {}),
     }
@@ -68,7 +68,7 @@ def confidence_figures(
 
 def _accepted(accepted: Array, graded: Graded, rows: Examples) -> Figures:
     right = graded.right[accepted]
-    units = Units(len(right), None if rows.units is None else rows.units[accepted])
+    units = Units.of(rows.where(accepted))
     return {
         "coverage": float(accepted.mean()),
         "precision": float(right.mean()) if len(right) else None,

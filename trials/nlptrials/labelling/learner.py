@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from nlptrials import console
-from nlptrials.analysis.intervals import intervals
+from nlptrials.analysis.intervals import Units, intervals
 from nlptrials.config.data import DataConfig
 from nlptrials.data.examples import Examples, Ints
 from nlptrials.data.unseen import Earlier
@@ -101,7 +101,7 @@ class Learner:
 
         scored = cross_validate(fit, train, corpus.folds).scored(task, self.plan.settings)
         metric, gold = self.plan.metric, scored.rows.gold
-        ends = intervals(scored.task, scored.logits, gold, scored.rows.units).get(metric)
+        ends = intervals(scored.task, scored.logits, gold, Units.of(scored.rows)).get(metric)
         return Score(metric, scored.metrics()[metric], ends, len(gold), file.model_labelled)
 
     def changed_share(self, labels: Sequence[str], answers: Answers) -> float | None:

@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 from typing import cast
 
-from nlptrials.analysis.intervals import intervals
+from nlptrials.analysis.intervals import Units, intervals
 from nlptrials.config.experiment import FAMILY_KEYS
 from nlptrials.console import muted, say
 from nlptrials.engines import local
@@ -172,7 +172,7 @@ def _handicap(job: Job, trial: Trial) -> float:
     """Half the interval of a trial's score. A long shot would otherwise often win by luck."""
     plan = job.plan_of(trial)
     rows, logits = plan.corpus.validation, read_logits(job.folder_of(trial), plan.task)
-    ends = intervals(plan.task, logits, rows.gold, rows.units).get(plan.metric)
+    ends = intervals(plan.task, logits, rows.gold, Units.of(rows)).get(plan.metric)
     return (ends[1] - ends[0]) / 2 if ends else 0.0
 
 

@@ -104,9 +104,11 @@ class Graded:
         """The lowest at which a one-sided binomial test finds the precision above the target."""
         if not len(self.right):
             return None
-        levels, accepted, right = self._surest_first()
-        accepted, right = (counts / self._design_effect(groups) for counts in (accepted, right))
-        p_values = scipy.special.betainc(np.maximum(right, 1e-9), accepted - right + 1, target)
+        p_values = np.zeros(1)
+        for weights in self._weightings(groups):
+            levels, accepted, right = self._surest_first(weights)
+            found = scipy.special.betainc(np.maximum(right, 1e-9), accepted - right + 1, target)
+            p_values = np.maximum(p_values, found)
         # Nothing lies below the last level, so a level is made up for it.
         next_levels = np.append(levels[1:], levels[-1] * (1 - 2 * MARGIN))
         # Another CPU or batch rounds a logit differently, which must move no row across the cut.
@@ -116,16 +118,27 @@ class Graded:
             return None
         return float(levels[passing[-1]] + next_levels[passing[-1]]) / 2
 
-    def _surest_first(self) -> tuple[Array, Array, Array]:
+    def _surest_first(self, weights: Array | None = None) -> tuple[Array, Array, Array]:
         """Each level of confidence, how many answers reach it, and how many of those are right."""
         levels, places = np.unique(-self.confidence, return_inverse=True)
-        return -levels, np.bincount(places).cumsum(), np.bincount(places, self.right).cumsum()
+        right = self.right if weights is None else self.right * weights
+        return -levels, np.bincount(places, weights).cumsum(), np.bincount(places, right).cumsum()
 
-    def _design_effect(self, groups: Ints | None) -> float:
-        """How many rows are worth one independent row, when a group's rows fail together."""
+    def _weightings(self, groups: Ints | None) -> list[Array]:
+        """What each answer is worth as an independent one. A threshold has to pass with each.
+
+        The first weighs all rows alike, as precision does. A few large groups that are right by
+        luck would pass it, so in the second a group's rows share the weight of what they add.
+        """
+        ones = np.ones(len(self.right))
         if groups is None:
-            return 1.0
+            return [ones]
+        sizes = np.bincount(groups)[groups]
         errors = self.right - self.right.mean()
         if not errors.any():  # Nothing shows how alike they are, so each group counts once.
-            return len(groups) / len(np.unique(groups))
-        return max(float(np.square(np.bincount(groups, errors)).sum() / (errors @ errors)), 1.0)
+            return [ones / sizes]
+        design_effect = np.square(np.bincount(groups, errors)).sum() / (errors @ errors)
+        within = errors - np.bincount(groups, errors)[groups] / sizes
+        variance_within = within @ within / max(len(groups) - len(np.unique(groups)), 1)
+        correlation = max(1 - variance_within / errors.var(), 0)  # 1 for the copies of a text.
+        return [ones / max(design_effect, 1), ones / (1 + (sizes - 1) * correlation)]
