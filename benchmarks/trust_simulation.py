@@ -16,7 +16,7 @@ from nlptrials.analysis.intervals import Units, interval
 from nlptrials.cli.output import print_table
 from nlptrials.data.examples import Schema
 from nlptrials.tasks import task_for
-from nlptrials.tasks.confidence import Graded
+from nlptrials.tasks.confidence import RISK, Graded
 from nlptrials.tasks.outputs import Array
 
 POPULATION = 200_000
@@ -84,10 +84,10 @@ def thresholds(samples: int) -> Iterator[list[Any]]:
     confidence = np.sort(random.beta(1.7, 0.3, POPULATION))
     precision = confidence[::-1].cumsum()[::-1] / np.arange(POPULATION, 0, -1)
     for rows in (150, 770, 5000):
-        for name, risk in (("none", {"risk": 0.5}), ("ours", {})):
+        for name, risk in (("none", 0.5), ("ours", RISK)):
             drawn = random.choice(confidence, (samples, rows))
             graded = [Graded(each, random.random(rows) < each) for each in drawn]
-            found = [each.threshold(TARGET, None, **risk) or np.inf for each in graded]
+            found = [each.threshold(TARGET, risk=risk) or np.inf for each in graded]
             first = confidence.searchsorted(found)
             missed = np.append(precision, 1)[first] < TARGET
             yield [rows, name, float(missed.mean()), float(1 - first.mean() / POPULATION)]

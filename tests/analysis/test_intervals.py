@@ -48,6 +48,27 @@ def test_many_copies_of_the_texts_that_are_right_add_no_certainty(metric):
     assert worse_end(50) == pytest.approx(worse_end(1))
 
 
+def test_an_interval_with_copies_holds_the_score_of_the_rows_and_of_the_texts():
+    rows = np.repeat(np.arange(200), [1] * 199 + [200])
+    right = rows < 199
+    low, high = interval(lambda at: right[at].mean(), Units(len(rows), copies=rows), (0, 1))
+    assert low < 0.5 and high > 0.995
+
+
+@pytest.mark.parametrize("place", [0, 19])
+def test_stray_labels_that_are_sorted_first_or_last_do_not_stand_for_their_texts(place):
+    rows = np.arange(1200)
+    right = (rows % 20 != place) | (rows >= 600)
+    # Half the texts would be wrong if they did. A draw of one row from each takes only a few.
+    assert interval(lambda at: right[at].mean(), Units(1200, copies=rows // 20), (0, 1))[0] > 0.8
+
+
+def test_one_text_in_several_groups_gets_the_interval_of_the_groups():
+    right, groups = np.arange(40) < 30, np.arange(40) // 2
+    units = Units(40, groups, copies=np.zeros(40, int))
+    assert interval(lambda at: right[at].mean(), units, (0, 1)) == accuracy_interval(right, groups)
+
+
 def test_a_perfect_f1_rests_on_its_positives_alone():
     targets = (np.arange(400) < 12).astype(int)
     found = intervals(BINARY, np.eye(2)[targets], targets)

@@ -123,12 +123,12 @@ def test_groups_or_copies_that_fail_together_raise_no_more_alarms(by):
 
 
 def test_copies_do_not_narrow_a_slices_interval():
-    def width(copies):
-        numbers = np.tile(np.arange(40), copies)
+    def low(copies):
+        numbers = np.repeat(np.arange(40), [copies] * 10 + [1] * 30)
         own = scored(numbers < 30, {"c": ["x"] * len(numbers)}, texts=[f"a{n}" for n in numbers])
-        return np.ptp(score_slices(own, ["c"])["c"][0]["intervals"]["accuracy"])
+        return score_slices(own, ["c"])["c"][0]["intervals"]["accuracy"][0]
 
-    assert width(10) == pytest.approx(width(1), rel=0.2)
+    assert low(50) == pytest.approx(low(1))
 
 
 def test_length_is_looked_at_and_our_own_columns_are_not():

@@ -144,13 +144,36 @@ def test_copies_do_not_narrow_the_interval_of_the_accepted_rows():
         Schema.from_json({"kind": "classification", "labels": "ab", "options": options})
     )
 
-    def width(copies):
-        numbers = np.tile(np.arange(40), copies)
+    def low(copies):
+        numbers = np.repeat(np.arange(40), [1] * 30 + [copies] * 10)
         rows = Examples.of([f"a{n}" for n in numbers], targets=(numbers < 8).astype(int))
         logits = np.tile([3.0, 0], (len(rows), 1))
-        return np.ptp(confidence_figures(task, logits, rows, None)["precision_interval"])
+        return confidence_figures(task, logits, rows, None)["precision_interval"][0]
 
-    assert width(10) == pytest.approx(width(1), rel=0.2)
+    assert low(50) == pytest.approx(low(1))
+
+
+@pytest.mark.parametrize("group", [None, "user"])
+def test_many_copies_of_a_right_text_leave_the_headline_as_unsure(config, tmp_path, cli, group):
+    def written(name, rows):
+        own = [row | {"user": f"{name}{number}"} for number, row in enumerate(rows)]
+        return write_csv(tmp_path / f"{name}.csv", own)
+
+    def run(name, test):
+        data = {"train": written("train", rows[1::2]), "test": test, "group": group}
+        return nlptrials.run(changed(config, data, **PROBE), out=tmp_path / name)
+
+    rows = sample_rows()[::4]
+    low = run("once", written("once", rows[::2]))["intervals"]["accuracy"][0]
+    answers = nlptrials.load(tmp_path / "once").predict([row["text"] for row in rows[::2]])
+    right = [
+        row for row, own in zip(rows[::2], answers, strict=True) if own["label"] == row["label"]
+    ]
+    test = written("copies", rows[::2] + right[:5] * 100)
+    ran = run("copies", test)
+    scored = cli("evaluate", tmp_path / "copies", "--data", test, "--json").json
+    lows = [each["intervals"]["accuracy"][0] for each in (ran, scored)]
+    assert ran["test_metrics"]["accuracy"] > 0.9 and lows == pytest.approx([low, low], abs=0.03)
 
 
 def test_every_headline_has_the_interval_of_its_groups(config, tmp_path, cli):

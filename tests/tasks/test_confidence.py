@@ -1,5 +1,7 @@
 """Temperatures and thresholds, on made-up logits whose truth is known."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -185,10 +187,14 @@ def test_rows_with_no_label_or_all_of_them_fit_no_shift(has_labels):
     assert held_out("multi_label", logits, targets, **settings)[0].decision.shift != 0
 
 
-def test_copies_of_a_few_texts_show_no_high_precision():
+@pytest.mark.parametrize("stray_labels", [0, 1])
+@pytest.mark.parametrize("groups", [None, np.arange(200)])
+def test_copies_of_a_few_texts_show_no_high_precision(stray_labels, groups):
     def least_confidence(texts):
         targets = np.arange(200) % 2
-        rows = Examples.of([f"a{n % texts}" for n in range(200)], targets=targets)
+        gold = np.where(np.arange(200) < stray_labels, 2, targets)
+        rows = Examples.of([f"a{n % texts}" for n in range(200)], targets=gold)
+        rows = dataclasses.replace(rows, groups=groups)
         task = task_for(Schema("classification", LABELS))
         own = HeldOut(rows, 5 * np.eye(len(LABELS))[targets])
         return own.fit_decision(task, Hyperparameters(target_precision=0.95)).min_confidence

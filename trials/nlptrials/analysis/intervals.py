@@ -17,17 +17,18 @@ MOST_TRIED_ALONE = 500
 
 
 class Units:
-    """What is drawn whole: each group of rows, or else each row."""
+    """What is drawn whole: each group of rows, or else each text with its copies."""
 
-    def __init__(self, rows: int, groups: Ints | None = None, are_copies: bool = False) -> None:
-        self.are_copies = are_copies
+    def __init__(self, rows: int, groups: Ints | None = None, copies: Ints | None = None) -> None:
+        self.groups, self.copies = groups, copies
+        groups = copies if groups is None else groups
         self.rows = np.arange(rows) if groups is None else np.argsort(groups, kind="stable")
         self.sizes = np.unique(self.rows if groups is None else groups, return_counts=True)[1]
         self.ends = self.sizes.cumsum()
 
     @classmethod
     def of(cls, rows: Examples) -> Self:
-        return cls(len(rows), rows.units, rows.groups is None and rows.units is not None)
+        return cls(len(rows), rows.groups, rows.copies)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -83,14 +84,16 @@ def interval(
     A few texts with many copies may all be right by luck, and resampling them then finds no spread.
     """
     low, high = _ends(scorer, units, limits, support)
-    if not units.are_copies:
+    if units.copies is None:
         return [low, high]
-    first = np.sort(units.rows[units.ends - units.sizes])
+    # The copies' labels may differ, and the first of each may be the odd one in a sorted file.
+    shuffled = np.random.default_rng(0).permutation(len(units.rows))
+    once = np.sort(shuffled[np.unique(units.copies[shuffled], return_index=True)[1]])
+    own = Units(len(once), None if units.groups is None else units.groups[once])
+    if not own.shows_spread:
+        return [low, high]
     low_once, high_once = _ends(
-        lambda rows: scorer(first[rows]),
-        Units(len(first)),
-        limits,
-        None if support is None else support[first],
+        lambda rows: scorer(once[rows]), own, limits, None if support is None else support[once]
     )
     return [min(low, low_once), max(high, high_once)]
 

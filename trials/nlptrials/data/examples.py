@@ -172,12 +172,15 @@ class Examples:
         return np.frombuffer(digests, "<u8")
 
     @cached_property
-    def units(self) -> Ints | None:
-        """[rows] Those of one number are one piece of evidence: a group, or a text's copies."""
-        if self.groups is not None:
-            return self.groups
+    def copies(self) -> Ints | None:
+        """[rows] The copies of a text have one number. None if no text has a copy."""
         distinct, numbers = np.unique(self.text_hashes(), return_inverse=True)
         return numbers if len(distinct) < len(self) else None
+
+    @property
+    def units(self) -> Ints | None:
+        """[rows] Those of one number are one piece of evidence: a group, or a text's copies."""
+        return self.copies if self.groups is None else self.groups
 
     @property
     def gold(self) -> NDArray[Any]:

@@ -99,13 +99,20 @@ class Graded:
         ]
 
     def threshold(
-        self, target: float, groups: Ints | None = None, risk: float = RISK
+        self,
+        target: float,
+        groups: Ints | None = None,
+        copies: Ints | None = None,
+        risk: float = RISK,
     ) -> float | None:
         """The lowest at which a one-sided binomial test finds the precision above the target."""
         if not len(self.right):
             return None
+        weightings = self._weightings(copies if groups is None else groups)
+        if copies is not None:  # Each text counts once, even if its copies' labels differ.
+            weightings.append(1 / np.bincount(copies)[copies])
         p_values = np.zeros(1)
-        for weights in self._weightings(groups):
+        for weights in weightings:
             levels, accepted, right = self._surest_first(weights)
             found = scipy.special.betainc(np.maximum(right, 1e-9), accepted - right + 1, target)
             p_values = np.maximum(p_values, found)
@@ -128,7 +135,7 @@ class Graded:
         """What each answer is worth as an independent one. A threshold has to pass with each.
 
         The first weighs all rows alike, as precision does. A few large groups that are right by
-        luck would pass it, so in the second a group's rows share the weight of what they add.
+        luck would pass it. So the second weighs a large group's rows less, if they fail together.
         """
         ones = np.ones(len(self.right))
         if groups is None:
@@ -140,5 +147,5 @@ class Graded:
         design_effect = np.square(np.bincount(groups, errors)).sum() / (errors @ errors)
         within = errors - np.bincount(groups, errors)[groups] / sizes
         variance_within = within @ within / max(len(groups) - len(np.unique(groups)), 1)
-        correlation = max(1 - variance_within / errors.var(), 0)  # 1 for the copies of a text.
+        correlation = max(1 - variance_within / errors.var(), 0)
         return [ones / max(design_effect, 1), ones / (1 + (sizes - 1) * correlation)]

@@ -77,8 +77,8 @@ class HeldOut:
         if target is None:
             return task.decision
         worded = have_words(self.rows)
-        groups = None if self.rows.units is None else self.rows.units[worded]
-        least = task.graded(logits, gold).take(worded).threshold(target, groups)
+        rows = self.rows.where(worded)
+        least = task.graded(logits, gold).take(worded).threshold(target, rows.groups, rows.copies)
         return dataclasses.replace(
             task.decision,
             target_precision=target,
