@@ -58,6 +58,11 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=50_000)
     parser.add_argument("--keys", type=int, default=100)
     options = parser.parse_args()
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        parser.error(
+            "chromium and chromedriver must be on the PATH. "
+            "On Debian: apt-get install chromium chromium-driver"
+        )
     pool = SETS["sst2"](options.data, "train")[: options.rows]
     names = sorted({label for _, label in SETS["banking77"](options.data, "train")})
     with tempfile.TemporaryDirectory() as folder:

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+from support.browser import chromium_or_skip
 from support.manual import PAGES
 from support.tiny import ROOT
 
@@ -225,7 +226,14 @@ def test_labelling_gains_from_labels(printed):
     assert min(before) > 0.3 and sum(after) > sum(before)
 
 
+def test_the_labelling_page_names_a_missing_browser(printed, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(AssertionError, match="apt-get install chromium chromium-driver"):
+        printed("labelling_page.py", "--rows 100 --keys 5")
+
+
 def test_the_labelling_page_answers_each_key(printed):
+    chromium_or_skip()
     found = printed("labelling_page.py", "--rows 100 --keys 5")
     assert numbers("Median # ms", found)[0] > 0
     assert numbers("# keys left # labels", found) == [5, 5]

@@ -11,13 +11,18 @@ FLAGS = (
 )
 
 
+def chromium_or_skip():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("chromium and chromedriver are not installed")
+    return chromium, driver
+
+
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
     from selenium import webdriver
 
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("chromium and chromedriver are not installed")
+    chromium, driver = chromium_or_skip()
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
     profile = f"--user-data-dir={tmp_path_factory.mktemp('profile')}"
