@@ -178,11 +178,6 @@ class Examples:
         return numbers if len(distinct) < len(self) else None
 
     @property
-    def units(self) -> Ints | None:
-        """[rows] Those of one number are one piece of evidence: a group, or a text's copies."""
-        return self.copies if self.groups is None else self.groups
-
-    @property
     def gold(self) -> NDArray[Any]:
         assert self.targets is not None, "these rows have no labels"
         return self.targets

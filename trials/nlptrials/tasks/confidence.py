@@ -144,8 +144,9 @@ class Graded:
         errors = self.right - self.right.mean()
         if not errors.any():  # Nothing shows how alike they are, so each group counts once.
             return [ones / sizes]
-        design_effect = np.square(np.bincount(groups, errors)).sum() / (errors @ errors)
-        within = errors - np.bincount(groups, errors)[groups] / sizes
+        of_groups = np.bincount(groups, errors)
+        design_effect = np.square(of_groups).sum() / (errors @ errors)
+        within = errors - of_groups[groups] / sizes
         variance_within = within @ within / max(len(groups) - len(np.unique(groups)), 1)
         correlation = max(1 - variance_within / errors.var(), 0)
         return [ones / max(design_effect, 1), ones / (1 + (sizes - 1) * correlation)]

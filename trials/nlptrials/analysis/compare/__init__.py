@@ -38,7 +38,7 @@ def compare(
     for run in runs:
         _check_metric(runs[0], run, metric)
     known = (run.seeds[0].rows.groups for run in runs)
-    groups = next((each for each in known if each is not None), rows.units)
+    groups = next((each for each in known if each is not None), rows.copies)
     units = Units(len(rows), groups)
     lines, resampled = [_line(run, metric) for run in runs], _bootstrap(runs, metric, units)
     tail, warnings = ERROR_RATE / (len(runs) - 1) / 2, list(comparison.caveats)
